@@ -1,10 +1,8 @@
 """The costs besides a case's time: `python -m benchmarks.budgets [FILE]`."""
 
 import compileall
-import itertools
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -26,7 +24,7 @@ from benchmarks.measure import scratch_bytes, times_us
 _IMPORT = "import time; t = time.perf_counter(); import maskops; print(time.perf_counter() - t)"
 _FRESH_PROCESS = """
 import time, cupy, numpy, maskops
-from maskops._launch import driver
+from maskops._cuda import driver
 modules, load = [], driver.load_function
 driver.load_function = lambda *arguments: modules.append(None) or load(*arguments)
 count = numpy.arange(2**20)
@@ -63,7 +61,7 @@ class Bare:
 
 def cost_per_call() -> dict[str, float]:
     """Microseconds for `masked_fill` of 4096 float32, which is nearly all host time."""
-    inputs = x, mask = normal(4096), draws(4096, density=0.5)
+    inputs = normal(4096), draws(4096, density=0.5)
 
     def fill(x: Any, mask: Any) -> Any:
         return maskops.masked_fill(x, mask, -7.0)
@@ -73,9 +71,6 @@ def cost_per_call() -> dict[str, float]:
 
     bare = [Bare(peers.cupy.from_dlpack(tensor)) for tensor in inputs]
     eager = [peers.jnp.from_dlpack(tensor) for tensor in inputs]
-    prefixes = [(x[:length], mask[:length]) for length in range(1, 4096)]  # more than caches hold
-    unseen = itertools.cycle(prefixes)
-    shuffled = itertools.cycle(random.Random(0).choices(prefixes[-8:], k=1000))
     runners = {
         "torch": peers.on_torch(fill, inputs),
         "CuPy": peers.on_cupy(fill, inputs),
@@ -83,8 +78,6 @@ def cost_per_call() -> dict[str, float]:
         "JAX, eager": peers.Runner(lambda: fill(*eager)),
         "jax.jit": peers.on_jax(fill, inputs),
         "jax.jit of jnp.where, for comparison": peers.on_jax(where, inputs),
-        "torch, eight shapes in random order": peers.Runner(lambda: fill(*next(shuffled))),
-        "torch, a new shape at each call": peers.Runner(lambda: fill(*next(unseen))),
     }
     return dict(zip(runners, times_us([*runners.values()]), strict=True))
 

@@ -19,6 +19,15 @@ def table(results: Results) -> str:
     return _markdown(_COLUMNS, [*map(_row, results)])
 
 
+def new_shapes_table(results: Results) -> str:
+    targeted = [result for result in results if result["target"]] or results
+    return (
+        f"{sum(bool(result['met']) for result in targeted)} of {len(targeted)} meet their targets. "
+        f"Their geometric mean is {_mean(targeted, 'speedup'):.2f} times the fastest peer's speed."
+        f"\n\n{_markdown(_COLUMNS[:5], [*map(_speed, results)])}"
+    )
+
+
 def page() -> str:
     """The page, with what stands between each pair of markers made afresh."""
     run, budgets = _saved("h100"), _saved("h100-budgets")
@@ -90,7 +99,7 @@ def _markdown(columns: tuple[str, ...], rows: list[Any]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _row(result: dict[str, Any]) -> tuple[str, ...]:
+def _speed(result: dict[str, Any]) -> tuple[str, ...]:
     ours, peers = result["maskops_us"], result["peers_us"]
     fastest = min(peers, key=peers.get, default=None)
     verdict = {None: "", True: f"{result['target']}", False: f"{result['target']} **missed**"}
@@ -100,6 +109,12 @@ def _row(result: dict[str, Any]) -> tuple[str, ...]:
         f"{peers[fastest]:.0f} {fastest}" if fastest else "",
         f"{result['speedup']:.{3 if result['met'] is False else 2}f}" if fastest else "",
         verdict[result["met"]],
+    )
+
+
+def _row(result: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        *_speed(result),
         f"{result['over_floor']:.2f}" if result["floor_us"] >= 10 else "",
         f"{result['scratch_bytes'] / 2**20:.1f}",
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 import maskops
 from maskops._core.errors import BadSettingError
-from maskops._launch import driver
+from maskops._cuda import driver
 
 _PACKAGES = ("maskops-triton", "numpy", "ml_dtypes", "triton", "torch", "cupy", "jax")
 Move = Callable[[Any], Any]  # from a NumPy array to a path's

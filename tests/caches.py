@@ -1,6 +1,6 @@
 import sys
 
-from maskops.adapters._staging import OPERATIONS
+from maskops._dispatch import dispatch
 
 
 def package_caches(prefix="maskops"):
@@ -14,9 +14,9 @@ def package_caches(prefix="maskops"):
     }
 
 
-def clear_plans():
-    for name, cache in package_caches().items():
-        if "plan_" in name or name.endswith("_known"):
-            cache.cache_clear()
-    for operation in OPERATIONS.values():
-        operation._latest = type(operation._latest)()
+def clear_programs():
+    dispatch._trees.clear()
+
+
+def count_programs():
+    return sum(tree.programs for tree in dispatch._trees.values())

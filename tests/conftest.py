@@ -3,9 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from maskops._launch import tuning
+from maskops._plan import tuning
 from tests import guards
-from tests.caches import clear_plans
+from tests.caches import clear_programs
 from tests.paths import ALL_PATHS
 
 # Triton must be imported without this, so that one process can both interpret and compile.
@@ -45,7 +45,7 @@ def path(request, monkeypatch):
     else:
         guards.watch_allocations(monkeypatch, guards.poison)
     if request.param.interpreted:
-        import maskops._launch.backend  # noqa: F401
+        import maskops._plan.backend  # noqa: F401
 
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         guards.confine_interpreter(monkeypatch)
@@ -56,13 +56,13 @@ def path(request, monkeypatch):
 def tune(monkeypatch):
     """Move thresholds, so that small inputs take the paths meant for large ones.
 
-    Each move forgets the cached plans, even with no thresholds, and so does the end of the test.
+    Each move forgets the cached programs, even with no thresholds, and so does the end of the test.
     """
 
     def move(**thresholds):
         for name, value in thresholds.items():
             monkeypatch.setattr(tuning, name, value)
-        clear_plans()
+        clear_programs()
 
     yield move
-    clear_plans()
+    clear_programs()

@@ -1,6 +1,5 @@
 """Make faults visible that a comparison of results could miss."""
 
-import contextlib
 import ctypes
 import importlib
 import math
@@ -9,12 +8,11 @@ import sys
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from maskops._core.errors import RefusalError
-from maskops._core.tape import UnrecordableError
-from maskops._launch import driver
-from maskops.adapters._base import Framework
-from maskops.functional._operation import Operation
-from maskops.functional._signature import describe
+from maskops._core.view import CPU
+from maskops._cuda import driver, readback
+from maskops._dispatch.framework import Allocator
+from maskops._dispatch.signature import inputs_in, unflatten
+from maskops._ops import operands
 from tests.paths import has_gpu, installed
 
 POISON = 0xA5
@@ -28,8 +26,7 @@ def watch_allocations(monkeypatch, notify):
 
         def method(framework, *arguments):
             owner, address = original(framework, *arguments)
-            if not framework.tracing:
-                notify(framework, arguments[-1], address, count_bytes(*arguments))
+            notify(framework, arguments[-1], address, count_bytes(*arguments))
             return owner, address
 
         monkeypatch.setattr(kind, name, method)
@@ -37,7 +34,7 @@ def watch_allocations(monkeypatch, notify):
     for module in ("torch", "cupy"):
         if module in sys.modules or (has_gpu() and installed(module)):
             importlib.import_module(f"maskops.adapters._{module}")
-    kinds = [Framework]
+    kinds = [Allocator]
     for kind in kinds:
         kinds += kind.__subclasses__()
         if "empty" in vars(kind):
@@ -55,48 +52,40 @@ def poison(framework, device, address, nbytes):
         driver._call("cuMemsetD8Async", wide(address), POISON, wide(nbytes), wide(stream))
 
 
+_inputs = []  # the bounds of what the current call may read
+_address_and_shape = operands._address_and_shape
+
+
+def _note_list(items):
+    _inputs[:] = [*_inputs[-1000:], byte_bounds(items)]
+    return _address_and_shape(items)
+
+
+operands._address_and_shape = _note_list  # for good, since cached programs refer to it
+
+
 def confine_interpreter(monkeypatch):
     """Fail on a kernel's access outside the current call's buffers, or its write to an input."""
     from triton.runtime.interpreter import InterpreterBuilder
 
-    from maskops._core.view import CPU, View
-    from maskops._launch import readback
+    from maskops._dispatch.program_tree import ProgramTree
 
-    inputs, allocations, cells = [], [], []
+    allocations, cells = [], []
+    run, new_cells = ProgramTree.run, readback._new_cells
 
-    def after(owner, name, action):
-        original = getattr(owner, name)
+    def note_cells(found):
+        cells.extend((at, at + 8) for cell in found for at in (cell.address, cell.counter))
+        return found
 
-        def method(self, *arguments):
-            try:
-                return original(self, *arguments)
-            finally:
-                action(self)
+    def run_within_bounds(tree, values, allocator):
+        arrays = inputs_in(unflatten(tree._signature[1:], values))
+        _inputs[:] = [byte_bounds(array.view.numpy()) for array in arrays if array.view.size]
+        allocations.clear()
+        return run(tree, values, allocator)
 
-        monkeypatch.setattr(owner, name, method)
-
-    def note_input(view):
-        readable = type(view.address) is int and view.address and view.layout.size
-        if readable and not (view.layout.immediate or view.layout.packed):
-            inputs.append(byte_bounds(view.numpy()))
-
-    def note_cell(cell):
-        cells.extend((address, address + 8) for address in (cell.address, cell.tally))
-
-    def view_then_run(operation, arguments):
-        """Inputs are known here by their views, and a guard makes none."""
-        with contextlib.suppress(UnrecordableError, RefusalError):
-            describe(arguments, [], [], [])
-        return run(operation, arguments)
-
-    run = Operation.run
-    monkeypatch.setattr(Operation, "run", view_then_run)
-    for name in ("_play", "run_steps"):
-        after(Operation, name, lambda _: (inputs.clear(), allocations.clear()))
-    after(View, "__init__", note_input)
-    after(readback.Cell, "__init__", note_cell)
-    for cell in readback._free_cells[CPU]:
-        note_cell(cell)
+    note_cells(readback._free_cells[CPU])
+    monkeypatch.setattr(readback, "_new_cells", lambda *given: note_cells(new_cells(*given)))
+    monkeypatch.setattr(ProgramTree, "run", run_within_bounds)
     watch_allocations(monkeypatch, lambda _, __, at, n: allocations.append((at, at + n)))
 
     def confine(name, pointer_at, mask_at, writes):
@@ -106,11 +95,11 @@ def confine_interpreter(monkeypatch):
             pointers = arguments[pointer_at]
             width = pointers.get_element_ty().primitive_bitwidth // 8
             addresses, mask = np.broadcast_arrays(pointers.data, arguments[mask_at].data)
-            strays = addresses[mask]
-            assert not (strays % width).any(), "misaligned access"
-            for low, high in allocations + cells + ([] if writes else inputs):
-                strays = strays[(strays < low) | (strays + width > high)]
-            assert strays.size == 0, f"{name} outside the call's buffers"
+            outside = addresses[mask]
+            assert not (outside % width).any(), "misaligned access"
+            for low, high in allocations + cells + ([] if writes else _inputs):
+                outside = outside[(outside < low) | (outside + width > high)]
+            assert outside.size == 0, f"{name} outside the call's buffers"
             return original(self, *arguments)
 
         monkeypatch.setattr(InterpreterBuilder, name, method)

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import maskops
 from maskops._core.errors import BadSettingError
-from maskops._launch import driver
+from maskops._cuda import driver
 
 
 def installed(module):

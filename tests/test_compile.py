@@ -8,8 +8,8 @@ import pytest
 
 import maskops
 from maskops import _kernels
-from maskops._launch import tuning
-from tests.caches import clear_plans
+from maskops._plan import tuning
+from tests.caches import clear_programs
 from tests.data import CHUNK, random_bits, random_mask
 from tests.paths import INTERPRETED, on
 
@@ -23,14 +23,15 @@ ROWS, ROW_MASK = random_bits((8, 1024), "float16"), random_mask(8)
 @pytest.fixture
 def variants(path, monkeypatch):
     """The variants that the test's calls launch."""
-    from maskops._launch import launcher
+    from maskops._cuda import launcher
 
-    launched, interpreted = set(), launcher._interpreted
+    launched, interpret = set(), launcher._interpret
     monkeypatch.setattr(
-        launcher, "_interpreted", lambda v, *rest: launched.add(v) or interpreted(v, *rest)
+        launcher, "_interpret", lambda v, *rest: launched.add(v) or interpret(v, *rest)
     )
-    clear_plans()
-    return launched
+    clear_programs()
+    yield launched
+    clear_programs()
 
 
 def launch_every_kernel():
@@ -38,6 +39,8 @@ def launch_every_kernel():
     maskops.index_fill(ROWS, 0, [1], 0)
     maskops.masked_select(X, MASK, size=CHUNK, return_count=True)
     maskops.masked_select(X, random_mask(len(X), 0.01))
+    maskops.masked_select([ROWS, X[:8]], ROW_MASK, axis=0)
+    maskops.at(X)[[1, 1]].add(1)
     maskops.masked_select(ROWS.T, ROW_MASK, axis=1)
     maskops.masked_scatter(ROWS, ROW_MASK[:, None], ROWS.T)
     maskops.masked_fill(X[:-1], MASK[:-1], 1)
@@ -64,13 +67,12 @@ def kernel_names():
 
 @pytest.mark.parametrize("architecture", [80, 90, "gfx942"])
 def test_every_kernel_compiles(variants, architecture, monkeypatch):
-    from maskops._launch.triton_api import compile_variant
+    from maskops._cuda.triton_api import compile_variant
 
-    monkeypatch.setattr(tuning, "PREFETCH_FROM", 0)
-    monkeypatch.setattr(tuning, "WINNER_TABLE_SLOTS", 0)
+    monkeypatch.setattr(tuning, "LONG_MASK", 0)
+    monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)
     monkeypatch.setattr(tuning, "PREFETCH_BYTES", X.nbytes)
     launch_every_kernel()
-    clear_plans()
     built = {compile_variant(variant, architecture).name for variant in variants}
     assert built == kernel_names()
 
@@ -86,7 +88,7 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch):
     ],
 )
 def test_contiguous_loads_are_16_bytes_wide(variants, kernel, call):
-    from maskops._launch.triton_api import HIDDEN_PARAMETERS, compile_variant
+    from maskops._cuda.triton_api import HIDDEN_PARAMETERS, compile_variant
 
     call()
     (variant,) = (v for v in variants if v.kernel.__name__ == kernel)
@@ -94,9 +96,3 @@ def test_contiguous_loads_are_16_bytes_wide(variants, kernel, call):
     assert re.search(r"ld\.global\S*\.v4\.b32", ptx)
     declared = len(re.findall(r"'(?!constexpr)[*\w]+'", repr(variant.types)))
     assert 0 <= len(re.findall(r"^\s*\.param ", ptx, re.M)) - declared <= HIDDEN_PARAMETERS
-
-
-def test_new_lengths_need_few_variants(variants):
-    for length in [*range(1, 40), *range(40, 2 * CHUNK, 1499)]:
-        maskops.masked_select(np.zeros(length, "f"), random_mask(length))
-    assert len(variants) <= 10

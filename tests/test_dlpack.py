@@ -9,12 +9,18 @@ import numpy as np
 import pytest
 
 import maskops
+from maskops._dispatch.signature import flatten, unflatten
 from maskops.adapters import _dlpack
-from maskops.adapters._registry import framework_for
 from tests import calls
 from tests.checks import assert_same_bits, fetch
 from tests.data import DTYPES, LAYOUTS, random_bits
 from tests.paths import GPU_PATHS, TORCH_PATHS, Bare, needs_gpu, on
+
+
+def described(*arguments):
+    signature, values = [], []
+    flatten(arguments, signature, values)
+    return unflatten(signature, values)
 
 
 def import_to(path, array):
@@ -32,8 +38,9 @@ def test_every_function_on_a_bare_producer(path, name):
 @pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "straddling"])
 def test_dlpack_gives_the_same_view_as_the_native_adapter(path, layout):
     array = path.array(LAYOUTS[layout](random_bits((3, 4, 5))))
-    native, foreign = (framework_for(type(a)).view(a) for a in (array, Bare(array)))
-    assert (native.layout, native.address) == (foreign.layout, foreign.address)
+    native, foreign = (given.view for given in described(array, Bare(array)))
+    for part in ("address", "shape", "strides", "dtype", "device"):
+        assert getattr(native, part) == getattr(foreign, part)
 
 
 @on(TORCH_PATHS)
@@ -128,7 +135,7 @@ def test_input_is_released(path):
 def test_array_is_freed_after_its_last_consumer(monkeypatch):
     import torch
 
-    from maskops._launch import driver
+    from maskops._cuda import driver
 
     freed, free = [], driver.free
     monkeypatch.setattr(

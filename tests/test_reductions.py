@@ -5,7 +5,6 @@ import pytest
 from numpy import s_
 
 from maskops._core.dtypes import is_float
-from maskops._launch import tuning
 from tests.checks import assert_same_bits, at, check_get, check_update, run
 from tests.data import (
     BFLOAT16,
@@ -96,7 +95,7 @@ def test_most_indices_equal(path, shape, axis, entries, operation):
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_paths_for_large_arrays(path, tune, axis, dtype):
-    tune(ONE_LAUNCH_VISITS=0, ONE_PASS_BYTES=0, UNWAITED_ITEMS=1)
+    tune(ONE_LAUNCH_VISITS=0, ONE_LAUNCH_ATOMICS=0, ONE_PASS_BYTES=0, UNWAITED_ITEMS=1)
     x, key = random_bits((96, 128), dtype), (*[slice(None)] * axis, np.array([5, 90, 17, 0]))
     check_get(path, x, key)
     check_update(path, "set", x, key, 3)
@@ -109,7 +108,7 @@ def test_paths_for_large_arrays(path, tune, axis, dtype):
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("shape", [(10, 72), (10, 3, 130)])
 def test_table_taken_in_bands(path, tune, shape):
-    tune(BAND_BYTES=1300)
+    tune(BAND_BYTES=1300, ONE_LAUNCH_ATOMICS=0)
     x, index = exact_operands(shape, "float32", "add"), random_indices(70, 10)
     check_update(path, "add", x, index, exact_operands((70, *shape[1:]), "float32", "add"))
 
@@ -117,7 +116,7 @@ def test_table_taken_in_bands(path, tune, shape):
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("stray_at", [0, 3000, 4999])
 def test_check_that_is_split_between_launches(path, tune, stray_at):
-    tune(UNWAITED_ITEMS=1500)
+    tune(UNWAITED_ITEMS=1500, ONE_LAUNCH_ATOMICS=0, ONE_LAUNCH_VISITS=0)
     x, index = exact_operands(6000, "int32", "add"), random_indices(5000, 6000)
     check_get(path, x, index)
     check_update(path, "add", x, index, x[:5000])
@@ -129,21 +128,26 @@ def test_check_that_is_split_between_launches(path, tune, stray_at):
 
 
 @on(KERNEL_PATHS)
-@pytest.mark.parametrize("replicas", tuning.REPLICA_COUNTS)
+@pytest.mark.parametrize("replicas", [4, 16, 64, 1024])
 @pytest.mark.parametrize(
     ("operation", "dtype"), [("add", "float16"), ("add", "complex128"), ("min", "uint64")]
 )
 def test_replicas(path, tune, replicas, operation, dtype):
-    tune(REPLICA_COUNTS=(replicas,), UPDATES_PER_REPLICA_WORD=1 / 64)
-    x, values = exact_operands(13, dtype, operation), exact_operands(5000, dtype, operation)
-    check_update(path, operation, x[::-1], random_indices(5000, 12), values)
+    tune(MOST_REPLICAS=replicas, UPDATES_PER_REPLICA_WORD=1, ONE_LAUNCH_ATOMICS=0)
+    x, values = exact_operands(13, dtype, operation), exact_operands(33_000, dtype, operation)
+    check_update(path, operation, x[::-1], random_indices(33_000, 12), values)
 
 
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("operation", ["set", "add", "multiply"])
-def test_64_bit_offsets(path, tune, monkeypatch, operation):
-    monkeypatch.setattr("maskops._launch.launcher._NARROW_LIMIT", 0)
-    tune(ONE_LAUNCH_VISITS=0, WINNER_TABLE_SLOTS=0, SLOTS_PER_ENTRY=0)
+def test_64_bit_offsets(path, tune, operation):
+    tune(
+        NARROW_LIMIT=0,
+        ONE_LAUNCH_ATOMICS=0,
+        ONE_LAUNCH_VISITS=0,
+        WINNER_TABLE_TARGETS=0,
+        TARGETS_PER_UPDATE=0,
+    )
     x = LAYOUTS["reversed"](exact_operands((20, 3, 30), "int32", operation))
     key = s_[random_indices((40, 1), 20), :, random_indices(9, 30).astype("i2")]
     check_get(path, x, key)

@@ -1,12 +1,11 @@
-"""A repeated call plays a tape, which must hold nothing of the call that made it."""
+"""A later call runs an earlier one's program, which must hold nothing of that call."""
 
 import numpy as np
 import pytest
 
 import maskops
-from maskops._core.tape import Tape, UnrecordableError
-from maskops.functional._operation import Operation
 from tests import calls, index_reference
+from tests.caches import count_programs
 from tests.checks import assert_same_bits, at, check, map_arrays, run
 from tests.data import random_bits, random_mask
 from tests.paths import GPU_PATHS, INTERPRETED, on
@@ -15,26 +14,18 @@ pytestmark = on(INTERPRETED + GPU_PATHS)
 
 
 @pytest.mark.parametrize("name", calls.ALL)
-def test_new_data_plays_the_tape(path, name, monkeypatch):
-    expected = [calls.expected(name, seed) for seed in range(3)]
-    monkeypatch.setattr(Operation, "run_steps", None)
+def test_new_data_needs_no_new_program(path, name):
+    programs = []
     for seed in range(3):
-        assert_same_bits(run(path, calls.ALL[name], *calls.inputs(seed)), expected[seed])
+        expected = calls.expected(name, seed)
+        assert_same_bits(run(path, calls.ALL[name], *calls.inputs(seed)), expected)
+        programs.append(count_programs())
+    assert programs[0] == programs[2] > 0
 
 
 def repeat(path, function, *arguments, **options):
-    """Leave the call as the guess for the next, with a guard to test it."""
-    for _ in range(3):
+    for _ in range(2):
         run(path, function, *arguments, **options)
-
-
-# In "Mask" one signature is followed now by itself and now by another, which no guess foresees.
-@pytest.mark.parametrize("name", [name for name in calls.ALL if name != "Mask"])
-def test_a_loop_needs_no_lookup(path, name, monkeypatch):
-    expected = calls.expected(name, 1)
-    repeat(path, calls.ALL[name], *calls.inputs(0))
-    monkeypatch.setattr(Operation, "_look_up_and_run", None)
-    assert_same_bits(run(path, calls.ALL[name], *calls.inputs(1)), expected)
 
 
 X, MASK = random_bits((8, 8)), random_mask((8, 8))
@@ -51,19 +42,19 @@ NEAR_MISSES = {
 
 
 @pytest.mark.parametrize("change", NEAR_MISSES)
-def test_guess_is_refused_for_other_arguments(path, change):
+def test_program_is_not_misapplied_to_other_arguments(path, change):
     repeat(path, maskops.masked_fill, X, MASK, 0.0)
     check(path, "masked_fill", *NEAR_MISSES[change])
 
 
-def test_guess_is_refused_for_another_key(path):
+def test_program_is_not_misapplied_to_another_key(path):
     rows = np.array([6, 1])
     for key in [np.s_[rows, 1:6], np.s_[rows, 0:5], np.s_[1:5, rows], np.s_[rows, 1:5, None], rows]:
         repeat(path, at("get"), X, np.s_[rows, 1:5])
         assert_same_bits(run(path, at("get"), X, key), index_reference.get(X, key))
 
 
-def test_guess_is_refused_for_another_tree(path):
+def test_program_is_not_misapplied_to_another_tree(path):
     for tree in [{"b": X, "a": X.T}, {"a": X}, {"a": X, "b": [X.T]}, (X, X.T)]:
         repeat(path, maskops.masked_select, {"a": X, "b": X.T}, MASK)
         expected = map_arrays(lambda leaf: leaf[MASK], tree)
@@ -119,9 +110,3 @@ def test_one_array_in_two_places(path):
     x, other = path.array(np.array([0, 2])), path.array(np.array([5, 0]))
     assert path.numpy(maskops.masked_fill(x, x, 9)).tolist() == [0, 9]
     assert path.numpy(maskops.masked_fill(x, other, 9)).tolist() == [9, 2]
-
-
-@pytest.mark.parametrize("read", [bool, hash, lambda value: value == 0])
-def test_a_recording_cannot_look_at_an_address(path, read):
-    with pytest.raises(UnrecordableError):
-        read(Tape(1).inputs[0])

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import maskops
-from maskops._launch import driver
+from maskops._cuda import driver
 from tests import calls
-from tests.caches import clear_plans, package_caches
+from tests.caches import clear_programs, package_caches
 from tests.checks import assert_same_bits, at, check, fetch, run
 from tests.data import CHUNK, random_bits, random_mask
 from tests.paths import ALL_PATHS, DLPACK_PATHS, GPU_PATHS, INTERPRETED, needs_gpu, on
@@ -21,12 +21,13 @@ from tests.paths import ALL_PATHS, DLPACK_PATHS, GPU_PATHS, INTERPRETED, needs_g
 # Their keys are devices, dtypes, classes or kernel variants, not shapes or values.
 FEW_KEYS = {
     *("_library", "_queries", "_primary_context", "compute_capability", "_memory_pool", "_load"),
-    *("by_name", "is_float", "to_torch", "_code_of", "kernel_backend", "register_pytree"),
+    *("by_name", "is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
+    "scalar_encoder",
 }
 
 
 def test_caches_are_bounded():
-    pytest.importorskip("maskops._launch.backend")
+    pytest.importorskip("maskops._plan.backend")
     unbounded = {name for name, cache in package_caches().items() if not cache.cache_info().maxsize}
     assert {name.rpartition(".")[2] for name in unbounded} <= FEW_KEYS
 
@@ -80,8 +81,8 @@ def test_calls_leak_nothing(path, held):
 
 @pytest.mark.parametrize("name", calls.ALL)
 def test_arrays_are_let_go_without_the_cycle_collector(path, name):
-    """A steady loop may never start it. The first calls of a signature each take another route."""
-    clear_plans()
+    """A steady loop may never start it. The first call traces, and the others do not."""
+    clear_programs()
     gc.disable()
     try:
         for _ in range(3):
@@ -124,19 +125,18 @@ def test_interrupt_during_a_wait(name):
 @pytest.mark.parametrize("launches_before", [1, 2, 3, 4, 5])
 def test_operands_rewritten_between_launches(path, launches_before, monkeypatch, tune):
     """As another stream might. The interpreter's guards or compute-sanitizer watch the accesses."""
-    from maskops.functional._call import Call
-    from maskops.functional._operation import Operation
+    from maskops._cuda import launcher
 
-    tune(ONE_LAUNCH_VISITS=0, WINNER_TABLE_SLOTS=0)
+    tune(ONE_LAUNCH_VISITS=0, WINNER_TABLE_TARGETS=0)
     x = path.array(np.arange(2 * CHUNK, dtype="i4"))
     table = path.array(np.zeros(2**19, "i1"))
-    launch, launched = Call.launch, []
+    bind, launched = launcher.bind, []
 
     def disturbed(function, before, after):
         operand = path.array(before)
 
-        def launch_then_rewrite(call, *arguments):
-            launch(call, *arguments)
+        def launch_then_rewrite(launch, *arguments):
+            launch(*arguments)
             launched.append(None)
             if len(launched) == launches_before and path.on_gpu:
                 operand.set(after)
@@ -145,10 +145,10 @@ def test_operands_rewritten_between_launches(path, launches_before, monkeypatch,
                 operand[...] = after
 
         launched.clear()
-        monkeypatch.setattr(Call, "launch", launch_then_rewrite)
+        clear_programs()
+        monkeypatch.setattr(launcher, "bind", lambda *a: partial(launch_then_rewrite, bind(*a)))
         return path.numpy(function(operand))
 
-    monkeypatch.setattr(Operation, "run", Operation.run_steps)
     few, every = random_mask(2 * CHUNK, 0.2), np.ones(2 * CHUNK, bool)
     hits = np.flatnonzero(few)
     assert disturbed(lambda m: maskops.masked_select(x, m), few, every).tolist() == hits.tolist()

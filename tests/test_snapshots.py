@@ -6,6 +6,7 @@ import pytest
 import maskops
 from maskops import Mask
 from tests import index_reference, reference
+from tests.caches import clear_programs
 from tests.checks import assert_same_bits, run
 from tests.data import CHUNK, LAYOUTS, random_bits, random_mask
 from tests.paths import KERNEL_PATHS, on
@@ -87,8 +88,9 @@ def test_later_changes_do_not_reach_it():
 def test_scanned_once(path, monkeypatch):
     x = path.array(random_bits((6, 5)))
     mask = Mask(path.array(random_mask(6)))
+    clear_programs()
     monkeypatch.setattr(
-        "maskops._launch.ranks.build_table", lambda *_: pytest.fail("scanned again")
+        "maskops._plan.masks.ranks.build_table", lambda *_: pytest.fail("scanned again")
     )
     rows = maskops.masked_select(x, mask, axis=0)
     assert maskops.masked_scatter(0, mask, rows, axis=0).shape == (6, 5)

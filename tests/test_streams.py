@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import maskops
-from maskops._core.view import Device, View, dense_layout
+from maskops._core.view import Device, View
 from maskops.adapters import _dlpack
-from maskops.functional._call import Call
 from tests import calls
 from tests.checks import assert_same_bits, fetch
 from tests.paths import GPU_PATHS, Bare, has_gpu, needs_gpu, on
@@ -118,7 +117,7 @@ def test_foreign_input_is_ordered_and_kept_alive(wrap):
 
 @needs_gpu
 def test_that_test_fails_without_the_ordering(monkeypatch):
-    monkeypatch.setattr(Call, "borrow", lambda *_: None)
+    monkeypatch.setattr("maskops._dispatch.program_tree.ProgramTree._borrow", lambda *_: None)
     assert wrong_rounds(200, lambda mask: mask) > 0
 
 
@@ -152,8 +151,8 @@ def test_cupy_needs_no_torch_and_no_c_compiler(monkeypatch, tmp_path):
 def test_missing_driver_is_named():
     class OnGpu(Bare):
         def __dlpack__(self, **options):
-            layout = dense_layout((2,), np.dtype("f"), Device("cuda"))
-            return _dlpack.write(View(layout, 4096, None), versioned=True)
+            view = View.dense(4096, (2,), np.dtype("f"), Device("cuda"))
+            return _dlpack.write(view, versioned=True)
 
     with pytest.raises(RuntimeError, match=r"NVIDIA driver \(libcuda.so.1\)"):
         maskops.nonzero(OnGpu(np.zeros(2)))

@@ -46,8 +46,8 @@ def test_tensors_without_plain_memory(path):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_repeat_still_sees_what_a_layout_does_not_show(path, monkeypatch):
-    if not path.on_gpu:  # only calls that run kernels are guessed
-        pytest.importorskip("maskops._launch.backend")
+    if not path.on_gpu:  # only calls that run kernels have programs
+        pytest.importorskip("maskops._plan.backend")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     z = torch.tensor([1 + 2j, 3 - 4j], device=path.device)
     mask = torch.tensor([False, True], device=path.device)

@@ -65,7 +65,7 @@ def test_opcheck(path, name, monkeypatch):
 
     op, recorded = _torch_compile.call, []
     with monkeypatch.context() as patch:
-        patch.setattr("maskops.functional._operation.torch_is_tracing", lambda _: True)
+        patch.setattr("maskops.functional._run.torch_is_tracing", lambda _: True)
         patch.setattr(_torch_compile, "call", lambda *a: recorded.append(a) or op(*a))
         calls.ALL[name](*map(path.array, calls.inputs()))
     assert set(torch.library.opcheck(op, recorded[-1]).values()) == {"SUCCESS"}

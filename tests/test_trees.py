@@ -7,7 +7,6 @@ import pytest
 
 import maskops
 from tests import reference
-from tests.caches import clear_plans
 from tests.checks import assert_same_bits, map_arrays, run
 from tests.data import CHUNK, LAYOUTS, WIDTHS, random_bits, random_mask
 from tests.paths import KERNEL_PATHS, on
@@ -51,18 +50,30 @@ def test_named_tuple_keeps_its_type():
 
 
 @on(KERNEL_PATHS)
-def test_one_scan_and_one_wait(path, monkeypatch):
-    from maskops._launch import backend, readback
+def test_one_scan_and_one_wait(path, monkeypatch, caplog, tune):
+    from maskops._cuda.readback import Cell
 
-    clear_plans()
-    events = []
-    for owner, name in [(backend, "scan"), (readback.Cell, "wait_for_answer")]:
-        original = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, f=original, n=name: events.append(n) or f(*a))
-    selected = run(path, maskops.masked_select, TREE, MASK, axis=0)
-    run(path, maskops.masked_scatter, TREE, MASK, selected, axis=0)
-    clear_plans()
-    assert events == ["scan", "wait_for_answer"] * 2
+    tune()
+    waits, wait = [], Cell.wait_for_report
+    monkeypatch.setattr(Cell, "wait_for_report", lambda *a: waits.append(None) or wait(*a))
+    with caplog.at_level("DEBUG", "maskops"):
+        selected = run(path, maskops.masked_select, TREE, MASK, axis=0)
+        run(path, maskops.masked_scatter, TREE, MASK, selected, axis=0)
+    kernels = [message.rpartition(": ")[2] for message in caplog.messages]
+    assert kernels == ["pack, select_leaves", "pack, scatter, scatter, scatter"]
+    assert len(waits) == 2
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("size", [None, 0, 700, 3000])
+@pytest.mark.parametrize("axis", [None, 0])
+def test_leaves_that_share_a_launch_or_cannot(path, axis, size):
+    mask, widths = random_mask(2001), [1, 2, 3, 5, 1, 1, 2, 3, 1, 0] if axis == 0 else [3] * 3
+    tree = [random_bits((2001, n), WIDTHS[i % 5], i) for i, n in enumerate(widths)]
+    tree.append(LAYOUTS["cropped"](tree[2]))
+    mask = mask if axis == 0 else mask[:, None]
+    expected = [reference.masked_select(leaf, mask, axis=axis, size=size) for leaf in tree]
+    assert_same_bits(run(path, maskops.masked_select, tree, mask, axis=axis, size=size), expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])

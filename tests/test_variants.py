@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import maskops
-from maskops._launch import launcher, tiling
+from maskops._plan import offsets
 from tests.checks import assert_same_bits, check, check_mask_functions, run
 from tests.data import CHUNK, LAYOUTS, WIDTHS, random_bits, random_mask
 from tests.paths import KERNEL_PATHS, on
@@ -55,25 +55,22 @@ def test_vector_widths(path, start, length, dtype):
 
 def test_prefetch_stays_within_x(path, tune):
     x = random_bits(2 * CHUNK)  # a single chunk has no scan to prefetch beside
-    tune(PREFETCH_FROM=0, PREFETCH_BYTES=x.nbytes)
+    tune(LONG_MASK=0, PREFETCH_BYTES=x.nbytes)
     for view in (x, x[::-1], x[1:]):
         check(path, "masked_select", view, random_mask(len(view)))
 
 
-@pytest.mark.parametrize("tallied", [False, True])
-def test_counts_in_a_row(path, tune, monkeypatch, tallied):
-    """Each must leave its tally at zero for the next."""
-    if not tallied:
-        monkeypatch.setattr("maskops._launch.ranks.REPORT_LIMIT", 0)
-    tune()
+@pytest.mark.parametrize("thresholds", [{}, {"LONG_MASK": 0}, {"REPORT_LIMIT": 0}], ids=str)
+def test_counts_in_a_row(path, tune, thresholds):
+    """Each must leave its counter at zero for the next."""
+    tune(**thresholds)
     for length, density in [(3 * CHUNK, 1), (2 * CHUNK + 1, 0), (CHUNK, 0.5), (2 * CHUNK, 0.1)]:
         check(path, "masked_select", random_bits(length), random_mask(length, density))
 
 
 @pytest.fixture
-def wide_offsets(monkeypatch, tune):
-    monkeypatch.setattr(launcher, "_NARROW_LIMIT", 0)
-    tune()
+def wide_offsets(tune):
+    tune(NARROW_LIMIT=0)
 
 
 @pytest.mark.usefixtures("wide_offsets")
@@ -93,7 +90,7 @@ def test_64_bit_offsets(path, layout):
 def test_division_constants_are_exact(path, bits):
     top = 2 ** (bits - 1) - 1
     for size in [1, 2, 3, 7, 1000, 2**16 + 1, top // 3, top]:
-        _, multiplier, shift = tiling.extent(size, wide=bits == 64)
+        _, multiplier, shift = offsets.extent(size, wide=bits == 64)
         assert multiplier.value < 2**bits
         numbers = np.array([0, 1, size - 1, size, top // size * size - 1, top], object)
         assert all((numbers * multiplier.value >> bits) + numbers >> shift.value == numbers // size)

@@ -1,1 +1,1 @@
-"""Array descriptions and shape rules. Nothing here knows a framework or Triton."""
+"""Views, dtypes and shape rules. Nothing here knows a framework or Triton."""

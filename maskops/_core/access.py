@@ -2,80 +2,78 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
 
 from maskops._core.index_plan import IndexPlan
 from maskops._core.shapes import Shape, Strides, counting_strides, dense_strides
-from maskops._core.view import CACHE_SIZE, Layout
+from maskops._core.view import View
 
 
 @dataclass(frozen=True, eq=False)
 class Access:
     """An index plan with the operands of one read or write, broadcast to the indexed shape.
 
-    An *entry* is a position on the keyed axes, and stands for a whole row on the others. A *slot*
-    numbers a row of x that an entry can name: row-major over indices and keyed window axes.
+    An *update* (or a read) is a position on the keyed axes, and stands for a whole row on the
+    others. A *target* is a row of x that one can name. Targets are numbered in row-major order,
+    over the indices and then the keyed axes of the window.
     """
 
     plan: IndexPlan
-    values: Layout  # for a read, the fill value
-    switches: tuple[Layout, ...]  # a position takes part if all of these are true there
+    values: View  # for a read, the fill value
+    where: tuple[View, ...]  # a position takes part if all of these are true there
+    keyed: tuple[int, ...]  # the axes over which a position's fate may vary
 
-    @cached_property
-    def keyed(self) -> tuple[int, ...]:
-        """The axes over which a position's fate may vary. The others form whole rows."""
-        plan = self.plan
-        return tuple(
-            axis
-            for axis in range(len(plan.shape))
-            if plan.first <= axis < plan.last
-            or any(switch.strides[axis] for switch in self.switches)
-        )
-
-    @cached_property
+    @property
     def keyed_shape(self) -> Shape:
         return tuple(n if axis in self.keyed else 1 for axis, n in enumerate(self.plan.shape))
 
-    @cached_property
-    def entries(self) -> int:
+    @property
+    def updates(self) -> int:
         return math.prod(self.keyed_shape)
 
-    @cached_property
+    @property
     def keyed_window_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in self.keyed if self.plan.sources[axis][0] is not None)
 
-    @cached_property
-    def slot_shape(self) -> Shape:
+    @property
+    def target_shape(self) -> Shape:
         sizes = [index.size for index in self.plan.indices]
         return (*sizes, *(self.plan.shape[axis] for axis in self.keyed_window_axes))
 
-    @cached_property
-    def slots(self) -> int:
-        return math.prod(self.slot_shape)
+    @property
+    def targets(self) -> int:
+        return math.prod(self.target_shape)
 
-    @cached_property
-    def slot_strides(self) -> Strides:
-        return dense_strides(self.slot_shape)
+    @property
+    def target_steps(self) -> Strides:
+        """What each index adds to a target's number."""
+        return dense_strides(self.target_shape)[: len(self.plan.indices)]
 
-    @cached_property
-    def slot_base(self) -> Strides:
-        """Strides over the indexed shape for the part of a slot that no index supplies."""
+    @property
+    def target_base(self) -> Strides:
+        """Strides over the indexed shape for the part of that number that no index supplies."""
         return counting_strides(self.plan.shape, self.keyed_window_axes)
 
-    @cached_property
+    @property
     def may_repeat(self) -> bool:
         plan = self.plan
         return plan.mask is None and any(n > 1 for n in plan.shape[plan.first : plan.last])
 
-    @cached_property
-    def order_strides(self) -> tuple[int, ...]:
+    @property
+    def order_strides(self) -> Strides:
         """Number the positions of the index arrays, in the order in which the last one wins."""
         return counting_strides(self.plan.shape, range(self.plan.first, self.plan.last))
 
 
-@lru_cache(maxsize=CACHE_SIZE)
-def plan_access(plan: IndexPlan, values: Layout, where: Layout | None) -> Access:
-    switches = [] if plan.mask is None else [plan.mask.broadcast(plan.shape, plan.first)]
+def plan_access(plan: IndexPlan, values: View, where: View | None) -> Access:
+    masks = [] if plan.mask is None else [plan.mask.broadcast(plan.shape, plan.first)]
     if where is not None:
-        switches.append(plan.fit(where, "where"))
-    return Access(plan, plan.fit(values, "values"), tuple(switches))
+        masks.append(plan.fit(where, "where"))
+    is_empty = where is not None and where.size == 0  # then its strides say nothing
+    keyed = tuple(
+        axis
+        for axis, extent in enumerate(plan.shape)
+        if plan.first <= axis < plan.last
+        or any(mask.strides[axis] for mask in masks)
+        or (is_empty and extent == 0)
+    )
+    return Access(plan, plan.fit(values, "values"), tuple(masks), keyed)

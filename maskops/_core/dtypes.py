@@ -42,6 +42,14 @@ def is_supported(dtype: Any) -> bool:
     return dtype.name in NAMES and dtype == by_name(dtype.name)
 
 
+@lru_cache(maxsize=256)
+def supported(dtype: Any) -> DType:
+    """The one object for `dtype`. Equal ones may differ in their C type or metadata."""
+    if not is_supported(dtype):
+        raise unsupported(dtype)
+    return by_name(dtype.name)
+
+
 @cache
 def is_float(dtype: DType) -> bool:
     return dtype.name in _FLOAT_NAMES
@@ -63,11 +71,13 @@ def unsupported(dtype: object) -> BadTypeError:
     )
 
 
+@cache
 def bits_dtype(dtype: DType) -> DType:
     """A dtype of the same width that NumPy copies bit for bit, and quickly."""
     return dtype if dtype.itemsize == 16 else np.dtype(f"u{dtype.itemsize}")
 
 
+@cache
 def truth_bits(dtype: DType) -> int | None:
     """The bits of which one is set in any non-zero item, or None if the dtype has no zero.
 

@@ -2,6 +2,8 @@
 
 from numpy.exceptions import AxisError
 
+from maskops._symbolic.values import example_of
+
 
 class RefusalError(Exception):
     """Reaches the caller as the built-in `public` type, prefixed with the function's name."""
@@ -10,6 +12,10 @@ class RefusalError(Exception):
 
     def for_function(self, name: str) -> Exception:
         return self.public(f"maskops.{name}: {self}")
+
+    def of_argument(self, name: str) -> "RefusalError":
+        """For a refusal from code that does not know the argument's name."""
+        return type(self)(f"{name} {self}")
 
 
 class BadTypeError(RefusalError):
@@ -35,5 +41,5 @@ class BadSettingError(RefusalError):
 
 
 def type_name(value: object) -> str:
-    kind = type(value)
+    kind = type(example_of(value))
     return kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"

@@ -4,6 +4,7 @@ import math
 
 from maskops._core.errors import BadValueError
 from maskops._core.shapes import Shape
+from maskops._symbolic.integers import Symbol
 
 MAX_RANK = 30  # NumPy's ufunc.at crashes beyond 32 axes, and the back ends add some of their own
 MAX_ITEMS = 2**40
@@ -13,6 +14,6 @@ MAX_DEPTH = 32
 def check_shape(shape: Shape, name: str) -> None:
     if len(shape) > MAX_RANK:
         raise BadValueError(f"{name} has {len(shape)} axes; expected at most {MAX_RANK}")
-    # Comparing a compiler's symbolic size would tie its program to the answer.
-    if type(items := math.prod(shape)) is int and items > MAX_ITEMS:
+    # Comparing one of torch.compile's sizes would tie its graph to the answer.
+    if type(items := math.prod(shape)) in (int, Symbol) and items > MAX_ITEMS:
         raise BadValueError(f"{name} has shape {shape}; expected at most 2**40 items")

@@ -2,42 +2,35 @@
 
 Every mask function sees `x` as three runs of axes: [repeats, masked, width]. The mask varies over
 the middle run alone and is scanned at that size. The compact side, which selection writes and
-scattering reads, is [repeats, count, width].
+scattering reads, is [repeats, count, width]. A *hit* is a true element of the mask.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from maskops._core.errors import BadValueError
 from maskops._core.limits import check_shape
 from maskops._core.shapes import Shape, broadcast_shapes, broadcasts_to, resolve_axis
-from maskops._core.view import CACHE_SIZE, Layout, dense_like, layout_of
+from maskops._core.view import View
 
 
-@dataclass(frozen=True, eq=False)
-class MaskPlan:
-    x: Layout  # broadcast against the mask
-    mask: Layout  # over x.shape[first:last]
+class MaskPlan(NamedTuple):
+    x: View  # broadcast against the mask
+    mask: View  # over x.shape[first:last]
     first: int
     last: int
     flat: bool  # the compact side is one row-major run; otherwise it keeps the other axes
     batch_dims: int = 0  # the leading masked axes whose positions are compacted apart
 
-    @cached_property
+    @property
     def items_per_hit(self) -> int:
-        """How much one true mask element adds to the length of the compact axis."""
+        """How much one hit adds to the length of the compact axis."""
         shape = self.x.shape
         return math.prod(shape[: self.first] + shape[self.last :]) if self.flat else 1
 
-    @cached_property
+    @property
     def compact_axis(self) -> int:
         return 0 if self.flat else self.first + self.batch_dims
-
-    @cached_property
-    def result(self) -> Layout:
-        """The layout of a result that has x's shape."""
-        return dense_like(self.x)
 
     def shape_with_count(self, count: int) -> Shape:
         """x's shape with `count` in place of the axes that are compacted."""
@@ -47,8 +40,7 @@ class MaskPlan:
         return (length,) if self.flat else self.shape_with_count(length)
 
 
-@lru_cache(maxsize=CACHE_SIZE)
-def plan_mask(x: Layout, mask: Layout, axis: int | None) -> MaskPlan:
+def plan_mask(x: View, mask: View, axis: int | None) -> MaskPlan:
     if axis is not None:
         first = _first_masked_axis(x, mask, axis)
         return MaskPlan(x, mask, first, first + len(mask.shape), flat=False)
@@ -64,38 +56,32 @@ def plan_mask(x: Layout, mask: Layout, axis: int | None) -> MaskPlan:
     return MaskPlan(x.broadcast(shape), scanned, first, last, flat=True)
 
 
-@lru_cache(maxsize=CACHE_SIZE)
-def plan_batches(x: Layout, mask: Layout, batch_dims: int) -> MaskPlan:
+def plan_batches(x: View, mask: View, batch_dims: int) -> MaskPlan:
     if batch_dims > len(mask.shape):
         raise BadValueError(f"batch_dims is {batch_dims}, but mask has shape {mask.shape}")
-    return MaskPlan(x, mask, _first_masked_axis(x, mask, 0), len(mask.shape), False, batch_dims)
+    first = _first_masked_axis(x, mask, 0)
+    return MaskPlan(x, mask, first, len(mask.shape), False, int(batch_dims))
 
 
-def padded_layout(scalar: Layout, mask: Layout, source: Layout, axis: int) -> Layout:
-    """A scalar broadcast to the shape that `source` has once it is scattered along `axis`."""
+def padded_shape(mask: View, source: View, axis: int) -> Shape:
+    """The shape that `source` has once it is scattered along `axis`."""
     first = resolve_axis(axis, len(source.shape) - 1 + max(len(mask.shape), 1))
     if first >= len(source.shape):
         raise BadValueError(f"source of shape {source.shape} has no axis {first} to list the hits")
     shape = (*source.shape[:first], *mask.shape, *source.shape[first + 1 :])
     check_shape(shape, "the result")
-    zeros = (0,) * len(shape)
-    return layout_of(
-        shape, zeros, source.dtype, source.device, scalar.misalignment, scalar.immediate
-    )
+    return shape
 
 
-@dataclass(frozen=True, eq=False)
-class FillPlan:
+class FillPlan(NamedTuple):
     """The operands of `where(mask, value, x)`, all broadcast to the result's shape."""
 
-    x: Layout
-    mask: Layout
-    value: Layout
-    result: Layout
+    x: View
+    mask: View
+    value: View
 
 
-@lru_cache(maxsize=CACHE_SIZE)
-def plan_fill(x: Layout, mask: Layout, value: Layout, axis: int | None) -> FillPlan:
+def plan_fill(x: View, mask: View, value: View, axis: int | None) -> FillPlan:
     first = None
     if axis is None:
         arrays = {"value": value.shape} if value.shape else {}
@@ -105,11 +91,10 @@ def plan_fill(x: Layout, mask: Layout, value: Layout, axis: int | None) -> FillP
         if not broadcasts_to(value.shape, shape):
             raise BadValueError(f"value of shape {value.shape} does not broadcast to x's {shape}")
     check_shape(shape, "the result")
-    x = x.broadcast(shape)
-    return FillPlan(x, mask.broadcast(shape, first), value.broadcast(shape), dense_like(x))
+    return FillPlan(x.broadcast(shape), mask.broadcast(shape, first), value.broadcast(shape))
 
 
-def source_length(plan: MaskPlan, source: Layout, name: str) -> int:
+def source_length(plan: MaskPlan, source: View, name: str) -> int:
     """The length of `source` along the compact axis."""
     if plan.flat:
         return source.size
@@ -120,9 +105,10 @@ def source_length(plan: MaskPlan, source: Layout, name: str) -> int:
     return source.shape[axis]
 
 
-def _first_masked_axis(x: Layout, mask: Layout, axis: int) -> int:
+def _first_masked_axis(x: View, mask: View, axis: int) -> int:
+    ndim = len(x.shape)
     # A 0-d mask covers no axis, so it may also stand behind the last one.
-    first = axis if axis == len(x.shape) and not mask.shape else resolve_axis(axis, len(x.shape))
+    first = ndim if not mask.shape and axis == ndim else resolve_axis(axis, ndim)
     covered = x.shape[first : first + len(mask.shape)]
     if covered != mask.shape:
         raise BadValueError(

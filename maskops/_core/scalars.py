@@ -1,37 +1,69 @@
 """Convert Python scalars and lists to a dtype, refusing what does not fit."""
 
 import math
-from functools import lru_cache
+import struct
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import BOOL, COMPLEX, INTEGERS, DType, float_limits, is_supported
-from maskops._core.errors import BadTypeError, BadValueError, type_name
-from maskops._core.view import CACHE_SIZE, CPU, View, layout_of
+from maskops._core.dtypes import (
+    BOOL,
+    COMPLEX,
+    INTEGERS,
+    DType,
+    float_limits,
+    is_float,
+    is_supported,
+)
+from maskops._core.errors import BadTypeError, BadValueError, RefusalError, type_name
 
 PYTHON_SCALARS = (bool, int, float, complex)
 _USER_DEFINED = 2  # `isbuiltin` of the dtypes from ml_dtypes
 
 
-def scalar_view(value: Any, dtype: DType) -> View:
-    """`value` as an immediate of `dtype`: the view's address holds its bits."""
-    if type(value) is float:
-        # The sign is part of the key because -0.0 == 0.0.
-        return _cached_scalar_view(value, dtype, math.copysign(1.0, value))
-    if type(value) in (int, bool):
-        return _cached_scalar_view(value, dtype, 0)
-    return _scalar_view(value, dtype)
+@cache
+def scalar_encoder(dtype: DType) -> Callable[[Any, str], int]:
+    """A function from a scalar and its argument's name to its bits in `dtype`.
+
+    It runs at each call, so numbers that plainly fit go past `convert`, which takes 20 us.
+    """
+    pack: Callable[[Any], bytes]
+    kinds: set[type]
+    low: float
+    high: float
+    if dtype in INTEGERS:
+        kinds, low, high = {int}, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    elif is_float(dtype):
+        limits = float_limits(dtype)  # beyond 2**53, an int would be rounded twice
+        kinds, low, high = {int, float}, max(float(limits.min), -(2**53)), 2**53
+        high = min(float(limits.max), high)
+    else:
+        kinds, low, high = set(), 0, 0
+    if dtype.isbuiltin == _USER_DEFINED or not kinds:
+        pack = lambda number: dtype.type(float(number)).tobytes()  # noqa: E731
+    else:
+        pack = struct.Struct(dtype.char).pack
+
+    def encode(value: Any, name: str) -> int:
+        if type(value) in kinds and low <= value <= high:
+            return int.from_bytes(pack(value), "little")
+        try:
+            recurs = type(value) in (bool, int) or (type(value) is float and math.isinf(value))
+            return (_remembered_bits if recurs else _bits)(value, dtype)
+        except RefusalError as refusal:
+            raise refusal.of_argument(name) from None
+
+    return encode
 
 
-def _scalar_view(value: Any, dtype: DType, _sign: float = 0) -> View:
-    item = convert(value, dtype)
-    bits = int.from_bytes(item.tobytes(), "little")
-    return View(layout_of((), (), dtype, CPU, immediate=True), bits, item)
+def _bits(value: Any, dtype: DType) -> int:
+    return int.from_bytes(convert(value, dtype).tobytes(), "little")
 
 
-_cached_scalar_view = lru_cache(maxsize=CACHE_SIZE)(_scalar_view)
+_remembered_bits = lru_cache(maxsize=256)(_bits)
 
 
 def as_array(values: Any, dtype: DType | type | None = None) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from maskops._core.errors import BadAxisError, BadValueError
+from maskops._symbolic.integers import maximum
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -15,7 +16,7 @@ def broadcast_shapes(**shapes: Shape) -> Shape:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
                 result[axis] = extent
-            elif extent not in (1, result[axis]):
+            elif extent not in (result[axis], 1):
                 listed = " and ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
                 raise BadValueError(f"{listed} do not broadcast")
     return tuple(result)
@@ -23,14 +24,19 @@ def broadcast_shapes(**shapes: Shape) -> Shape:
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(
-        extent in (1, wanted) for extent, wanted in zip(shape[::-1], target[::-1], strict=False)
+        extent in (wanted, 1) for extent, wanted in zip(shape[::-1], target[::-1], strict=False)
     )
 
 
 def resolve_axis(axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
         raise BadAxisError(f"axis {axis} is out of range for x with {ndim} dimensions")
-    return axis % ndim
+    return int(axis) % ndim
+
+
+def classified(extent: int) -> int:
+    """The same extent: a plain 0 or 1, or else known to be larger. Planners treat these apart."""
+    return extent if extent > 1 else int(extent)
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None, step: int = 1) -> Strides:
@@ -77,5 +83,5 @@ def is_contiguous(shape: Shape, strides: Strides) -> bool:
 def span(shape: Shape, strides: Strides) -> int:
     """A bound on the magnitude of any offset."""
     return sum(
-        abs(stride) * max(extent - 1, 0) for extent, stride in zip(shape, strides, strict=True)
+        abs(stride) * maximum(extent - 1, 0) for extent, stride in zip(shape, strides, strict=True)
     )

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from maskops._kernels.flags import read_flags
+from maskops._kernels.report import Report, report_sum
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -15,6 +16,7 @@ from maskops._kernels.tiles import (
     offsets,
     own_tile,
     read,
+    whole_tile,
     write,
 )
 
@@ -27,8 +29,10 @@ class Index(NamedTuple):
 
 class Key(NamedTuple):
     indices: tl.tuple  # of Index
-    switches: tl.tuple  # of Flags
-    alarm: tl.tensor  # host memory that gets a 1 if an index is out of range; None for no check
+    where: tl.tuple  # of Flags
+    # Either of these two tells the host of an index that is out of range.
+    report: Report | tl.tuple  # of the number of programs that met one
+    error_flag: tl.tensor | None  # host memory that gets a 1
     WRAP: tl.constexpr
     CLIP: tl.constexpr
 
@@ -36,10 +40,23 @@ class Key(NamedTuple):
 @triton.jit
 def locate(tile: Tile, key: Key) -> tl.tuple:
     """The sum of position times step over the indices, and where the access takes place."""
-    offset, active, stray = resolve(tile, key)
-    if key.alarm is not None:
-        tl.store(key.alarm + tl.zeros(stray.shape, tl.int32), 1, mask=stray)
+    offset, active, out_of_range = resolve(tile, key)
+    if len(key.report) > 0:
+        report_sum(key.report, tl.max(out_of_range.to(tl.int32)), "relaxed")
+    if key.error_flag is not None:
+        tl.store(key.error_flag + tl.zeros(out_of_range.shape, tl.int32), 1, mask=out_of_range)
     return offset, active
+
+
+@triton.jit
+def check_all(space: Space, tiles: tl.tensor, key: Key) -> None:
+    """One program checks every tile, and makes the whole report."""
+    number = 0
+    found = 0
+    while number < tiles:
+        found |= tl.max(resolve(whole_tile(space, number), key)[2].to(tl.int32))
+        number += 1
+    tl.store(key.report.cell, found)
 
 
 @triton.jit
@@ -66,20 +83,20 @@ def check(space: Space, key: Key) -> None:
 
 
 @triton.jit
-def find_stray(space: Space, key: Key, entry: Strides, first: tl.tensor) -> None:
-    """Lower `first` to the earliest entry that has an index out of range."""
+def find_out_of_range(space: Space, key: Key, numbers: Strides, least: tl.tensor) -> None:
+    """Lower `least` to the number of the earliest update that has an index out of range."""
     tile = own_tile(space)
-    _, _, stray = resolve(tile, key)
-    entries = tl.where(stray, offsets(tile, entry).to(tl.int64), 2**63 - 1)
-    tl.atomic_min(first, tl.min(entries), sem="relaxed")
+    _, _, out_of_range = resolve(tile, key)
+    found = tl.where(out_of_range, offsets(tile, numbers).to(tl.int64), 2**63 - 1)
+    tl.atomic_min(least, tl.min(found), sem="relaxed")
 
 
 @triton.jit
 def resolve(tile: Tile, key: Key) -> tl.tuple:
-    """`locate` without the alarm. Also gives where an index is out of range."""
+    """`locate` without a word to the host. Also gives where an index is out of range."""
     wanted = in_bounds(tile)
-    for i in tl.static_range(len(key.switches)):
-        wanted &= read_flags(tile, key.switches[i])
+    for i in tl.static_range(len(key.where)):
+        wanted &= read_flags(tile, key.where[i])
     offset = tl.zeros([1, 1], tile.column.dtype)
     valid = tl.full([1, 1], 1, tl.int1)
     for i in tl.static_range(len(key.indices)):

@@ -14,9 +14,8 @@ from maskops._kernels.ranks import (
     Table,
     chunk_starts,
 )
+from maskops._kernels.report import Report, report_sum
 from maskops._kernels.tiles import dot, unravel
-
-TALLY_SHIFT = tl.constexpr(38)  # a shorter mask's chunks and hits fit one word together
 
 
 class Items(NamedTuple):
@@ -30,6 +29,7 @@ class Items(NamedTuple):
     TRUTH_BITS: tl.constexpr  # signed; None if every item is true
     PAIRS: tl.constexpr  # an item is two words
     CONTIGUOUS: tl.constexpr  # and fit for wide loads
+    PACKED: tl.constexpr  # False
 
 
 class Bits(NamedTuple):
@@ -44,32 +44,48 @@ class Bits(NamedTuple):
     WHOLE_ENTRIES: tl.constexpr  # each entry's bits are consecutive in the source too
     CONTIGUOUS: tl.constexpr  # all are, from a 16-byte boundary on
     INVERT: tl.constexpr
-
-
-class Report(NamedTuple):
-    """Where the mask's count goes."""
-
-    cell: tl.tensor  # in host memory
-    tally: tl.tensor  # counts the chunks that are done, above their hits; zero before and after
+    PACKED: tl.constexpr  # True
 
 
 @triton.jit
-def pack(source: Items, table: Table, report: Report, ONLY_CHUNK: tl.constexpr) -> None:
-    """Write one chunk's entries, and its count where `scan` will put the next chunk's start."""
+def pack(source: Items | Bits, table: Table, report: Report, SCANS: tl.constexpr) -> None:
+    """Write one chunk's entries, and its count where a scan will put the next chunk's start.
+
+    With a `report`, send the host the mask's count. SCANS: the last program then does that scan.
+    The source may be the table itself, with its bits set and nothing else.
+    """
     chunk = tl.program_id(0).to(source.length.dtype)
+    if source.PACKED:
+        bits = _from_bits(source, chunk)
+    else:
+        bits = _from_items(source, chunk)
+    hits = intrinsics.popcount(bits)
+    total = tl.sum(hits, 0)
+    starts = chunk_starts(table)
+    tl.store(starts + chunk + 1, total)
+    tl.store(starts, 0, mask=chunk == 0)
+    if SCANS:  # first, since the host is waiting
+        if report_sum(report, total, "acq_rel") & (table.chunks > 1):
+            _accumulate_starts(starts, table.chunks, CHUNK_ENTRIES)
+    entries = table.entries + chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
+    tl.store(entries, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
+    if not SCANS and len(report) > 0:
+        report_sum(report, total, "relaxed")
+
+
+@triton.jit
+def _from_items(source: Items, chunk: tl.tensor) -> tl.tensor:
     first = chunk * CHUNK_BITS
     entry_starts = first + tl.arange(0, CHUNK_ENTRIES) * ENTRY_BITS
     if source.CONTIGUOUS:
         bits = _contiguous_bits(source, first, entry_starts)
     else:
         bits = strided_bits(source, entry_starts, source.length)
-    _store_chunk(table, chunk, bits, report, ONLY_CHUNK)
+    return bits
 
 
 @triton.jit
-def pack_bits(source: Bits, table: Table, report: Report, ONLY_CHUNK: tl.constexpr) -> None:
-    """`pack` for a mask that is bits already."""
-    chunk = tl.program_id(0).to(source.length.dtype)
+def _from_bits(source: Bits, chunk: tl.tensor) -> tl.tensor:
     entry = chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
     if source.CONTIGUOUS and (chunk + 1) * CHUNK_BITS <= source.length:
         if source.UNIT_SHIFT == ENTRY_SHIFT:
@@ -81,7 +97,7 @@ def pack_bits(source: Bits, table: Table, report: Report, ONLY_CHUNK: tl.constex
         bits &= 2**ENTRY_BITS - 1
     else:
         bits = _scattered_bits(source, entry * ENTRY_BITS)
-    _store_chunk(table, chunk, bits, report, ONLY_CHUNK)
+    return bits
 
 
 @triton.jit
@@ -114,14 +130,6 @@ def _find_bit(source: Bits, position: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def recount(table: Table) -> None:
-    """`pack` for a table whose entries hold their bits already, and nothing else."""
-    chunk = tl.program_id(0).to(table.chunks.dtype)
-    bits = tl.load(table.entries + chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES))
-    _store_chunk(table, chunk, bits, (), False)
-
-
-@triton.jit
 def scan(
     starts: tl.tensor,
     length: tl.tensor,
@@ -140,35 +148,21 @@ def scan(
         )
         return
     tl.store(starts, 0)
+    _accumulate_starts(starts, length, BLOCK)
+
+
+@triton.jit
+def _accumulate_starts(starts: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr) -> None:
     total = tl.zeros([], tl.int64)
     first = tl.zeros_like(length)
     while first < length:
         index = first + tl.arange(0, BLOCK)
+        counts = tl.load(starts + 1 + index, mask=index < length, other=0, cache_modifier=".cg")
         # BLOCK counts sum to less than 2**31, and 32-bit scans take half the shuffles.
-        counts = tl.load(starts + 1 + index, mask=index < length, other=0).to(tl.int32)
+        counts = counts.to(tl.int32)
         tl.store(starts + 1 + index, total + tl.cumsum(counts, 0), mask=index < length)
         total += tl.sum(counts, 0)
         first += BLOCK
-
-
-@triton.jit
-def _store_chunk(
-    table: Table, chunk: tl.tensor, bits: tl.tensor, report: Report, ONLY_CHUNK: tl.constexpr
-) -> None:
-    hits = intrinsics.popcount(bits)
-    total = tl.sum(hits, 0)
-    if ONLY_CHUNK and len(report) > 0:  # first, since the host is waiting
-        tl.store(report.cell, total)
-    entries = table.entries + chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
-    tl.store(entries, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
-    tl.store(chunk_starts(table) + chunk + 1, total)
-    if ONLY_CHUNK:
-        tl.store(chunk_starts(table), 0)
-    elif len(report) > 0:
-        before = tl.atomic_add(report.tally, total.to(tl.int64) + 2**TALLY_SHIFT, sem="relaxed")
-        if before >> TALLY_SHIFT == table.chunks - 1:
-            # Sending what the exchange returns orders the reset before the host's next use.
-            tl.store(report.cell, tl.atomic_xchg(report.tally, 0, sem="relaxed") % 2**TALLY_SHIFT)
 
 
 @triton.jit

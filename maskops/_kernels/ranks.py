@@ -13,14 +13,14 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._core import snapshot
+from maskops._core import rank_table
 from maskops._kernels import intrinsics
 
-ENTRY_SHIFT = tl.constexpr(snapshot.ENTRY_SHIFT)
-ENTRY_BITS = tl.constexpr(snapshot.ENTRY_BITS)
-CHUNK_SHIFT = tl.constexpr(snapshot.CHUNK_SHIFT)
-CHUNK_BITS = tl.constexpr(snapshot.CHUNK_BITS)
-CHUNK_ENTRIES = tl.constexpr(snapshot.CHUNK_ENTRIES)
+ENTRY_SHIFT = tl.constexpr(rank_table.ENTRY_SHIFT)
+ENTRY_BITS = tl.constexpr(rank_table.ENTRY_BITS)
+CHUNK_SHIFT = tl.constexpr(rank_table.CHUNK_SHIFT)
+CHUNK_BITS = tl.constexpr(rank_table.CHUNK_BITS)
+CHUNK_ENTRIES = tl.constexpr(rank_table.CHUNK_ENTRIES)
 
 
 class Table(NamedTuple):

@@ -1,8 +1,8 @@
-"""Reduce entries that are sorted by slot, in an order that depends on the inputs alone.
+"""Reduce updates that are sorted by target, in an order that depends on the inputs alone.
 
-The entries are cut into runs, and one lane walks each. A slot that begins inside a run belongs to
-that run, which may update it without atomics. A run's first slot may have begun earlier, so its
-part is carried to the next level, which has one entry for each run. The last level is one run.
+The updates are cut into runs, and one lane walks each. A target that begins inside a run belongs to
+that run, which may update it without atomics. A run's first target may have begun earlier, so its
+part is carried to the next level, which has one update for each run. The last level is one run.
 """
 
 from typing import NamedTuple
@@ -39,50 +39,50 @@ def reduce_runs(
     run_length: tl.tensor,
     length: tl.tensor,
     unused: tl.tensor,
-    slots: tl.tensor,
-    entries: tl.tensor,
+    targets: tl.tensor,
+    updates: tl.tensor,
     values: Rows,
     sums: Rows,
-    carry_slots: tl.tensor,
+    carry_targets: tl.tensor,
     carries: Operand,
     codec: Codec,
     COMPLEX: tl.constexpr,
 ) -> None:
-    """Without `entries`, `values` are the carries of the level before. The last level has none."""
+    """Without `updates`, `values` are the carries of the level before. The last level has none."""
     tile = own_tile(space)
     run, inside = tl.broadcast(offsets(tile, run_number), in_bounds(tile))
     index = run * run_length
     end = tl.minimum(index + run_length, length)
-    slot = tl.load(slots + index, mask=inside, other=unused)
-    real, imag = _load_value(tile, values, entries, index, slot != unused, codec, COMPLEX)
+    target = tl.load(targets + index, mask=inside, other=unused)
+    real, imag = _load_value(tile, values, updates, index, target != unused, codec, COMPLEX)
     if len(carries) > 0:
-        tl.store(carry_slots + run, slot, mask=inside)
-    first_slot = slot
+        tl.store(carry_targets + run, target, mask=inside)
+    first_target = target
 
     steps = 0
     while steps < run_length:
         steps += 1
         index += 1
-        # Past its end a run sees `unused`, which closes its last slot.
-        following = tl.load(slots + index, mask=inside & (index < end), other=unused)
+        # Past its end a run sees `unused`, which closes its last target.
+        following = tl.load(targets + index, mask=inside & (index < end), other=unused)
         next_real, next_imag = _load_value(
-            tile, values, entries, index, following != unused, codec, COMPLEX
+            tile, values, updates, index, following != unused, codec, COMPLEX
         )
-        closed = following != slot
+        closed = following != target
         if len(carries) > 0:
-            carried = closed & (slot == first_slot)
+            carried = closed & (target == first_target)
             _store(carries.base + offsets(tile, carries.strides), real, imag, carried, COMPLEX)
             owned = closed & ~carried
         else:
             owned = closed
-        target = _row_pointers(tile, sums, slot)
-        old_real, old_imag = _load(target, owned, COMPLEX)
+        row = _row_pointers(tile, sums, target)
+        old_real, old_imag = _load(row, owned, COMPLEX)
         new_real, new_imag = _combine(old_real, old_imag, real, imag, codec, COMPLEX)
-        _store(target, new_real, new_imag, owned, COMPLEX)
+        _store(row, new_real, new_imag, owned, COMPLEX)
 
         real, imag = _combine(real, imag, next_real, next_imag, codec, COMPLEX)
         real, imag = tl.where(closed, next_real, real), tl.where(closed, next_imag, imag)
-        slot = following
+        target = following
 
 
 @triton.jit
@@ -95,17 +95,17 @@ def _row_pointers(tile: tl.tuple, rows: Rows, number: tl.tensor) -> tl.tensor:
 def _load_value(
     tile: tl.tuple,
     values: Rows,
-    entries: tl.tensor,
+    updates: tl.tensor,
     index: tl.tensor,
     wanted: tl.tensor,
     codec: Codec,
     COMPLEX: tl.constexpr,
 ) -> tl.tuple:
-    if entries is None:
+    if updates is None:
         real, imag = _load(_row_pointers(tile, values, index), wanted, COMPLEX)
     else:
-        entry = tl.load(entries + index, mask=wanted, other=0)
-        real, imag = _load(_row_pointers(tile, values, entry), wanted, COMPLEX)
+        update = tl.load(updates + index, mask=wanted, other=0)
+        real, imag = _load(_row_pointers(tile, values, update), wanted, COMPLEX)
         real, imag = encode(real, codec), encode(imag, codec)
     return real, imag
 

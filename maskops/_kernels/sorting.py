@@ -1,4 +1,4 @@
-"""A stable radix sort of slots, four bits to a pass, that carries each slot's entry number."""
+"""A stable radix sort of targets, four bits to a pass, that carries each target's update number."""
 
 import triton
 import triton.language as tl
@@ -11,36 +11,38 @@ DIGITS = tl.constexpr(1 << DIGIT_BITS.value)
 
 
 @triton.jit
-def list_slots(space: Space, key: Key, slot_base: Strides, unused: tl.tensor, out: Operand) -> None:
-    """Each entry's slot; `unused`, which sorts last, for one that takes no part."""
+def list_targets(
+    space: Space, key: Key, target_base: Strides, unused: tl.tensor, out: Operand
+) -> None:
+    """Each update's target; `unused`, which sorts last, for one that takes no part."""
     tile = own_tile(space)
-    slot, active = locate(tile, key)
-    write(tile, out, tl.where(active, slot + offsets(tile, slot_base), unused), in_bounds(tile))
+    target, active = locate(tile, key)
+    write(tile, out, tl.where(active, target + offsets(tile, target_base), unused), in_bounds(tile))
 
 
 @triton.jit
 def count_digits(
-    slots: tl.tensor, length: tl.tensor, shift: tl.tensor, starts: tl.tensor, BLOCK: tl.constexpr
+    targets: tl.tensor, length: tl.tensor, shift: tl.tensor, starts: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     """Counts go one place further on, in digit-major order, which `scan` turns into starts."""
-    _, _, digit = _own_digits(slots, length, shift, BLOCK)
+    _, _, digit = _own_digits(targets, length, shift, BLOCK)
     place = tl.arange(0, DIGITS) * tl.num_programs(0) + tl.program_id(0)
     tl.store(starts + 1 + place, tl.histogram(digit, DIGITS))
 
 
 @triton.jit
 def distribute(
-    slots: tl.tensor,
-    entries: tl.tensor,
+    targets: tl.tensor,
+    updates: tl.tensor,
     length: tl.tensor,
     shift: tl.tensor,
     starts: tl.tensor,
-    out_slots: tl.tensor,
-    out_entries: tl.tensor,
+    out_targets: tl.tensor,
+    out_updates: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One pass. Without `entries`, an entry's number is its place."""
-    index, slot, digit = _own_digits(slots, length, shift, BLOCK)
+    """One pass. Without `updates`, an update's number is its place."""
+    index, target, digit = _own_digits(targets, length, shift, BLOCK)
     # Four digits share each scan, as 16-bit fields of one word.
     field = ((digit & 3) * 16).to(tl.int64)
     rank = tl.zeros([BLOCK], tl.int32)
@@ -51,16 +53,16 @@ def distribute(
     place = (
         tl.load(starts + (digit * tl.num_programs(0) + tl.program_id(0))).to(length.dtype) + rank
     )
-    entry = index if entries is None else tl.load(entries + index, mask=index < length)
-    tl.store(out_slots + place, slot, mask=index < length)
-    tl.store(out_entries + place, entry, mask=index < length)
+    update = index if updates is None else tl.load(updates + index, mask=index < length)
+    tl.store(out_targets + place, target, mask=index < length)
+    tl.store(out_updates + place, update, mask=index < length)
 
 
 @triton.jit
 def _own_digits(
-    slots: tl.tensor, length: tl.tensor, shift: tl.tensor, BLOCK: tl.constexpr
+    targets: tl.tensor, length: tl.tensor, shift: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tuple:
     """Lanes past the end get the highest digit, so they come last and displace nothing."""
     index = tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
-    slot = tl.load(slots + index, mask=index < length, other=-1)
-    return index, slot, ((slot >> shift) & (DIGITS - 1)).to(tl.int32)
+    target = tl.load(targets + index, mask=index < length, other=-1)
+    return index, target, ((target >> shift) & (DIGITS - 1)).to(tl.int32)

@@ -1,7 +1,7 @@
 """Cut a space of any rank into tiles, and address strided operands within one.
 
 A tile is [COLUMNS, ROWS]. Columns run along one axis of the space; rows run over some of the
-others, flattened; the program number supplies the rest, the slab. Nothing is divided per element.
+others, flattened; the program number supplies the rest, the slab. Only rows are divided.
 
 Columns are the tile's axis 0 because that is where Triton lays a warp's lanes when it sees no
 contiguity, as in a store by rank. The other way round, each lane would write its own cache line.
@@ -26,7 +26,7 @@ class Space(NamedTuple):
     slab_extents: tl.tuple  # as `unravel` takes them; None without slab axes
     row_extents: tl.tuple  # likewise; None without row axes
     row_tiles: Extent | None  # None without slab axes
-    inner_tiles: Extent | None  # along the side that tile numbers run first; None without row axes
+    inner_tiles: Extent | None  # along the side that tile numbers run first; None if one has 1
     rows: tl.tensor
     columns: tl.tensor
     COLUMNS: tl.constexpr
@@ -96,7 +96,10 @@ def tile_at(space: Space, number: tl.tensor, columns: tl.tensor, rows: tl.tensor
         column_tile = number
         row = rows[None, :]
     else:
-        if space.ROWS_FIRST:
+        if space.inner_tiles is None:
+            row_tile = number
+            column_tile = tl.zeros_like(number)
+        elif space.ROWS_FIRST:
             column_tile, row_tile = divide(number, space.inner_tiles)
         else:
             row_tile, column_tile = divide(number, space.inner_tiles)

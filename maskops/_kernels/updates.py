@@ -4,16 +4,18 @@ import triton
 import triton.language as tl
 
 from maskops._kernels.codecs import Codec, decode, encode, same_bits
-from maskops._kernels.indices import Key, count_votes, locate, resolve
+from maskops._kernels.indices import Key, check_all, count_votes, locate, resolve
 from maskops._kernels.tiles import (
     Operand,
     Space,
+    Strides,
     Tile,
     in_bounds,
     offsets,
     own_tile,
     read,
     tile_at,
+    whole_tile,
     write,
 )
 
@@ -95,21 +97,62 @@ def accumulate(
 @triton.jit
 def fold(
     replicas: tl.tensor,
+    count: tl.tensor,
+    step: tl.tensor,
     sums: tl.tensor,
     length: tl.tensor,
-    step: tl.tensor,
     identity: tl.tensor,
     OPERATION: tl.constexpr,
     REPLICAS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    item = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    parts = tl.load(replicas + (item + tl.arange(0, REPLICAS)[None, :] * step), mask=item < length)
+    """Reduce `count` replicas into `sums`. A program takes BLOCK items of REPLICAS of them."""
+    blocks = tl.cdiv(length, BLOCK)
+    item = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)[:, None]
+    replica = tl.program_id(0) // blocks * REPLICAS + tl.arange(0, REPLICAS)[None, :]
+    nothing = identity.to(sums.dtype.element_ty, bitcast=True)
+    present = (item < length) & (replica < count)
+    parts = tl.load(replicas + (item + replica * step), mask=present, other=nothing)
     total = reduce(parts, 1, OPERATION)
-    touched = (item < length) & ~same_bits(total, identity)
-    tl.store(
-        sums + item, combine(tl.load(sums + item, mask=touched), total, OPERATION), mask=touched
-    )
+    _atomic(sums, item, total, (item < length) & ~same_bits(total, identity), OPERATION)
+
+
+@triton.jit
+def copy_and_accumulate(
+    space: Space,
+    tiles: tl.tensor,
+    key: Key,
+    values: Operand,
+    window: Strides,
+    window_start: tl.tensor,
+    x: tl.tensor,
+    out: tl.tensor,
+    length: tl.tensor,
+    codec: Codec,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A small reduction in one launch. A program copies a block of x, and adds what falls in it.
+
+    If the key has a report, an extra first program checks the indices.
+    """
+    block = tl.program_id(0)
+    if len(key.report) > 0:
+        if block == 0:
+            check_all(space, tiles, key)
+            return
+        block -= 1
+    first = block * BLOCK
+    item = first + tl.arange(0, BLOCK)
+    tl.store(out + item, tl.load(x + item, mask=item < length), mask=item < length)
+    tl.debug_barrier()
+    number = 0
+    while number < tiles:
+        tile = whole_tile(space, number)
+        offset, active, _ = resolve(tile, key)
+        offset += window_start + offsets(tile, window)
+        active &= (offset >= first) & (offset < first + BLOCK)
+        _atomic(out, offset, encode(read(tile, values), codec), active, codec.OPERATION)
+        number += 1
 
 
 @triton.jit

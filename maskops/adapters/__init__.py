@@ -1,5 +1,5 @@
 """Adapters connect maskops to array frameworks."""
 
-from maskops.adapters._registry import register
+from maskops.adapters._register import register
 
 __all__ = ["register"]

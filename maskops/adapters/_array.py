@@ -20,23 +20,23 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._view.layout.shape
+        return self._view.shape
 
     @property
     def dtype(self) -> DType:
         """A NumPy dtype, from ml_dtypes for bfloat16 and float8."""
-        return self._view.layout.dtype
+        return self._view.dtype
 
     @property
     def device(self) -> str:
         """Such as "cpu" or "cuda:0"."""
-        return str(self._view.layout.device)
+        return str(self._view.device)
 
     def __repr__(self) -> str:
         return f"maskops.Array(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.device_pair(self._view.layout.device)
+        return _dlpack.device_pair(self._view.device)
 
     def __dlpack__(
         self,
@@ -50,6 +50,6 @@ class Array:
             raise BufferError(
                 f"a maskops.Array is exported where it is, on {self.device}, without a copy"
             )
-        if self._view.layout.device.kind == "cuda":
+        if self._view.device.kind == "cuda":
             self._view.owner.share_with(stream)
         return _dlpack.write(self._view, versioned=max_version is not None and max_version[0] >= 1)

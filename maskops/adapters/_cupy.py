@@ -1,34 +1,29 @@
 """CuPy arrays."""
 
-from functools import lru_cache
 from typing import Any
 
 import cupy
 import numpy as np
 
-from maskops._core.dtypes import DType, is_supported, unsupported
+from maskops._core.dtypes import DType, supported
 from maskops._core.errors import BadValueError
 from maskops._core.shapes import Shape
-from maskops._core.tape import Pending, Tape
-from maskops._core.view import ALIGNMENT, CACHE_SIZE, Device, Layout, View, layout_of
-from maskops._launch import driver
-from maskops._launch.memory import Block
-from maskops.adapters._base import Framework, Pairs
+from maskops._core.view import Device
+from maskops._cuda import driver
+from maskops._cuda.memory import Block
+from maskops._dispatch.framework import Framework, Reading
+from maskops._ops.operation import ArrayType
 
 
 class CuPy(Framework):
-    def view(self, array: Any) -> View:
+    def read(self, array: Any) -> Reading:
         memory = array.data
-        address = memory.ptr
-        layout = _layout(
-            array.shape, array.strides, array.dtype, memory.device_id, address % ALIGNMENT
-        )
-        return View(layout, address, array)
+        return (array.dtype, memory.device_id), array, memory.ptr, array.shape, array.strides
 
-    def match(self, tape: Tape, pairs: Pairs) -> list[Pending] | None:
-        for array, example in pairs:
-            tape.require_equal(array, example, "shape", "strides", "dtype", "data.device_id")
-        return [tape.evaluate("{}.data.ptr", array) for array, _ in pairs]
+    def array_type(self, key: tuple[DType, int]) -> ArrayType:
+        if cupy.cuda.runtime.is_hip:
+            raise BadValueError("is on an AMD GPU; expected the CPU or an NVIDIA GPU")
+        return ArrayType(supported(key[0]), Device("cuda", key[1]))
 
     def current_stream(self, device: Device) -> int:
         stream: int = cupy.cuda.get_current_stream(device.ordinal).ptr
@@ -53,15 +48,6 @@ class CuPy(Framework):
             return block, block.address
         memory = cupy.cuda.alloc(nbytes)
         return memory, memory.ptr
-
-
-@lru_cache(maxsize=CACHE_SIZE)
-def _layout(shape: Shape, strides: Shape, dtype: DType, ordinal: int, misalignment: int) -> Layout:
-    if not is_supported(dtype):
-        raise unsupported(dtype)
-    if cupy.cuda.runtime.is_hip:
-        raise BadValueError("is on an AMD GPU; expected the CPU or an NVIDIA GPU")
-    return layout_of(shape, strides, dtype, Device("cuda", ordinal), misalignment)
 
 
 FRAMEWORK = CuPy()

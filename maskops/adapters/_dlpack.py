@@ -12,7 +12,9 @@ from typing import Any
 from maskops._core.dtypes import FLOAT8_NAMES, NAMES, DType, by_name, unsupported
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import dense_strides
-from maskops._core.view import ALIGNMENT, CACHE_SIZE, CPU, Device, Layout, View, layout_of
+from maskops._core.view import CPU, Device, View
+from maskops._dispatch.framework import Reading
+from maskops._ops.operation import ArrayType
 
 VERSION = (1, 1)
 LEGACY_STREAM = 1  # DLPack's name for stream 0, which CUDA accepts too
@@ -56,8 +58,8 @@ def device_of(device_type: int, ordinal: int) -> Device:
     )
 
 
-def read(array: Any, stream: int | None) -> View:
-    """View any producer's array, with its data made ready for `stream`."""
+def read(array: Any, stream: int | None) -> Reading:
+    """Read any producer's array, with its data made ready for `stream`."""
     try:
         try:
             capsule = array.__dlpack__(stream=stream, max_version=VERSION)
@@ -65,15 +67,25 @@ def read(array: Any, stream: int | None) -> View:
             capsule = array.__dlpack__() if stream is None else array.__dlpack__(stream=stream)
     except BufferError as error:
         raise BadTypeError(f"cannot be exported through DLPack: {error}") from None
-    data, *description, shape_at, strides_at, offset = _TENSOR.unpack_from(
-        _MEMORY, _tensor_in(capsule)
+    data, kind, ordinal, ndim, code, bits, lanes, shape_at, strides_at, offset = (
+        _TENSOR.unpack_from(_MEMORY, _tensor_in(capsule))
     )
-    nbytes, address = 8 * description[2], data + offset
-    shape = _MEMORY[shape_at : shape_at + nbytes]
-    strides = _MEMORY[strides_at : strides_at + nbytes] if strides_at else None
-    return View(
-        _layout(*description, shape, strides, address % ALIGNMENT), address, (array, capsule)
-    )
+    itemsize, extents = bits // 8, f"{ndim}q"
+    shape = struct.unpack_from(extents, _MEMORY, shape_at)
+    if strides_at:
+        # Wrapped to 64 bits, since CuPy divides a negative byte stride as if it were unsigned.
+        steps = struct.unpack_from(extents, _MEMORY, strides_at)
+        strides: Any = [(step * itemsize + 2**63) % 2**64 - 2**63 for step in steps]
+    else:
+        strides = dense_strides(shape, step=itemsize)
+    return (kind, ordinal, code, bits, lanes), (array, capsule), data + offset, shape, strides
+
+
+def array_type(device_type: int, ordinal: int, code: int, bits: int, lanes: int) -> ArrayType:
+    name = _NAMES.get((code, bits), "")
+    if name not in NAMES or lanes != 1:
+        raise unsupported(f"(DLPack code {code}, {bits} bits, {lanes} lanes)")
+    return ArrayType(by_name(name), device_of(device_type, ordinal))
 
 
 def address_of(buffer: Any) -> int:
@@ -91,13 +103,12 @@ def write(view: View, versioned: bool) -> Any:
     NumPy makes it, for an array that is never read, and it is then relabelled. That gives it a
     deleter in C, which is safe on any thread and while an exception is in flight.
     """
-    layout = view.layout
-    alias = view.alias(layout, 0, writeable=True)
+    alias = view.alias(writeable=True)
     capsule = alias.__dlpack__(max_version=VERSION if versioned else None)
     tensor = _tensor_in(capsule)
     data, _, _, ndim, _, *rest = _TENSOR.unpack_from(_MEMORY, tensor)
     _TENSOR.pack_into(
-        _MEMORY, tensor, data, *device_pair(layout.device), ndim, _code_of(layout.dtype), *rest
+        _MEMORY, tensor, data, *device_pair(view.device), ndim, _code_of(view.dtype), *rest
     )
     return capsule
 
@@ -127,29 +138,3 @@ def _tensor_in(capsule: Any) -> int:
             )
         address += _VERSIONED_HEADER.size
     return address
-
-
-@lru_cache(maxsize=CACHE_SIZE)
-def _layout(
-    device_type: int,
-    ordinal: int,
-    ndim: int,
-    code: int,
-    bits: int,
-    lanes: int,
-    packed_shape: bytes,
-    packed_strides: bytes | None,
-    misalignment: int,
-) -> Layout:
-    name = _NAMES.get((code, bits), "")
-    if name not in NAMES or lanes != 1:
-        raise unsupported(f"(DLPack code {code}, {bits} bits, {lanes} lanes)")
-    dtype = by_name(name)
-    shape = struct.unpack(f"{ndim}q", packed_shape)
-    if packed_strides is None:
-        strides = dense_strides(shape, step=dtype.itemsize)
-    else:
-        # Wrapped to 64 bits, since CuPy divides a negative byte stride as if it were unsigned.
-        steps = struct.unpack(f"{ndim}q", packed_strides)
-        strides = tuple((step * dtype.itemsize + 2**63) % 2**64 - 2**63 for step in steps)
-    return layout_of(shape, strides, dtype, device_of(device_type, ordinal), misalignment)

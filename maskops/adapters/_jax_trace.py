@@ -1,7 +1,8 @@
-"""Calls under JAX's transformations: a callback that launches the kernels on XLA's stream."""
+"""Calls under JAX's transformations: a callback that runs the program on XLA's stream."""
 
 import ctypes
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,26 +10,27 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from maskops._core.dtypes import BOOL, INTEGERS, is_supported, unsupported
-from maskops._core.errors import BadTypeError, BadValueError, type_name
-from maskops._core.view import CPU, Device, View, dense_layout
+from maskops._core.dtypes import BOOL, INTEGERS, supported
+from maskops._core.errors import BadTypeError, BadValueError, RefusalError, type_name
+from maskops._core.shapes import dense_strides
+from maskops._core.view import CPU, Device
+from maskops._dispatch.dispatch import Signature, dispatch
+from maskops._dispatch.signature import flatten, map_arrays
+from maskops._dispatch.staging import GivenResults, StagedArray, result_shapes
+from maskops._ops.operation import ArrayType, Operation
 from maskops.adapters import _dlpack
-from maskops.adapters._jax import FRAMEWORK, SHARDED
-from maskops.adapters._staging import OPERATIONS, StagedArray, Trace, map_leaves
+from maskops.adapters._jax import SHARDED, index_dtype
 
 _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
 
 
-def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
+def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
     operands: list[Any] = []
-    trace = Trace(FRAMEWORK.index_dtype(), unknown_count=None)
 
     def stand_in(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array):
-            operands.append(_checked(leaf))
-            return StagedArray(
-                View(dense_layout(leaf.shape, leaf.dtype, _ANY_GPU), 0, trace), trace
-            )
+            operands.append(leaf)
+            return _staged(leaf)
         if isinstance(leaf, np.ndarray):
             return leaf.copy()  # a constant of the program from now on
         if hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.generic):
@@ -37,11 +39,11 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
             )
         return leaf
 
-    staged = map_leaves(stand_in, tuple(arguments))
-    numbers = [result.owner for result in OPERATIONS[name].run_steps(staged)]
-    shapes = [jax.ShapeDtypeStruct(view.layout.shape, view.layout.dtype) for view in trace.results]
+    staged = map_arrays(stand_in, tuple(arguments))
+    results = result_shapes(operation, staged, unknown_count=None)
+    shapes = [jax.ShapeDtypeStruct(view.shape, view.dtype) for view in results]
     function = buffer_callback(
-        _callback(name, staged, trace, numbers),
+        _callback(operation, staged),
         shapes,
         # XLA would drop a call that has nothing to write, and its bounds check with it.
         has_side_effect=not any(shape.size for shape in shapes),
@@ -50,40 +52,57 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     if all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
         outs = function(*map(jax.lax.stop_gradient, operands))
     else:
-        outs = _without_gradient(name, function)(*operands)
-    return [_varying_like(outs[number], operands) for number in numbers]
+        outs = _without_gradient(operation.name, function)(*operands)
+    return [_varying_like(out, operands) for out in outs]
 
 
-def _callback(name: str, staged: Any, trace: Trace, numbers: list[int]) -> Callable[..., None]:
-    """What runs at each call of the program. `numbers` says which buffer each result goes to."""
-
-    @cache
-    def prepared(dlpack_device: tuple[int, int]) -> tuple[Callable[..., Sequence[Any]], bool]:
-        device = _dlpack.device_of(*dlpack_device)
-        play = OPERATIONS[name].prepare(staged, len(trace.results), trace.index_dtype(), device)
-        return play, device == CPU
-
-    def callback(context: Any, outs: Sequence[Any], *inputs: Any) -> None:
-        play, on_cpu = prepared(outs[0].__dlpack_device__())
-        addresses = [*map(_dlpack.address_of, (*outs, *inputs))]
-        if not on_cpu:
-            play(context.stream, addresses)
-            return
-        for number, result in zip(numbers, play(0, addresses), strict=True):
-            if result is not None and result.size:  # NumPy has made its own
-                dense = np.ascontiguousarray(result)
-                ctypes.memmove(addresses[number], dense.ctypes.data, dense.nbytes)
-
-    return callback
-
-
-def _checked(operand: Any) -> Any:
-    if not is_supported(operand.dtype):
-        raise BadTypeError(f"an argument {unsupported(operand.dtype)}")
+def _staged(operand: Any) -> StagedArray:
+    try:
+        dtype = supported(operand.dtype)
+    except RefusalError as refusal:
+        raise refusal.of_argument("an argument") from None
     mesh = jax.typeof(operand).sharding.mesh
     if any(size > 1 and axis not in mesh.manual_axes for axis, size in mesh.shape.items()):
         raise BadValueError(f"an argument {SHARDED}")
-    return operand
+    array_type = ArrayType(dtype, _ANY_GPU, index_dtype=index_dtype())
+    return StagedArray(array_type, operand.shape, dense_strides(operand.shape))
+
+
+def _callback(operation: Operation, staged: Any) -> Callable[..., None]:
+    """What runs at each call of XLA's program."""
+
+    @cache
+    def flattened(device: Device) -> tuple[Signature, list[Any], list[int]]:
+        """The signature, the values, and the places of the operands' addresses among them."""
+
+        def moved(leaf: Any) -> Any:
+            if type(leaf) is not StagedArray:
+                return leaf
+            return replace(leaf, type=leaf.type._replace(device=device))
+
+        signature: list[Any] = [operation]
+        values: list[Any] = []
+        flatten(map_arrays(moved, staged), signature, values)
+        places = [i + 1 for i, value in enumerate(values) if type(value) is StagedArray]
+        return tuple(signature), values, places
+
+    def callback(context: Any, outs: Sequence[Any], *inputs: Any) -> None:
+        device = _dlpack.device_of(*outs[0].__dlpack_device__())
+        signature, template, places = flattened(device)
+        values, addresses = template.copy(), [*map(_dlpack.address_of, outs)]
+        for place, buffer in zip(places, inputs, strict=True):
+            values[place] = _dlpack.address_of(buffer)
+        stream = 0 if device == CPU else context.stream
+        try:
+            results = dispatch(signature, values, GivenResults(stream, addresses))
+        except RefusalError as refusal:
+            raise refusal.for_function(operation.name) from None
+        for address, result in zip(addresses, results, strict=True):
+            if result is not None and result.size:  # NumPy has made its own
+                dense = np.ascontiguousarray(result)
+                ctypes.memmove(address, dense.ctypes.data, dense.nbytes)
+
+    return callback
 
 
 def _without_gradient(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

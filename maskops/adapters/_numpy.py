@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from maskops._core.dtypes import is_supported, unsupported
+from maskops._core.dtypes import DType, supported
 from maskops._core.errors import BadTypeError
-from maskops._core.tape import Pending, Tape
-from maskops._core.view import View, view_of_numpy
-from maskops.adapters._base import Framework, Pairs
+from maskops._core.view import CPU
+from maskops._dispatch.framework import Framework, Reading
+from maskops._ops.operation import ArrayType
 
 
 class NumPy(Framework):
-    def view(self, array: Any) -> View:
+    def read(self, array: Any) -> Reading:
         if type(array) is not np.ndarray:
             masked = sys.modules.get("numpy.ma")
             if masked and isinstance(array, masked.MaskedArray):
@@ -21,14 +21,10 @@ class NumPy(Framework):
                     "is a MaskedArray, whose mask would be lost; pass .filled() or .data"
                 )
             array = np.asarray(array)
-        if not is_supported(array.dtype):
-            raise unsupported(array.dtype)
-        return view_of_numpy(array)
+        return array.dtype, array, array.ctypes.data, array.shape, array.strides
 
-    def match(self, tape: Tape, pairs: Pairs) -> list[Pending] | None:
-        for array, example in pairs:
-            tape.require_equal(array, example, "shape", "strides", "dtype")
-        return [tape.evaluate("{}.ctypes.data", array) for array, _ in pairs]
+    def array_type(self, key: DType) -> ArrayType:
+        return ArrayType(supported(key), CPU)
 
 
 FRAMEWORK = NumPy()

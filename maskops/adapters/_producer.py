@@ -1,7 +1,6 @@
 """Any DLPack producer. Calls run on the default stream, with memory from maskops' own pool."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,12 @@ import numpy as np
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError, type_name
 from maskops._core.shapes import Shape
-from maskops._core.view import CACHE_SIZE, Device, View, dense_layout, view_of_numpy
-from maskops._launch.memory import Block
+from maskops._core.view import Device, View
+from maskops._cuda.memory import Block
+from maskops._dispatch.framework import Framework, Reading
+from maskops._ops.operation import ArrayType
 from maskops.adapters import _dlpack
 from maskops.adapters._array import Array
-from maskops.adapters._base import Framework
-
-_dense_layout = lru_cache(maxsize=CACHE_SIZE)(dense_layout)
 
 
 class Producer(Framework):
@@ -24,7 +22,7 @@ class Producer(Framework):
     def __init__(self, from_dlpack: Callable[[Any], Any] | None = None) -> None:
         self._from_dlpack = from_dlpack
 
-    def view(self, array: Any) -> View:
+    def read(self, array: Any) -> Reading:
         if not hasattr(array, "__dlpack_device__"):
             raise BadTypeError(
                 f"is a {type_name(array)}, which has __dlpack__ but no __dlpack_device__"
@@ -32,20 +30,36 @@ class Producer(Framework):
         on_gpu = _dlpack.device_of(*array.__dlpack_device__()).kind == "cuda"
         return _dlpack.read(array, _dlpack.LEGACY_STREAM if on_gpu else None)
 
-    def serving(self, array: Any) -> Framework:
-        if self._from_dlpack is None and hasattr(array, "__array_namespace__"):
-            return Producer(getattr(array.__array_namespace__(), "from_dlpack", None))
-        return self
+    def array_type(self, key: Any) -> ArrayType:
+        return _dlpack.array_type(*key)
 
-    def export(self, result: Any) -> Any:
-        array = Array(view_of_numpy(result) if type(result) is np.ndarray else result)
-        return array if self._from_dlpack is None else self._from_dlpack(array)
+    def export(self, result: Any, subject: Any) -> Any:
+        (given, _), from_dlpack = subject, self._from_dlpack
+        if from_dlpack is None and hasattr(given, "__array_namespace__"):
+            from_dlpack = getattr(given.__array_namespace__(), "from_dlpack", None)
+        array = Array(View.of_numpy(result) if type(result) is np.ndarray else result)
+        return array if from_dlpack is None else from_dlpack(array)
 
     def empty(
         self, shape: Shape, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         if device.kind == "cpu":
             return super().empty(shape, dtype, order, device)
-        layout = _dense_layout(shape, dtype, device, order)
-        block = Block(layout.nbytes, device.ordinal, 0)
-        return View(layout, block.address, block), block.address
+        view = View.dense(0, shape, dtype, device, order)
+        view.owner = Block(view.nbytes, device.ordinal, 0)
+        view.address = view.owner.address
+        return view, view.address
+
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+        if device.kind == "cpu":
+            return super().scratch(nbytes, device)
+        block = Block(nbytes, device.ordinal, 0)
+        return block, block.address
+
+
+FRAMEWORK = Producer()
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    """Of an array that an operation has accepted. A bare DLPack producer has no `shape`."""
+    return tuple(array.shape if hasattr(array, "shape") else FRAMEWORK.read(array)[3])

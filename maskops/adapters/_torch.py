@@ -1,7 +1,7 @@
 """torch tensors, on the CPU and on CUDA devices."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from torch.autograd import forward_ad
 from maskops._core.dtypes import NAMES, DType, bits_dtype, by_name, unsupported
 from maskops._core.errors import BadSettingError, BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, dense_strides
-from maskops._core.tape import Pending, Tape
-from maskops._core.view import ALIGNMENT, CACHE_SIZE, CPU, Device, Layout, View, layout_of
-from maskops.adapters._base import Framework, Pairs
+from maskops._core.view import CPU, Device
+from maskops._dispatch.framework import Framework, Reading
+from maskops._ops.operation import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
 _BYTE = torch.uint8
@@ -25,19 +25,16 @@ _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: 
 _current_raw_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
 _current_ordinal: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", int)
 
-REQUIRES_GRAD = "requires grad, and maskops has no autograd; detach it, or use torch.no_grad()"
-
 
 class Torch(Framework):
-    uint8_may_be_a_mask = True
+    strides_count_items = True
 
-    def view(self, array: Any) -> View:
+    def read(self, array: Any) -> Reading:
         if type(array) is not torch.Tensor:
             _check_subclass(array)
-        if (array.requires_grad and torch.is_grad_enabled()) or (
+        has_gradient = (array.requires_grad and torch.is_grad_enabled()) or (
             forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
-        ):
-            raise BadSettingError(REQUIRES_GRAD)
+        )
         if _jit_is_tracing():
             raise BadSettingError(
                 "is under torch.jit.trace, which cannot see maskops; use torch.export"
@@ -50,23 +47,24 @@ class Torch(Framework):
             address, shape, strides = array.data_ptr(), array.shape, array.stride()
         except RuntimeError as error:
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
-        layout = _layout(shape, strides, dtype, array.device, address % ALIGNMENT)
-        if not address and layout.size:
+        if not address and array.numel() and not array.is_meta:
             raise BadTypeError("must be a dense tensor with memory of its own")
-        return View(layout, address, array)
+        return (dtype, array.device, has_gradient), array, address, shape, strides
 
-    def match(self, tape: Tape, pairs: Pairs) -> list[Pending] | None:
-        tape.require("{}._current_level < 0 and not {}()", forward_ad, _jit_is_tracing)
-        for array, example in pairs:
-            tape.require_equal(array, example, "shape", "dtype", "device")
-            tape.require("{}.stride() == {}", array, example.stride())
-            tape.require("not ({}.requires_grad and {}())", array, torch.is_grad_enabled)
-            tape.require("not {}.is_neg()", array)
-            if example.is_complex():
-                tape.require("not {}.is_conj()", array)
-        return [tape.evaluate("{}.data_ptr()", array) for array, _ in pairs]
+    def array_type(self, key: tuple[torch.dtype, torch.device, bool]) -> ArrayType:
+        dtype, device, has_gradient = key
+        if dtype not in _NAMES:
+            raise unsupported(dtype)
+        if device.type == "cuda" and torch.version.hip is None:
+            place = Device("cuda", device.index)
+        elif device.type == "cpu":
+            place = CPU
+        else:
+            name = "an AMD GPU" if device.type == "cuda" else f"device {device}"
+            raise BadValueError(f"is on {name}; expected the CPU or an NVIDIA GPU")
+        return ArrayType(by_name(_NAMES[dtype]), place, has_gradient, uint8_may_be_a_mask=True)
 
-    def export(self, result: Any) -> Any:
+    def export(self, result: Any, subject: Any = None) -> Any:
         if type(result) is not np.ndarray:
             return result
         return torch.from_numpy(result.view(bits_dtype(result.dtype))).view(to_torch(result.dtype))
@@ -79,7 +77,7 @@ class Torch(Framework):
     ) -> tuple[Any, int]:
         if device.kind == "cpu":
             return super().empty(shape, dtype, order, device)
-        strides = (1,) if len(shape) == 1 else _dense_strides(shape, order)
+        strides = (1,) if len(shape) == 1 else dense_strides(shape, order)
         if _current_ordinal() == device.ordinal:
             tensor = _empty_on_current_device(shape, strides, to_torch(dtype))
         else:
@@ -108,26 +106,6 @@ def _check_subclass(tensor: torch.Tensor) -> None:
         raise BadTypeError(
             f"is a {type_name(tensor)}, which keeps its data elsewhere; pass a plain tensor"
         )
-
-
-def describe(
-    shape: Shape, strides: Shape, dtype: torch.dtype, device: torch.device, misalignment: int
-) -> Layout:
-    if dtype not in _NAMES:
-        raise unsupported(dtype)
-    if device.type == "cuda" and torch.version.hip is None:
-        place = Device("cuda", device.index)
-    elif device.type == "cpu":
-        place = CPU
-    else:
-        name = "an AMD GPU" if device.type == "cuda" else f"device {device}"
-        raise BadValueError(f"is on {name}; expected the CPU or an NVIDIA GPU")
-    byte_strides = tuple(stride * dtype.itemsize for stride in strides)
-    return layout_of(tuple(shape), byte_strides, by_name(_NAMES[dtype]), place, misalignment)
-
-
-_layout = lru_cache(maxsize=CACHE_SIZE)(describe)
-_dense_strides = lru_cache(maxsize=CACHE_SIZE)(dense_strides)
 
 
 FRAMEWORK = Torch()

@@ -11,12 +11,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskops._core.dtypes import INT64
-from maskops._core.snapshot import Snapshot
+from maskops._core.errors import RefusalError
+from maskops._core.rank_table import PackedMask
 from maskops._core.trees import first_leaf
-from maskops._core.view import CACHE_SIZE, View
-from maskops.adapters._staging import OPERATIONS, StagedArray, Trace
-from maskops.adapters._torch import FRAMEWORK, REQUIRES_GRAD, describe, to_torch
+from maskops._core.view import View
+from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.signature import flatten
+from maskops._dispatch.staging import StagedArray, result_shapes
+from maskops._ops import indexing, mask_methods, masks
+from maskops._ops.operands import REQUIRES_GRAD
+from maskops._ops.operation import Operation
+from maskops.adapters._torch import FRAMEWORK, to_torch
+
+# Saved programs hold these names, the recipes' words, and the order of each operation's arguments.
+_BY_NAME = {
+    item.name: item
+    for module in (masks, mask_methods, indexing)
+    for item in vars(module).values()
+    if isinstance(item, Operation)
+}
 
 
 def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
@@ -30,7 +43,7 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     subject = first_leaf(arguments[0])
     if isinstance(subject, int | float | complex) and name == "masked_scatter":
         subject = first_leaf(arguments[2])
-    if isinstance(subject, Snapshot):
+    if isinstance(subject, PackedMask):
         subject = subject._table
     return [result.numpy() for result in results] if isinstance(subject, np.ndarray) else results
 
@@ -51,7 +64,7 @@ def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
         return f"('{'float' if isinstance(value, float) else 'complex'}', '{value!r}')"
     if value is ...:
         return "('literal', ...)"
-    if isinstance(value, Snapshot):
+    if isinstance(value, PackedMask):
         kind, items = "snapshot", [value._table, value._shape]
     elif isinstance(value, slice):
         kind, items = "slice", [value.start, value.stop, value.step]
@@ -75,13 +88,13 @@ def _read(node: tuple[Any, ...], next_array: Callable[[bool], Any], integers: An
 
 _FROM_TEXT: dict[str, Any] = {"literal": lambda value: value, "float": float, "complex": complex}
 _FROM_ITEMS: dict[str, Any] = {
-    "snapshot": lambda items: Snapshot(*items),
+    "snapshot": lambda items: PackedMask(*items),
     "slice": lambda items: slice(*items),
     "dict": dict,
     "tuple": tuple,
     "list": list,
 }
-_parse = lru_cache(maxsize=CACHE_SIZE)(ast.literal_eval)
+_parse = lru_cache(maxsize=2048)(ast.literal_eval)
 
 
 @torch.library.custom_op("maskops::call", mutates_args=())
@@ -93,25 +106,35 @@ def call(
     def next_array(from_numpy: bool) -> Any:
         return next(supply).numpy(force=True) if from_numpy else next(supply)
 
-    results = OPERATIONS[name].run(_read(_parse(recipe), next_array, iter(integers)))
-    return list(map(FRAMEWORK.export, results))
+    signature: list[Any] = [_BY_NAME[name]]
+    values: list[Any] = []
+    try:
+        flatten(_read(_parse(recipe), next_array, iter(integers)), signature, values)
+        return list(map(FRAMEWORK.export, dispatch(tuple(signature), values)))
+    except RefusalError as refusal:
+        raise refusal.for_function(name) from None
 
 
 @call.register_fake
 def _shapes(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> list[torch.Tensor]:
-    trace = Trace(INT64, torch.library.get_ctx().new_dynamic_size)
-    arrays = (
-        StagedArray(View(describe(t.shape, t.stride(), t.dtype, t.device, 0), 0, None), trace)
-        for t in tensors
-    )
-    arguments = _read(_parse(recipe), lambda _: next(arrays), iter(integers))
-    return [_fake(result.layout) for result in OPERATIONS[name].run_steps(arguments)]
+    supply = iter(tensors)
+
+    def next_array(from_numpy: bool) -> StagedArray:
+        tensor = next(supply)
+        array_type = FRAMEWORK.array_type((tensor.dtype, tensor.device, False))
+        array_type = array_type._replace(uint8_may_be_a_mask=not from_numpy)
+        return StagedArray(array_type, tuple(tensor.shape), tensor.stride())
+
+    try:
+        arguments = _read(_parse(recipe), next_array, iter(integers))
+        views = result_shapes(_BY_NAME[name], arguments, torch.library.get_ctx().new_dynamic_size)
+    except RefusalError as refusal:
+        raise refusal.for_function(name) from None
+    return [*map(_fake, views)]
 
 
-def _fake(layout: Any) -> torch.Tensor:
-    strides = [stride // layout.dtype.itemsize for stride in layout.strides]
-    return torch.empty_strided(
-        layout.shape, strides, dtype=to_torch(layout.dtype), device=str(layout.device)
-    )
+def _fake(view: View) -> torch.Tensor:
+    dtype, device = to_torch(view.dtype), str(view.device)
+    return torch.empty_strided(view.shape, view.item_strides, dtype=dtype, device=device)

@@ -1,8 +1,8 @@
 """The public functions. None writes to an input, and none returns memory that an input shares."""
 
 from maskops.functional._indexing import at, index_fill, index_put
+from maskops.functional._mask_class import Mask
 from maskops.functional._masks import masked_fill, masked_scatter, masked_select, nonzero
-from maskops.functional._snapshot import Mask
 
 __all__ = [
     "Mask",

@@ -2,8 +2,8 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
-from maskops.functional import _index_operations  # noqa: F401
-from maskops.functional._operation import run
+from maskops._ops import indexing
+from maskops.functional._run import run
 
 ArrayT = TypeVar("ArrayT")
 Mode = Literal["raise", "drop", "clip"]
@@ -41,7 +41,7 @@ def index_put(
     """
     operation = "add" if accumulate else "set"
     options = (operation, mode, wrap_negative_indices, unique_indices, deterministic)
-    result: ArrayT = run("index_put", x, indices, values, *options)[0]
+    result: ArrayT = run(indexing.put, x, indices, values, *options)[0]
     return result
 
 
@@ -65,7 +65,7 @@ def index_fill(
            [9, 1, 9]])
     """
     options = ("set", mode, wrap_negative_indices)
-    result: ArrayT = run("index_fill", x, axis, index, value, *options)[0]
+    result: ArrayT = run(indexing.fill, x, axis, index, value, *options)[0]
     return result
 
 
@@ -116,7 +116,7 @@ class _Selection(Generic[ArrayT]):
         array([20, -1])
         """
         arguments = (self._x, self._key, where, mode, fill_value, wrap_negative_indices)
-        result: ArrayT = run("at[...].get", *arguments)[0]
+        result: ArrayT = run(indexing.get, *arguments)[0]
         return result
 
     def set(
@@ -136,7 +136,9 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.zeros(4, int))[::-2].set([1, 2])
         array([0, 2, 0, 1])
         """
-        return self._update(values, where, ("set", mode, wrap_negative_indices, unique_indices))
+        options = ("set", mode, wrap_negative_indices, unique_indices)
+        result: ArrayT = run(indexing.at_set, self._x, self._key, values, where, *options)[0]
+        return result
 
     def add(
         self,
@@ -157,7 +159,8 @@ class _Selection(Generic[ArrayT]):
         array([10,  3])
         """
         options = ("add", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(values, where, options)
+        result: ArrayT = run(indexing.at_add, self._x, self._key, values, where, *options)[0]
+        return result
 
     def multiply(
         self,
@@ -178,7 +181,8 @@ class _Selection(Generic[ArrayT]):
         array([30,  3])
         """
         options = ("multiply", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(values, where, options)
+        result: ArrayT = run(indexing.at_multiply, self._x, self._key, values, where, *options)[0]
+        return result
 
     def min(
         self,
@@ -199,7 +203,8 @@ class _Selection(Generic[ArrayT]):
         array([2, 3])
         """
         options = ("min", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(values, where, options)
+        result: ArrayT = run(indexing.at_min, self._x, self._key, values, where, *options)[0]
+        return result
 
     def max(
         self,
@@ -220,9 +225,5 @@ class _Selection(Generic[ArrayT]):
         array([5, 3])
         """
         options = ("max", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(values, where, options)
-
-    def _update(self, values: Any, where: Any, options: tuple[Any, ...]) -> ArrayT:
-        name = f"at[...].{options[0]}"
-        result: ArrayT = run(name, self._x, self._key, values, where, *options)[0]
+        result: ArrayT = run(indexing.at_max, self._x, self._key, values, where, *options)[0]
         return result

@@ -3,9 +3,9 @@
 from typing import Any, Literal, TypeVar, overload
 
 from maskops._core.trees import rebuild
-from maskops.functional._mask_operations import scatter_tree
-from maskops.functional._operation import run
-from maskops.functional._snapshot import Mask
+from maskops._ops import masks
+from maskops.functional._mask_class import Mask
+from maskops.functional._run import run
 
 ArrayT = TypeVar("ArrayT")
 
@@ -62,7 +62,7 @@ def masked_select(
     >>> masked_select(np.array([10, 20, 30, 40]), [False, True, False, True], size=3)
     array([20, 40,  0])
     """
-    results = run("masked_select", x, mask, axis, size, fill_value, batch_dims, return_count)
+    results = run(masks.select, x, mask, axis, size, fill_value, batch_dims, return_count)
     return (rebuild(x, results), results[-1]) if return_count else rebuild(x, results)
 
 
@@ -105,8 +105,8 @@ def masked_scatter(
     >>> masked_scatter(np.array([10, 20, 30, 40]), [False, True, False, True], [1, 2])
     array([10,  1, 30,  2])
     """
-    results = run("masked_scatter", x, mask, source, axis, mode)
-    return rebuild(scatter_tree(x, source), results)
+    results = run(masks.scatter, x, mask, source, axis, mode)
+    return rebuild(masks.scatter_tree(x, source), results)
 
 
 def masked_fill(x: ArrayT, mask: Any, value: Any, *, axis: int | None = None) -> ArrayT:
@@ -125,7 +125,7 @@ def masked_fill(x: ArrayT, mask: Any, value: Any, *, axis: int | None = None) ->
     array([[0, 0],
            [3, 4]])
     """
-    result: ArrayT = rebuild(x, run("masked_fill", x, mask, value, axis))
+    result: ArrayT = rebuild(x, run(masks.fill, x, mask, value, axis))
     return result
 
 
@@ -199,7 +199,7 @@ def nonzero(
     >>> nonzero(np.array([0, 7, 0]), size=2, as_tuple=True)
     (array([1, 3]),)
     """
-    results = run("nonzero", x, size, fill_value, as_tuple, return_count)
+    results = run(masks.nonzero, x, size, fill_value, as_tuple, return_count)
     arrays = results[:-1] if return_count else results
     coordinates = tuple(arrays) if as_tuple else arrays[0]
     return (coordinates, results[-1]) if return_count else coordinates

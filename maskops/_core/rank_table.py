@@ -1,0 +1,26 @@
+"""The sizes in a rank table. Both back ends write the format that `_kernels.ranks` describes."""
+
+from typing import Any
+
+from maskops._core.shapes import Shape
+
+ENTRY_SHIFT = 4
+CHUNK_SHIFT = 14  # at most 14, so that a count and its entry stay positive
+ENTRY_BITS, CHUNK_BITS = 1 << ENTRY_SHIFT, 1 << CHUNK_SHIFT
+CHUNK_ENTRIES = CHUNK_BITS // ENTRY_BITS
+
+
+def chunk_count(length: int) -> int:
+    return length // CHUNK_BITS + 1
+
+
+def table_words(length: int) -> int:
+    """32-bit words in a table: the entries, then a 64-bit start for each chunk and the end."""
+    return chunk_count(length) * (CHUNK_ENTRIES + 2) + 2
+
+
+class PackedMask:
+    """All that the layers below `Mask` need to know of one: its rank table, as an int32 array."""
+
+    def __init__(self, table: Any, shape: Shape) -> None:
+        self._table, self._shape = table, shape

@@ -1,0 +1,306 @@
+"""The few CUDA driver calls that maskops needs, through ctypes.
+
+Triton's own launcher follows torch's current stream, needs torch and a C compiler, and builds a C
+module for each signature. The driver needs none of that, and is as quick: on an H100's host a
+launch took 5 microseconds this way and 5.5 through Triton.
+"""
+
+import contextlib
+import ctypes
+import struct
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from maskops._core.errors import BadSettingError
+
+_NOT_READY, _STREAM_CAPTURE_IMPLICIT = 600, 906
+_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
+_HOST_ALLOC_PORTABLE_AND_MAPPED = 3
+_EVENT_DISABLE_TIMING = 2
+_CAPTURE_MODE_RELAXED = 2
+_MAX_DYNAMIC_SHARED_BYTES, _DEFAULT_SHARED_BYTES = 8, 48 * 1024  # a kernel must ask for more
+_POOL_RELEASE_THRESHOLD = 4
+_POOL_KEEPS_BYTES = 2**30  # what exceeds this goes back to the driver at the next synchronisation
+
+_free_events: defaultdict[int, list[c_void_p]] = defaultdict(list)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise BadSettingError(
+            f"GPU arrays need the NVIDIA driver (libcuda.so.1): {error}"
+        ) from None
+    if status := library.cuInit(0):
+        raise BadSettingError(f"the NVIDIA driver (libcuda.so.1) did not start: error {status}")
+    return library
+
+
+@cache
+def _queries() -> ctypes.PyDLL:
+    """For calls that never block. They keep the GIL, which costs more to hand over."""
+    return ctypes.PyDLL("libcuda.so.1", handle=_library()._handle)
+
+
+def _failure(function: str, status: int) -> BadSettingError:
+    text = c_char_p(b"unknown error")
+    _library().cuGetErrorString(status, byref(text))
+    return BadSettingError(
+        f"{function} failed with CUDA error {status}: {(text.value or b'').decode()}"
+    )
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if status := getattr(_library(), function)(*arguments):
+        raise _failure(function, status)
+
+
+def _fetch(kind: Any, function: str, *arguments: Any) -> Any:
+    """Call a function whose first parameter receives the result."""
+    result = kind()
+    _call(function, byref(result), *arguments)
+    return result.value
+
+
+@cache
+def _primary_context(ordinal: int) -> int:
+    return int(_fetch(c_void_p, "cuDevicePrimaryCtxRetain", _fetch(c_int, "cuDeviceGet", ordinal)))
+
+
+class _ThisThread(threading.local):
+    @cached_property
+    def context_query(self) -> tuple[Callable[[], int], c_void_p]:
+        """A function that puts the current context into the second item."""
+        current = c_void_p()
+        return partial(_queries().cuCtxGetCurrent, byref(current)), current
+
+
+_this_thread = _ThisThread()
+
+
+def enter_device(ordinal: int) -> bool:
+    """Make the device current on this thread. If this returns True, call `leave_device` after."""
+    ask, current = _this_thread.context_query
+    ask()
+    wanted = _primary_context(ordinal)
+    if current.value == wanted:
+        return False
+    _call("cuCtxPushCurrent_v2", c_void_p(wanted))
+    return True
+
+
+def leave_device() -> None:
+    _fetch(c_void_p, "cuCtxPopCurrent_v2")
+
+
+@contextlib.contextmanager
+def on_device(ordinal: int) -> Iterator[None]:
+    entered = enter_device(ordinal)
+    try:
+        yield
+    finally:
+        if entered:
+            leave_device()
+
+
+@cache
+def compute_capability(ordinal: int) -> int:
+    device = _fetch(c_int, "cuDeviceGet", ordinal)
+    major = _fetch(c_int, "cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MAJOR, device)
+    minor = _fetch(c_int, "cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MINOR, device)
+    return int(10 * major + minor)
+
+
+def device_names() -> list[str]:
+    names = []
+    for ordinal in range(_fetch(c_int, "cuDeviceGetCount")):
+        name = ctypes.create_string_buffer(256)
+        _call("cuDeviceGetName", name, len(name), _fetch(c_int, "cuDeviceGet", ordinal))
+        names.append(name.value.decode())
+    return names
+
+
+def cuda_version() -> str:
+    """The newest that the driver supports."""
+    major, rest = divmod(_fetch(c_int, "cuDriverGetVersion"), 1000)
+    return f"{major}.{rest // 10}"
+
+
+def is_capturing(stream: int) -> bool:
+    if not stream:  # which CPU calls and traces have too, cannot be captured
+        return False
+    state = c_int()
+    status = _queries().cuStreamIsCapturing(c_void_p(stream), byref(state))
+    if status not in (0, _STREAM_CAPTURE_IMPLICIT):
+        raise _failure("cuStreamIsCapturing", status)
+    return bool(status or state.value)
+
+
+def synchronize(stream: int) -> None:
+    _call("cuStreamSynchronize", c_void_p(stream))
+
+
+def allocate_pinned(nbytes: int) -> int:
+    """Host memory that every GPU can write at the same address. It is never freed."""
+    flags = c_uint(_HOST_ALLOC_PORTABLE_AND_MAPPED)
+    return int(_fetch(c_void_p, "cuMemHostAlloc", c_size_t(nbytes), flags))
+
+
+def allocate_zeroed(nbytes: int, stream: int) -> int:
+    """Memory on the current device, ready for any stream. It is never freed."""
+    address = int(_fetch(c_uint64, "cuMemAlloc_v2", c_size_t(nbytes)))
+    _call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(nbytes), c_void_p(stream))
+    synchronize(stream)
+    return address
+
+
+def upload(address: int, pageable: bytes, stream: int) -> None:
+    """The driver has read `pageable` when this returns. With pinned memory it would not have."""
+    nbytes = c_size_t(len(pageable))
+    _call("cuMemcpyHtoDAsync_v2", c_uint64(address), pageable, nbytes, c_void_p(stream))
+
+
+def download(pageable: NDArray[Any], address: int, stream: int) -> None:
+    target, nbytes = c_void_p(pageable.ctypes.data), c_size_t(pageable.nbytes)
+    _call("cuMemcpyDtoHAsync_v2", target, c_uint64(address), nbytes, c_void_p(stream))
+    synchronize(stream)
+
+
+class Event:
+    """The point that `stream`, or with None every stream, has reached on the current device."""
+
+    __slots__ = ("_handle", "_pool")
+
+    def __init__(self, ordinal: int, stream: int | None) -> None:
+        self._pool = _free_events[ordinal]
+        try:
+            self._handle = self._pool.pop()
+        except IndexError:
+            self._handle = c_void_p(_fetch(c_void_p, "cuEventCreate", _EVENT_DISABLE_TIMING))
+        if stream is None:
+            _call("cuCtxRecordEvent", c_void_p(_primary_context(ordinal)), self._handle)
+        else:
+            _call("cuEventRecord", self._handle, c_void_p(stream))
+
+    def synchronize(self) -> None:
+        _call("cuEventSynchronize", self._handle)
+
+    def hold_back(self, stream: int) -> None:
+        """Make later work on `stream` wait for this point. The host does not wait."""
+        _call("cuStreamWaitEvent", c_void_p(stream), self._handle, 0)
+
+    def has_passed(self) -> bool:
+        """Also True once the device has failed, since nothing runs on it then."""
+        return bool(_queries().cuEventQuery(self._handle) != _NOT_READY)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_handle"):
+            self._pool.append(self._handle)
+
+
+def hold_back_for_device(ordinal: int, stream: int) -> None:
+    """Make later work on `stream` wait for all that is now queued on the device."""
+    if hasattr(_library(), "cuCtxRecordEvent"):  # CUDA 12.5 and later
+        Event(ordinal, None).hold_back(stream)
+    else:
+        _call("cuCtxSynchronize")
+
+
+def ignore_other_threads_captures() -> None:
+    """Without this, a query on this thread would break a graph that another is capturing."""
+    _call("cuThreadExchangeStreamCaptureMode", byref(c_int(_CAPTURE_MODE_RELAXED)))
+
+
+@cache
+def _memory_pool(ordinal: int) -> c_void_p:
+    # CUmemPoolProps: pinned device memory, not exported, on this device; the rest is zero.
+    properties = struct.pack("4i72x", 1, 0, 1, ordinal)
+    pool = c_void_p(_fetch(c_void_p, "cuMemPoolCreate", properties))
+    _call(
+        "cuMemPoolSetAttribute", pool, _POOL_RELEASE_THRESHOLD, byref(c_uint64(_POOL_KEEPS_BYTES))
+    )
+    return pool
+
+
+def allocate(nbytes: int, ordinal: int, stream: int) -> int:
+    arguments = (c_size_t(nbytes), _memory_pool(ordinal), c_void_p(stream))
+    return int(_fetch(c_uint64, "cuMemAllocFromPoolAsync", *arguments))
+
+
+def free(address: int, stream: int) -> None:
+    _call("cuMemFreeAsync", c_uint64(address), c_void_p(stream))
+
+
+def load_function(cubin: bytes, name: str, shared_bytes: int) -> int:
+    """Load a kernel on the current device, for good: a CUDA graph may refer to it at any time."""
+    module = _fetch(c_void_p, "cuModuleLoadData", cubin)
+    function = int(_fetch(c_void_p, "cuModuleGetFunction", c_void_p(module), name.encode()))
+    if shared_bytes > _DEFAULT_SHARED_BYTES:
+        _call("cuFuncSetAttribute", c_void_p(function), _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+    return function
+
+
+class Function(NamedTuple):
+    handle: int
+    threads: int
+    shared_bytes: int
+
+
+# A CUlaunchConfig: grid, block and shared bytes; then the stream and an empty attribute list.
+_CONFIG = struct.Struct("7I4xP16x")
+_STREAM_WORD = 4
+
+
+def bind_launch(
+    load: Callable[[], Function], parameters: Sequence[tuple[Any, int | None]]
+) -> Callable[..., None]:
+    """Prepare `launch(grid, stream, *varying)`. A parameter is (_, place) or (constant, None).
+
+    Each value lies in a 64-bit word, of which a narrower parameter takes the low bytes.
+    """
+    count = len({place for _, place in parameters if place is not None})
+    # From the stream on, the configuration and the varying words are written at once.
+    changing = struct.Struct(f"P16x{count}P")
+    pack_into = changing.pack_into
+
+    def new_form() -> tuple[memoryview, memoryview, Callable[[], int]]:
+        """The grid, the bytes from the stream on, and the call that launches with them."""
+        handle, threads, shared_bytes = load()
+        fixed = [value % 2**64 for value, place in parameters if place is None]
+        image = _CONFIG.pack(1, 1, 1, threads, 1, 1, shared_bytes, 0)
+        image += struct.pack(f"{8 * count}x{len(fixed)}Q", *fixed)
+        words = (c_uint64 * (len(image) // 8)).from_buffer_copy(image)
+        first, later = ctypes.addressof(words) + _CONFIG.size, iter(range(count, len(words)))
+        places = [next(later) if place is None else place for _, place in parameters]
+        pointers = (c_void_p * len(places))(*(first + 8 * place for place in places))
+        # Arguments that are converted already save ctypes a quarter of a microsecond.
+        converted = (byref(words), c_void_p.from_param(handle), byref(pointers), None)
+        octets = memoryview(words).cast("B")
+        submit = partial(_library().cuLaunchKernelEx, *converted)
+        return octets.cast("I"), octets[8 * _STREAM_WORD :], submit
+
+    # A thread has a form to itself while it launches. A lock would cost a tenth of the launch.
+    idle_forms: list[tuple[memoryview, memoryview, Callable[[], int]]] = []
+
+    def launch(grid: int, *values: int) -> None:
+        try:
+            form = idle_forms.pop()
+        except IndexError:
+            form = new_form()
+        dimensions, blanks, submit = form
+        dimensions[0] = grid
+        pack_into(blanks, 0, *values)
+        status = submit()
+        idle_forms.append(form)
+        if status:
+            raise _failure("cuLaunchKernelEx", status)
+
+    return launch

@@ -1,0 +1,133 @@
+"""Compile or interpret a kernel. The one file that touches Triton's internals.
+
+The compiler and the interpreter are given the same types and constants, so the interpreter runs the
+variant that a GPU would.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime import interpreter
+
+from maskops._core.errors import BadSettingError
+from maskops._cuda.variant import Variant
+from maskops._kernels import intrinsics
+
+# Triton appends pointers to scratch memory of its own, which these kernels never use.
+HIDDEN_PARAMETERS = 2
+
+# The interpreter patches `triton.language` while it runs, so it excludes the compiler and itself.
+_language_lock = threading.RLock()
+
+
+class Binary(NamedTuple):
+    name: str
+    code: bytes
+    threads: int
+    shared_bytes: int
+    stages: Any  # intermediate forms by name, such as "ttgir" and "ptx"
+
+
+def compile_variant(variant: Variant, architecture: int | str) -> Binary:
+    """Build for a compute capability such as 90, or for an AMD name. No GPU is needed."""
+    if not isinstance(variant.kernel, triton.JITFunction):
+        raise BadSettingError(
+            "Triton was imported with TRITON_INTERPRET=1 and cannot compile; unset it for a GPU"
+        )
+    amd = isinstance(architecture, str)
+    target = GPUTarget("hip", architecture, 64) if amd else GPUTarget("cuda", architecture, 32)
+    source = ASTSource(
+        variant.kernel,
+        dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
+        dict(variant.constants),
+        {path: [["tt.divisibility", multiple]] for path, multiple in variant.multiples},
+    )
+    # Without fusion a complex product rounds at each step, whatever Triton's default.
+    options = {"num_warps": variant.warps, "enable_fp_fusion": False}
+    with _language_lock:
+        compiled = triton.compile(source, target=target, options=options)
+    metadata = compiled.metadata
+    if getattr(metadata, "global_scratch_size", 0) or getattr(metadata, "profile_scratch_size", 0):
+        raise BadSettingError(
+            "Triton's instrumentation modes need scratch that maskops does not supply"
+        )
+    threads = metadata.num_warps * target.warp_size
+    return Binary(metadata.name, compiled.kernel, threads, metadata.shared, compiled.asm)
+
+
+def interpreter_value(value: int, type_name: str) -> Any:
+    """A scalar or pointer argument for `interpret`."""
+    kind = tl.str_to_ty(type_name, None)
+    storage = np.uint64 if kind.is_ptr() else f"{type_name[0]}{kind.primitive_bitwidth // 8}"
+    data = np.array([value % 2**64], np.uint64).astype(storage)
+    return tl.tensor(interpreter.TensorHandle(data, kind), kind)
+
+
+def interpret(kernel: Any, programs: int, arguments: Sequence[Any]) -> None:
+    builder = interpreter.interpreter_builder
+    with _language_lock, _interpreted_language(kernel), np.errstate(all="ignore"):
+        builder.set_grid_dim(programs, 1, 1)
+        for program in range(programs):
+            builder.set_grid_idx(program, 0, 0)
+            kernel(*arguments)
+
+
+@contextlib.contextmanager
+def _interpreted_language(kernel: Any) -> Iterator[None]:
+    """Patch the language once for a launch, and undo all of it.
+
+    Triton's own entry point wants torch tensors, patches again for each helper that a kernel calls,
+    which takes most of its time, and leaves those patches behind.
+    """
+    with contextlib.ExitStack() as undo:
+        undo.callback(interpreter._patch_lang(kernel.fn).restore)
+        scope = interpreter._patch_lang(tl.sum.fn)  # Triton's library sees the language as `core`
+        undo.callback(scope.restore)
+        scope.set_attr(triton.JITFunction, "__call__", _call_rewritten)
+        scope.set_attr(interpreter.InterpretedFunction, "__call__", _call_rewritten)
+        # These checks take most of the interpreter's time, and report only in its debug mode.
+        builder = interpreter.interpreter_builder
+        scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
+        scope.set_attr(intrinsics, "popcount", _popcount)
+        scope.set_attr(interpreter.ReduceOps, "sum", _sum)
+        scope.set_attr(interpreter.InterpreterBuilder, "create_broadcast", _broadcast)
+        scope.set_attr(interpreter.InterpreterBuilder, "create_splat", _splat)
+        yield
+
+
+def _call_rewritten(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    rewritten = interpreter.InterpretedFunction.rewritten_fn.get(function.fn)
+    return (rewritten or interpreter.InterpretedFunction(function.fn).rewrite())(
+        *arguments, **keywords
+    )
+
+
+def _sum(reduction: Any, terms: Any) -> Any:
+    """NumPy starts from 0.0, so negative zeros would not sum to -0.0 as they do on a GPU."""
+    data = terms.handle.data
+    total = data.sum(reduction.axis, keepdims=reduction.keep_dims, initial=data.dtype.type(-0.0))
+    return reduction.to_tensor(total, terms.dtype)
+
+
+def _broadcast(_builder: Any, handle: Any, shape: Sequence[int]) -> Any:
+    """A real copy: the interpreter's atomics read a broadcast view as if it were contiguous."""
+    return interpreter.TensorHandle(np.broadcast_to(handle.data, shape).copy(), handle.dtype.scalar)
+
+
+def _splat(builder: Any, block_type: Any, handle: Any) -> Any:
+    """The interpreter would give a scalar comparison's result the dtype of its operands."""
+    return _broadcast(builder, handle, block_type.shape)
+
+
+def _popcount(words: Any) -> Any:
+    """The interpreter cannot call an intrinsic."""
+    counts = np.bitwise_count(words.handle.data.view(np.uint32)).astype(np.int32)
+    return tl.tensor(interpreter.TensorHandle(counts, tl.int32), words.type)

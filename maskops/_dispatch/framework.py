@@ -1,0 +1,67 @@
+"""What maskops needs from a framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from maskops._core.dtypes import UINT8, DType
+from maskops._core.shapes import Shape, Strides
+from maskops._core.view import CPU, Device, empty_numpy
+from maskops._cuda import transfer
+from maskops._ops.operation import ArrayType
+
+# A key for `Framework.array_type`, an owner of the memory, the address, the shape and the strides.
+Reading = tuple[Hashable, Any, int, Sequence[int], Sequence[int]]
+
+
+class TracerFound(Exception):
+    """An argument is a JAX tracer, so the call must start over as part of the trace."""
+
+
+class Allocator:
+    """A stream, and memory that is ready for it. The GPU methods run with `device` current."""
+
+    def current_stream(self, device: Device) -> int:
+        return 0
+
+    def empty(
+        self, shape: Shape, dtype: DType, order: Shape | None, device: Device
+    ) -> tuple[Any, int]:
+        """A result and its address, which is a multiple of 16."""
+        array = empty_numpy(shape, dtype, order)
+        return array, array.ctypes.data
+
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+        """Memory whose owner may be dropped as soon as its last use is on the stream."""
+        return self.empty((nbytes,), UINT8, None, device)
+
+
+class Framework(Allocator, ABC):
+    """Reads a framework's arrays and makes new ones."""
+
+    strides_count_items = False  # rather than bytes
+    # Its arrays are ready for, and may be freed on, `current_stream`. Otherwise `read` makes them
+    # ready for that stream, and they must be held until the kernels finish.
+    has_own_stream = True
+
+    @abstractmethod
+    def read(self, array: Any) -> Reading:
+        """Describe `array` without copying it. Every call pays for this, so it decodes nothing."""
+
+    @abstractmethod
+    def array_type(self, key: Any) -> ArrayType: ...
+
+    def export(self, result: Any, subject: Any) -> Any:
+        """The framework's array for a result from `empty` or NumPy, given the subject's owner.
+
+        A program skips this for the GPU results of a framework that has its own stream.
+        """
+        return result
+
+    def fetch(
+        self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device
+    ) -> NDArray[Any]:
+        stream = 0 if device == CPU else self.current_stream(device)
+        return transfer.download(address, shape, strides, dtype, device, stream)

@@ -1,0 +1,103 @@
+"""The programs of one signature, as a decision tree.
+
+Each program tests its own conditions as it goes. Where one fails, the call goes on in the program
+that was traced for the first call to fail there. Tracing is deterministic, so the two programs are
+the same up to that point, and nothing is tested or launched twice.
+"""
+
+from typing import Any, cast
+
+from maskops._core.errors import RefusalError
+from maskops._core.view import CPU, Device
+from maskops._cuda import driver, keepalive
+from maskops._dispatch.framework import Allocator, Framework
+from maskops._dispatch.signature import inputs_in, unflatten
+from maskops._ops.operation import Operation
+from maskops._plan.backend import TritonBackend
+from maskops._program.emit import emit
+from maskops._program.program import Program
+from maskops._program.trace import Trace
+
+
+class _Node:
+    __slots__ = ("exits", "program", "run")
+
+    def __init__(self, program: Program, start: int) -> None:
+        self.program, self.run = program, emit(program, start)
+        self.exits: dict[int, _Node] = {}  # by the number of the condition that failed
+
+
+class ProgramTree:
+    def __init__(self, signature: tuple[Any, ...], framework: Framework, device: Device) -> None:
+        """`framework` and `device` are the subject's."""
+        self.framework, self.on_cpu, self.programs = framework, device == CPU, 0
+        self._signature, self._device = signature, device
+        self._root: _Node | None = None
+        self._borrowed: dict[int, Framework] = {}  # by the owner's place among the values
+
+    def run(self, values: list[Any], allocator: Allocator | None) -> tuple[list[Any], Program]:
+        """The results, and the program that the call ended in."""
+        device, allocator = self._device, allocator or self.framework
+        node = self._root or self._trace_root(values)
+        entered = not self.on_cpu and driver.enter_device(device.ordinal)
+        loan = None
+        try:
+            stream = 0 if self.on_cpu else allocator.current_stream(device)
+            if self._borrowed:
+                loan = self._borrow(values, stream)
+            while type(outcome := node.run(allocator, stream, values)) is int:
+                node = node.exits.get(outcome) or self._trace_exit(node, outcome, values)
+            return outcome, node.program  # type: ignore[return-value]
+        finally:
+            if loan:
+                loan.end()
+            if entered:
+                driver.leave_device()
+
+    def _borrow(self, values: list[Any], stream: int) -> keepalive.Loan | None:
+        if driver.is_capturing(stream):
+            return (
+                None  # as for any input of a graph, the caller has it ready and alive at a replay
+            )
+        lenders = [
+            (framework.current_stream(self._device), framework.has_own_stream)
+            for framework in set(self._borrowed.values())
+        ]
+        owners = [values[place] for place in self._borrowed]
+        return keepalive.Loan(owners, lenders, self._device.ordinal, stream)
+
+    def _trace_root(self, values: list[Any]) -> _Node:
+        trace = Trace(self._device, values, len(values))
+        arguments = unflatten(self._signature[1:], trace.inputs)
+        self._borrowed = {
+            array.view.owner.variable: cast(Framework, array.framework)
+            for array in inputs_in(arguments)
+            if array.view.device == self._device != CPU
+            and not (array.framework is self.framework and self.framework.has_own_stream)
+        }
+        self._root = _Node(self._finish(trace, arguments), 0)
+        self.programs += 1
+        return self._root
+
+    def _trace_exit(self, parent: _Node, start: int, values: list[Any]) -> _Node:
+        trace = Trace(self._device, values, parent.program.inputs)
+        program = self._finish(trace, unflatten(self._signature[1:], trace.inputs))
+        assert program.instructions[:start] == parent.program.instructions[:start]
+        node = parent.exits.setdefault(start, _Node(program, start))
+        self.programs += 1
+        return node
+
+    def _finish(self, trace: Trace, arguments: list[Any]) -> Program:
+        operation: Operation = self._signature[0]
+        _, subject = operation.subject(arguments)
+        try:
+            views = operation.body(TritonBackend(subject, trace), *arguments)
+        except RefusalError:
+            if (program := trace.finish_at_guess()) is None:
+                raise
+            return program
+        results = [view.owner for view in views]
+        if self.on_cpu or not self.framework.has_own_stream:
+            export, owner = self.framework.export, subject.view.owner
+            results = [trace.call(export, result, owner, like=None) for result in results]
+        return trace.finish(results)

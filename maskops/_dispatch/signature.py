@@ -1,0 +1,143 @@
+"""Split a call's arguments into a signature, which picks its programs, and run-time values.
+
+The signature holds structure, types, dtypes, devices, ranks, flags and strings. The values hold the
+rest: addresses, shapes, strides and numbers. An operation sees only what `unflatten` puts together
+from the two, so a program cannot depend on anything else.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+
+from maskops._core.errors import BadValueError, RefusalError
+from maskops._core.limits import MAX_DEPTH, MAX_RANK
+from maskops._core.rank_table import PackedMask
+from maskops._core.scalars import PYTHON_SCALARS
+from maskops._core.trees import map_tree
+from maskops._core.view import View
+from maskops._dispatch.framework import Framework
+from maskops._dispatch.registry import framework_for
+from maskops._ops.operation import Input
+
+_STATIC = frozenset([NoneType, EllipsisType, bool, str])
+_OPAQUE = object()  # in a signature, before the type of a value that only run time looks at
+
+
+def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth: int = 0) -> None:
+    for item in items:
+        kind: Any = type(item)
+        if kind in _STATIC:
+            signature.append(item)
+        elif kind is int or kind is float:
+            signature.append(kind)
+            values.append(item)
+        elif framework := framework_for(kind):
+            try:
+                key, owner, address, shape, strides = framework.read(item)
+            except RefusalError as refusal:  # the operation will raise it, with the argument's name
+                signature += _OPAQUE, type(refusal)
+                values.append(refusal.with_traceback(None))
+            else:
+                signature += framework, key, len(shape)
+                values += owner, address, *shape, *strides
+        elif depth >= MAX_DEPTH:
+            raise BadValueError(f"an argument is nested more than {MAX_DEPTH} deep")
+        elif kind is tuple and len(item) <= MAX_RANK:  # perhaps a key
+            signature += tuple, len(item)
+            flatten(item, signature, values, depth + 1)
+        elif isinstance(item, str):
+            signature.append(str.__str__(item))
+        elif parts := _split(item, depth):
+            signature += parts[:2]
+            flatten(parts[2], signature, values, depth + 1)
+        else:
+            signature += _OPAQUE, kind
+            values.append(item)
+
+
+def _split(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
+    """A container's type, what else fixes its structure, and its children."""
+    if isinstance(item, tuple | list):
+        is_data = (isinstance(item, list) or len(item) > MAX_RANK) and _holds_numbers(item, depth)
+        return None if is_data else (list if isinstance(item, list) else tuple, len(item), item)
+    if isinstance(item, slice):
+        return slice, 3, (item.start, item.stop, item.step)
+    if isinstance(item, dict):
+        return dict, tuple(item), item.values()
+    if isinstance(item, PackedMask):
+        return PackedMask, 1 + len(item._shape), (item._table, *item._shape)
+    return None
+
+
+def _holds_numbers(items: Sequence[Any], depth: int) -> bool:
+    """Whether there is nothing but numbers in it, so that its length need not be in a signature."""
+    kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _NUMBERS)}
+    if not kinds:
+        return bool(items)
+    return (
+        depth < MAX_DEPTH
+        and kinds <= {list, tuple}
+        and all(_holds_numbers(item, depth + 1) for item in items if type(item) in kinds)
+    )
+
+
+_NUMBERS = (*PYTHON_SCALARS, np.number, np.bool_)
+
+
+def unflatten(signature: Iterable[Any], values: Iterable[Any]) -> list[Any]:
+    """The arguments, with each array as an `Input`. The values may be symbolic."""
+    tokens, supply = iter(signature), iter(values)
+    return [_join(token, tokens, supply) for token in tokens]
+
+
+def _join(token: Any, tokens: Iterator[Any], values: Iterator[Any]) -> Any:
+    if type(token) in _STATIC:
+        return token
+    if token is int or token is float:
+        return next(values)
+    label = next(tokens)
+    if token is _OPAQUE:
+        return next(values)
+    if isinstance(token, Framework):
+        return _join_array(token, label, next(tokens), values)
+    length = len(label) if token is dict else label
+    children = [_join(next(tokens), tokens, values) for _ in range(length)]
+    if token is dict:
+        return dict(zip(label, children, strict=True))
+    if token is PackedMask:
+        return PackedMask(children[0], tuple(children[1:]))
+    return slice(*children) if token is slice else token(children)
+
+
+def _join_array(framework: Framework, key: Any, ndim: int, values: Iterator[Any]) -> Any:
+    owner, address, *numbers = [next(values) for _ in range(2 + 2 * ndim)]
+    try:
+        array_type = framework.array_type(key)
+    except RefusalError as refusal:
+        return refusal.with_traceback(None)
+    dtype, strides = array_type.dtype, numbers[ndim:]
+    if framework.strides_count_items:
+        strides = [stride * dtype.itemsize for stride in strides]
+    view = View(address, tuple(numbers[:ndim]), tuple(strides), dtype, array_type.device, owner)
+    return Input(view, array_type, framework)
+
+
+def inputs_in(arguments: Any) -> list[Input]:
+    found: list[Input] = []
+    map_arrays(lambda leaf: found.append(leaf) if type(leaf) is Input else None, arguments)
+    return found
+
+
+def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """`map_tree`, which also reaches a mask's table and a slice's bounds."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, PackedMask):
+            return PackedMask(function(leaf._table), leaf._shape)
+        if type(leaf) is slice:
+            return slice(*map(function, (leaf.start, leaf.stop, leaf.step)))
+        return function(leaf)
+
+    return map_tree(visit, arguments)

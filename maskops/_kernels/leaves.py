@@ -1,0 +1,37 @@
+"""Select the rows of several small arrays in one launch."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from maskops._kernels.ranks import Table, rank_of
+
+
+class Leaf(NamedTuple):
+    """Dense rows of `width` words."""
+
+    x: tl.tensor
+    out: tl.tensor
+    width: tl.tensor
+    limit: tl.tensor  # the words in `out`
+
+
+@triton.jit
+def select_leaves(table: Table, rows: tl.tensor, leaves: tl.tuple, BLOCK: tl.constexpr) -> None:
+    """The programs go through one leaf after another. Any that are left over do nothing."""
+    block = tl.program_id(0)
+    for i in tl.static_range(len(leaves)):
+        blocks = tl.cdiv(rows * leaves[i].width, BLOCK)
+        if (block >= 0) & (block < blocks):
+            _select_words(table, rows, leaves[i], block * BLOCK + tl.arange(0, BLOCK))
+        block -= blocks
+
+
+@triton.jit
+def _select_words(table: Table, rows: tl.tensor, leaf: Leaf, word: tl.tensor) -> None:
+    row = (word.to(tl.uint32) // leaf.width.to(tl.uint32)).to(tl.int32)
+    values = tl.load(leaf.x + word, mask=row < rows)
+    hit, rank = rank_of(table, row, row < rows)
+    place = word - (row - rank) * leaf.width
+    tl.store(leaf.out + place, values, mask=hit & (place < leaf.limit))

@@ -1,0 +1,168 @@
+"""Indexed reads and updates in NumPy."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from maskops._core.access import Access
+from maskops._core.dtypes import BOOL, bits_dtype, is_float
+from maskops._core.index_plan import Bounds, Index, out_of_range
+from maskops._core.view import CPU, View
+from maskops._numpy.items import Array, bits_of, copy_of, truth_of
+from maskops._numpy.rank_tables import flags_of
+
+_UFUNCS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+class _Targets(NamedTuple):
+    """Those of the updates that take part, as a 1-D key into `_table`."""
+
+    key: tuple[Array, ...]
+    active: Array | None  # over all updates; None if every one takes part
+
+
+def gather(access: Access) -> Array:
+    shape = access.plan.shape
+    with _checked_targets(access) as targets:
+        rows = _table(access, bits_of(access.plan.x))[targets.key]
+    if targets.active is not None:
+        padded = np.empty((len(targets.active), *rows.shape[1:]), rows.dtype)
+        padded[~targets.active] = bits_of(access.values.with_axes((), ()))
+        padded[targets.active] = rows
+        rows = padded
+    rows = rows.reshape((*(shape[axis] for axis in access.keyed), *rows.shape[1:]))
+    result = np.moveaxis(rows, range(len(access.keyed)), access.keyed)
+    return np.asarray(result, order="C")
+
+
+def update(access: Access, kind: str, out: View) -> Array:
+    with _checked_targets(access) as targets:
+        result = copy_of(bits_of(access.plan.x), out)
+        rows = _by_update(access, bits_of(access.values), targets.active)
+        if kind == "set":
+            _table(access, result)[targets.key] = rows  # NumPy assigns in order: the last one wins
+        else:
+            _reduce(access, kind, result.view(out.dtype), targets.key, rows.view(out.dtype))
+    return result
+
+
+def _reduce(access: Access, kind: str, result: Array, key: tuple[Array, ...], rows: Array) -> None:
+    with np.errstate(all="ignore"):
+        work = _encode(result, kind)
+        before = None if np.may_share_memory(work, result) else work.copy()
+        _UFUNCS[kind].at(_table(access, work), key, _encode(rows, kind))
+        if before is not None:
+            # What did not change keeps its bits: decoding would lose a NaN's payload.
+            changed = work.view(bits_dtype(work.dtype)) != before.view(bits_dtype(work.dtype))
+            result[changed] = _decode(work[changed], result.dtype)
+
+
+@contextlib.contextmanager
+def _checked_targets(access: Access) -> Iterator[_Targets]:
+    """Where NumPy's own bounds check is the one asked for, ours only runs to word the error."""
+    plan = access.plan
+    same_check = (
+        plan.bounds == Bounds("raise", wrap=True)
+        and not access.where
+        and plan.x.size > 0
+        and 0 not in plan.shape
+        and all(index.positions.dtype.kind == "i" for index in plan.indices)
+    )
+    try:
+        yield _targets(access, check=not same_check)
+    except IndexError:
+        _targets(access, check=True)
+        raise
+
+
+def _targets(access: Access, check: bool) -> _Targets:
+    plan, shape = access.plan, access.keyed_shape
+    wanted: Any = True
+    for mask in access.where:
+        wanted = wanted & flags_of(mask.with_axes(shape, mask.strides)).ravel()
+    given = [
+        i.positions.with_axes(shape, i.positions.strides).numpy().ravel() for i in plan.indices
+    ]
+    resolved: list[tuple[Array, Any]] = [
+        _resolve(items, index, plan.bounds) if check else (items, True)
+        for items, index in zip(given, plan.indices, strict=True)
+    ]
+    active = wanted
+    for _, valid in resolved:
+        active = active & valid
+    if check and plan.bounds.mode == "raise" and np.any(bad := wanted & np.logical_not(active)):
+        first = int(np.argmax(bad))
+        for items, index, (_, valid) in zip(given, plan.indices, resolved, strict=True):
+            if valid is not True and not valid[first]:
+                raise out_of_range(index.constant or int(items[first]), index.axis, index.size)
+
+    key = [positions for positions, _ in resolved]
+    for axis in access.keyed_window_axes:
+        along = np.arange(plan.shape[axis]).reshape(-1, *[1] * (len(plan.shape) - axis - 1))
+        key.append(np.broadcast_to(along, shape).ravel())
+    key = key or [np.zeros(access.updates, np.intp)]
+    if active is True:
+        return _Targets(tuple(key), None)
+    return _Targets(tuple(positions[active] for positions in key), active)
+
+
+def _resolve(given: Array, index: Index, bounds: Bounds) -> tuple[Array, Any]:
+    """Positions that NumPy reads as `bounds` says, and which are valid (True if all are)."""
+    lowest = -index.size if bounds.wrap else 0
+    if given.size == 0 or (int(given.min()) >= lowest and int(given.max()) < index.size):
+        return given.astype(np.intp, copy=False), True
+    if given.dtype == np.uint64:
+        given = np.minimum(given, np.iinfo(np.int64).max)
+    positions = given.astype(np.int64)
+    if bounds.mode == "clip" and index.size:
+        return positions.clip(lowest, index.size - 1), True
+    return positions, (positions >= lowest) & (positions < index.size)
+
+
+def _table(access: Access, array: Array) -> Array:
+    """`array`, of x's shape, with an axis for each part of a target's key, then the row."""
+    plan = access.plan
+    window = plan.window(View(0, array.shape, array.strides, array.dtype, CPU)).view
+    lead = [(i.size, 0 if i.axis is None else array.strides[i.axis]) for i in plan.indices]
+    lead += [(plan.shape[axis], window.strides[axis]) for axis in access.keyed_window_axes]
+    row = [
+        (n, window.strides[axis]) for axis, n in enumerate(plan.shape) if axis not in access.keyed
+    ]
+    shape, strides = zip(*(lead or [(1, 0)]), *row, strict=True)
+    corner: Any = (*(slice(start, None) for start in plan.starts), ...)
+    return as_strided(array[corner], shape, strides)
+
+
+def _by_update(access: Access, items: Array, active: Array | None) -> Array:
+    """An array of the indexed shape as one row for each update that takes part."""
+    moved = np.moveaxis(items, access.keyed, range(len(access.keyed)))
+    rows = moved.reshape(access.updates, *moved.shape[len(access.keyed) :])
+    return rows if active is None else rows[active]
+
+
+def _encode(items: Array, kind: str) -> Array:
+    """The form in which `kind` accumulates. Integers and wide sums are their own form."""
+    if items.dtype == BOOL:
+        return truth_of(items)
+    if not is_float(items.dtype):
+        return items
+    wide = items.astype(np.float32) if items.itemsize < 4 else items
+    if kind in ("add", "multiply"):
+        return wide
+    limits = np.iinfo(f"i{wide.itemsize}")
+    keys = _flip_negatives(wide.view(limits.dtype))
+    return np.where(np.isnan(wide), limits.max if kind == "max" else limits.min, keys)
+
+
+def _decode(work: Array, dtype: np.dtype[Any]) -> Array:
+    if is_float(dtype) and work.dtype.kind == "i":
+        work = _flip_negatives(work).view(f"f{work.itemsize}")
+    return work.astype(dtype)
+
+
+def _flip_negatives(bits: Array) -> Array:
+    """Between a float's bits and an integer that sorts as the float does, -0.0 below 0.0."""
+    return np.asarray(bits ^ ((bits >> (8 * bits.itemsize - 1)) & np.iinfo(bits.dtype).max))

@@ -1,0 +1,38 @@
+"""The back end that computes nothing: it tells a compiler the shapes of a call's results."""
+
+from collections.abc import Callable
+
+from maskops._core.dtypes import DType
+from maskops._core.errors import BadSettingError
+from maskops._core.shapes import Shape
+from maskops._core.view import View
+from maskops._ops.backend import Backend, ScannedMask
+from maskops._ops.operation import Input
+
+
+class AbstractBackend(Backend):
+    """The methods that fill a result keep the protocol's empty bodies."""
+
+    abstract = True
+
+    def __init__(self, subject: Input, unknown_count: Callable[[], int] | None) -> None:
+        """`unknown_count` makes the compiler's symbol for a mask's count, if it has such."""
+        self.subject, self._unknown_count = subject, unknown_count
+
+    def will_shape_by_count(self, advice: str) -> None:
+        if self._unknown_count is None:
+            raise BadSettingError(
+                f"the result's shape depends on the data, which a trace cannot know; {advice}"
+            )
+
+    def place(self, view: View, name: str) -> View:
+        return view
+
+    def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+        return View.dense(0, shape, dtype, self.subject.view.device, order)
+
+    def temporary(self, shape: Shape, dtype: DType) -> View:
+        return self.empty(shape, dtype)
+
+    def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
+        return ScannedMask(mask, self._unknown_count or int)

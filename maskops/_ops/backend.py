@@ -1,0 +1,97 @@
+"""What an operation may ask of a back end. `_plan` answers with kernels, `_numpy` with NumPy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from maskops._core.access import Access
+from maskops._core.dtypes import DType
+from maskops._core.mask_plan import FillPlan, MaskPlan
+from maskops._core.shapes import Shape
+from maskops._core.view import View
+from maskops._ops.operation import Input
+
+UpdateKind = Literal["set", "add", "multiply", "min", "max"]
+
+
+class ScannedMask(NamedTuple):
+    mask: View  # row-major, in the form that the back end reads best
+    wait: Callable[[], int]  # for the count; only after a scan with `counted`, and only once
+
+
+class Selection(NamedTuple):
+    plan: MaskPlan
+    padding: View | None  # None if `out` is as long as the hits make it
+    out: View
+
+
+class Update(NamedTuple):
+    kind: UpdateKind
+    unique: bool  # the caller promises that no target repeats
+    deterministic: bool
+
+
+class Backend(Protocol):
+    """Each `out` is a view from `empty` or `temporary`, which the method fills."""
+
+    subject: Input
+    abstract: bool = False  # a compiler wants the results' shapes, and its arrays have no data
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A pure function of run-time values. A result that is no integer may be opaque."""
+        return function(*arguments)
+
+    def specialize(self, value: Any) -> Any:
+        """Look at an opaque result of `compute`, which ties a program to its value."""
+        return value
+
+    def will_wait(self, advice: str) -> None:
+        """Say so before the first launch. `advice` tells the user how to do without the wait."""
+        return
+
+    def will_shape_by_count(self, advice: str) -> None:
+        self.will_wait(advice)
+
+    def place(self, view: View, name: str) -> View:
+        """`view` itself if the back end can read it where it lies, else a copy that it can."""
+
+    def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+        """A dense result. `order` lists its axes from slowest to fastest."""
+
+    def temporary(self, shape: Shape, dtype: DType) -> View:
+        """A row-major array that lasts for this call."""
+
+    def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
+        """Find the non-zero items. `upcoming` is the array to be read once the count is known."""
+
+    def count(self, hits: ScannedMask, scale: int, out: View) -> None:
+        """Split the mask evenly among out's items, and store each part's hits times `scale`."""
+
+    def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None: ...
+
+    def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None: ...
+
+    def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
+        """Hits beyond the end of `source` keep x's values."""
+
+    def fill(self, plan: FillPlan, out: View) -> None: ...
+
+    def nonzero(self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View]) -> None:
+        """Coordinates: a 1-D array for each axis, or one array of rows."""
+
+    def pack(self, mask: View, invert: bool, out: View) -> None:
+        """Write a rank table. Only a packed mask can be inverted."""
+
+    def pack_words(self, words: View, length: int, offset: int, out: View) -> None:
+        """`pack`, from the bits along the last axis of `words`."""
+
+    def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None: ...
+
+    def list_offsets(self, hits: ScannedMask, out: View) -> None: ...
+
+    def gather(self, access: Access, out: View) -> None: ...
+
+    def update(self, access: Access, how: Update, out: View) -> None: ...
+
+
+def empty_like(backend: Backend, x: View) -> View:
+    return backend.empty(x.shape, x.dtype, x.permutation)

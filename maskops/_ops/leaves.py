@@ -1,0 +1,66 @@
+"""The leaves of x's tree, each with its name, and those of arguments that mirror it."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from maskops._core.errors import BadValueError, type_name
+from maskops._core.trees import CONTAINERS, keys_of
+from maskops._ops.backend import Backend
+from maskops._symbolic.values import Value, example_of
+
+
+class Leaf(NamedTuple):
+    name: str  # such as `x['keys'][0]`
+    given: Any
+
+
+def is_container(node: Any) -> bool:
+    return isinstance(example_of(node), CONTAINERS)
+
+
+def opened(backend: Backend, node: Any) -> Any:
+    """A list of numbers is one opaque value to a trace. This gives its items."""
+    if type(node) is not Value or not is_container(node):
+        return node
+    kinds = backend.specialize(backend.compute(_item_types, node))
+    return [backend.compute(operator.getitem, node, i) for i in range(len(kinds))]
+
+
+def leaves_of(tree: Any, name: str) -> list[Leaf]:
+    return list(_walk(None, tree, tree, name))
+
+
+def mirror(backend: Backend, tree: Any, other: Any, name: str) -> list[Leaf]:
+    """What `other` holds at each of `tree`'s leaves."""
+    return list(_walk(backend, tree, other, name))
+
+
+def one_or_mirror(backend: Backend, tree: Any, given: Any, name: str) -> list[Leaf]:
+    """`mirror`, unless one value serves all leaves."""
+    if is_container(given):
+        return mirror(backend, tree, given, name)
+    return [Leaf(name, given)] * len(leaves_of(tree, name))
+
+
+def _walk(backend: Backend | None, tree: Any, other: Any, name: str) -> Iterator[Leaf]:
+    if not isinstance(tree, CONTAINERS):
+        yield Leaf(name, other)
+        return
+    other = opened(backend, other) if backend else other
+    if not isinstance(other, CONTAINERS) or keys_of(other) != keys_of(tree):
+        raise BadValueError(f"{name} is {_describe(other)}; expected {_describe(tree)}, as in x")
+    for key in keys_of(tree):
+        yield from _walk(backend, tree[key], other[key], f"{name}[{key!r}]")
+
+
+def _describe(node: Any) -> str:
+    if isinstance(node, dict):
+        return f"a dict with keys {list(node)}"
+    if isinstance(node, CONTAINERS):
+        return f"a {type_name(node)} of {len(node)}"
+    return "an array" if hasattr(node, "shape") else f"a {type_name(node)}"
+
+
+def _item_types(items: Any) -> list[type]:
+    return [*map(type, items)]

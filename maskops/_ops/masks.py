@@ -1,0 +1,265 @@
+"""The mask functions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from maskops._core.errors import BadTypeError, BadValueError, RefusalError
+from maskops._core.limits import check_shape
+from maskops._core.mask_plan import (
+    MaskPlan,
+    padded_shape,
+    plan_batches,
+    plan_fill,
+    plan_mask,
+    source_length,
+)
+from maskops._core.rank_table import PackedMask
+from maskops._core.scalars import PYTHON_SCALARS
+from maskops._core.shapes import Shape
+from maskops._core.trees import CONTAINERS, first_leaf, map_tree
+from maskops._core.view import View
+from maskops._ops import operands
+from maskops._ops.backend import Backend, ScannedMask, Selection, empty_like
+from maskops._ops.leaves import Leaf, is_container, leaves_of, mirror, one_or_mirror, opened
+from maskops._ops.operation import first_argument, operation
+from maskops._ops.options import check_mode, flag, index_dtype, integer, length
+from maskops._symbolic.integers import maximum
+from maskops._symbolic.values import example_of
+
+T = TypeVar("T")
+
+
+def _first_leaf(arguments: Sequence[Any], name: str = "x") -> Leaf:
+    if not (leaves := leaves_of(arguments[0], name)):
+        raise BadValueError(f"{name} holds no array")
+    return leaves[0]
+
+
+@operation("masked_select", _first_leaf)
+def select(
+    backend: Backend,
+    x: Any,
+    mask: Any,
+    axis: Any,
+    size: Any,
+    fill_value: Any,
+    batch_dims: Any,
+    return_count: Any,
+) -> list[View]:
+    leaves = leaves_of(x, "x")
+    views = [operands.subject(backend, given, name) for name, given in leaves]
+    axis, batch_dims = _axis(backend, axis), length(backend, batch_dims, "batch_dims")
+    if batch_dims and (size is None or axis is not None):
+        raise BadValueError(
+            f"batch_dims needs size and excludes axis, got size={size} and axis={axis}"
+        )
+    size, return_count = _size(backend, size), flag(backend, return_count)
+    mask = operands.mask(backend, mask)
+    if batch_dims:
+        plans = _for_each(leaves, lambda view: plan_batches(view, mask, batch_dims), views)
+    else:
+        plans = _plan_leaves(leaves, views, mask, axis)
+    count_scale = plans[0].items_per_hit
+
+    def selection(plan: MaskPlan, padding: View | None, size: int) -> Selection:
+        return Selection(plan, padding, backend.empty(plan.compact_shape(size), plan.x.dtype))
+
+    if size is None:
+        hits = backend.scan(plans[0].mask, counted=True, upcoming=views[0])
+        size = hits.wait() * count_scale
+        selections = [selection(plan, None, size) for plan in plans]
+    else:
+        for plan in plans:
+            check_shape(plan.compact_shape(size), "the result")
+        fills = zip(one_or_mirror(backend, x, fill_value, "fill_value"), plans, strict=True)
+        paddings = [operands.scalar(backend, v, name, plan.x.dtype) for (name, v), plan in fills]
+        selections = [selection(*pair, size) for pair in zip(plans, paddings, strict=True)]
+        if batch_dims:
+            counts = _empty_counts(backend, plans[0]) if return_count else None
+            backend.select_batches(selections, counts)
+            return [leaf.out for leaf in selections] + ([counts] if counts else [])
+        hits = backend.scan(plans[0].mask, counted=False)
+    backend.select(hits, selections)
+    results = [leaf.out for leaf in selections]
+    return [*results, count(backend, plans[0], hits)] if return_count else results
+
+
+def scatter_tree(x: Any, source: Any) -> Any:
+    """The tree that `masked_scatter`'s result mirrors: x's, unless x is one scalar for all."""
+    if type(example_of(x)) in PYTHON_SCALARS:
+        return source
+    if isinstance(source, CONTAINERS) and getattr(x, "shape", None) == ():
+        return source if len(getattr(first_leaf(source), "shape", ())) > 0 else x
+    return x
+
+
+def _scatter_subject(arguments: Sequence[Any]) -> Leaf:
+    x, mask, source, axis, _ = arguments
+    leaf = _first_leaf([x])
+    # In a list of numbers, each pads one leaf.
+    if _is_padding(first_leaf(example_of(leaf.given)), mask, axis):
+        return _first_leaf([source], "source")
+    return leaf
+
+
+@operation("masked_scatter", _scatter_subject)
+def scatter(backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: Any) -> list[View]:
+    check_mode(mode, ("raise", "drop"))
+    x = _opened_tree(backend, x)
+    axis, tree = _axis(backend, axis), scatter_tree(x, source)
+    leaves, sources = one_or_mirror(backend, tree, x, "x"), mirror(backend, tree, source, "source")
+    padded = [_is_padding(given, mask, axis) for _, given in leaves]
+    mask, views, supplies = operands.mask(backend, mask), [], []
+    for (name, given), (source_name, source), pads in zip(leaves, sources, padded, strict=True):
+        if pads:
+            supplies.append(operands.subject(backend, source, source_name))
+            padding = operands.scalar(backend, given, name, supplies[-1].dtype)
+            views.append(padding.broadcast(padded_shape(mask, supplies[-1], axis)))
+        else:
+            views.append(operands.subject(backend, given, name))
+            supplies.append(operands.values(backend, source, source_name, views[-1].dtype))
+
+    plans = _plan_leaves(leaves, views, mask, axis)
+    lengths = [*map(source_length, plans, supplies, (leaf.name for leaf in sources))]
+    most = plans[0].mask.size * plans[0].items_per_hit
+    checked = mode == "raise" and not backend.abstract and any(given < most for given in lengths)
+    if checked:
+        backend.will_wait('pass mode="drop"')
+    hits = backend.scan(plans[0].mask, checked)
+    # The writes are safe with any source, so they need not wait for the check.
+    results = [empty_like(backend, plan.x) for plan in plans]
+    for plan, supply, out in zip(plans, supplies, results, strict=True):
+        backend.scatter(hits, plan, supply, out)
+    if checked:
+        needed = hits.wait() * plans[0].items_per_hit
+        for (name, _), given in zip(sources, lengths, strict=True):
+            if needed > given:
+                raise BadValueError(
+                    f"{name} is too short for the mask: {needed} needed, {given} given"
+                )
+    return results
+
+
+@operation("masked_fill", _first_leaf)
+def fill(backend: Backend, x: Any, mask: Any, value: Any, axis: Any) -> list[View]:
+    leaves, axis = leaves_of(x, "x"), _axis(backend, axis)
+    views = [operands.subject(backend, given, name) for name, given in leaves]
+    mask = operands.mask(backend, mask)
+    is_tree = isinstance(x, CONTAINERS)
+    if is_tree:
+        _require_one_shape(leaves, views, axis)
+    read = operands.scalar if is_tree and not is_container(value) else operands.values
+    named = zip(one_or_mirror(backend, x, value, "value"), views, strict=True)
+    pairs = [(view, read(backend, given, name, view.dtype)) for (name, given), view in named]
+    plans = _for_each(leaves, lambda pair: plan_fill(pair[0], mask, pair[1], axis), pairs)
+    results = [empty_like(backend, plan.x) for plan in plans]
+    for plan, out in zip(plans, results, strict=True):
+        backend.fill(plan, out)
+    return results
+
+
+@operation("nonzero", first_argument("x"))
+def nonzero(
+    backend: Backend, x: Any, size: Any, fill_value: Any, as_tuple: Any, return_count: Any
+) -> list[View]:
+    x, size = operands.array(backend, x, "x"), _size(backend, size)
+    as_tuple, return_count = flag(backend, as_tuple), flag(backend, return_count)
+    if as_tuple and not x.shape:  # as in torch, which reads it as one item along one axis
+        x = x.with_axes((1,), (0,))
+    ndim, paddings = len(x.shape), []
+    wide_enough = backend.subject.type.index_dtype.itemsize == 8
+    dtype = index_dtype(backend, 0 if wide_enough else maximum(0, *x.shape))
+    if size is not None:
+        check_shape((size, ndim), "the result")
+        if not (fill_value is None and backend.abstract):  # the lengths always fit
+            fills = _for_each_axis(backend, fill_value, x.shape)
+            paddings = [operands.scalar(backend, value, "fill_value", dtype) for value in fills]
+    hits = backend.scan(x, counted=size is None)
+    size = hits.wait() if size is None else size
+    shapes = [(size,)] * ndim if as_tuple else [(size, ndim)]
+    results = [backend.empty(shape, dtype) for shape in shapes]
+    backend.nonzero(hits, paddings, results)
+    return [*results, count(backend, plan_mask(x, x, 0), hits)] if return_count else results
+
+
+def count(backend: Backend, plan: MaskPlan, hits: ScannedMask) -> View:
+    out = _empty_counts(backend, plan)
+    backend.count(hits, plan.items_per_hit, out)
+    return out
+
+
+def _empty_counts(backend: Backend, plan: MaskPlan) -> View:
+    dtype = index_dtype(backend, plan.mask.size * plan.items_per_hit)
+    return backend.empty(plan.mask.shape[: plan.batch_dims], dtype)
+
+
+def _plan_leaves(
+    leaves: Sequence[Leaf], views: Sequence[View], mask: View, axis: int | None
+) -> list[MaskPlan]:
+    """The plans all see the mask alike, so one scan serves them."""
+    _require_one_shape(leaves, views, axis)
+    return _for_each(leaves, lambda view: plan_mask(view, mask, axis), views)
+
+
+def _require_one_shape(leaves: Sequence[Leaf], views: Sequence[View], axis: int | None) -> None:
+    for (name, _), view in zip(leaves, views, strict=True):
+        if axis is None and view.shape != views[0].shape:
+            raise BadValueError(
+                f"{name} has shape {view.shape} and {leaves[0].name} has "
+                f"{views[0].shape}; leaves of different shapes need axis"
+            )
+
+
+def _for_each(leaves: Sequence[Leaf], plan: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Plan one item for each leaf. In a tree, a refusal names the leaf."""
+    plans: list[T] = []
+    try:
+        for item in items:
+            plans.append(plan(item))
+    except RefusalError as refusal:
+        if leaves[0].name == "x":
+            raise
+        raise refusal.of_argument(f"for {leaves[len(plans)].name},") from None
+    return plans
+
+
+def _opened_tree(backend: Backend, tree: Any) -> Any:
+    """For an x that may be a list of scalars."""
+    return map_tree(
+        lambda leaf: _opened_tree(backend, opened(backend, leaf)) if is_container(leaf) else leaf,
+        tree,
+    )
+
+
+def _is_padding(x: Any, mask: Any, axis: Any) -> bool:
+    """Whether x is a scalar, for which the source stands in."""
+    if type(example_of(x)) in PYTHON_SCALARS:
+        if axis is None:
+            raise BadTypeError("x is a scalar, which needs axis to give the result a shape")
+        return True
+    shape = mask._shape if isinstance(mask, PackedMask) else getattr(mask, "shape", None)
+    mask_has_axes = not isinstance(example_of(mask), int) and shape != ()
+    return axis is not None and getattr(x, "shape", None) == () and mask_has_axes
+
+
+def _axis(backend: Backend, axis: Any) -> int | None:
+    return None if axis is None else integer(backend, axis, "axis")
+
+
+def _size(backend: Backend, size: Any) -> int | None:
+    if size is None:
+        backend.will_shape_by_count("pass size=")
+        return None
+    from_torch = backend.abstract and type(size).__name__ == "SymInt"  # reading it would fix it
+    return size if from_torch else length(backend, size, "size")
+
+
+def _for_each_axis(backend: Backend, fill_value: Any, shape: Shape) -> Sequence[Any]:
+    values = shape if fill_value is None else opened(backend, fill_value)
+    if not isinstance(values, tuple | list):
+        return [values] * len(shape)
+    if len(values) != len(shape):
+        raise BadValueError(
+            f"fill_value has {len(values)} items; expected one for each of x's {len(shape)} axes"
+        )
+    return values

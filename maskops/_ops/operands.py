@@ -1,0 +1,194 @@
+"""Turn an operand, in whatever form it came, into a view that the back end can read."""
+
+import ctypes
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskops._core.dtypes import BOOL, INT32, INTEGERS, DType, is_supported, supported
+from maskops._core.errors import (
+    BadSettingError,
+    BadTypeError,
+    BadValueError,
+    RefusalError,
+    type_name,
+)
+from maskops._core.limits import check_shape
+from maskops._core.rank_table import PackedMask, table_words
+from maskops._core.scalars import as_array, convert, scalar_encoder
+from maskops._core.shapes import classified, dense_strides
+from maskops._core.trees import map_tree
+from maskops._core.view import CPU, View
+from maskops._ops.backend import Backend
+from maskops._ops.operation import Input
+from maskops._symbolic.values import example_of
+
+REQUIRES_GRAD = "requires grad, and maskops has no autograd; detach it, or use torch.no_grad()"
+
+
+def require_array(given: Any, name: str) -> Input:
+    _raise_if_unreadable(given, name)
+    if type(given) is not Input:
+        raise BadTypeError(f"{name} must be an array, got {type_name(given)}")
+    return given
+
+
+def subject(backend: Backend, given: Any, name: str = "x") -> View:
+    """The array that results take after, or another leaf of its tree."""
+    x, first = require_array(given, name), backend.subject
+    if x.framework is not first.framework:
+        raise BadTypeError(f"{name} is from another framework; expected all leaves from one")
+    if x.view.device != first.view.device:
+        raise BadValueError(
+            f"{name} is on {x.view.device}, but the first leaf is on {first.view.device}"
+        )
+    return array(backend, x, name)
+
+
+def array(backend: Backend, given: Any, name: str, empty_dtype: DType = BOOL) -> View:
+    """An operand that keeps its own dtype. A list without items has `empty_dtype`."""
+    _raise_if_unreadable(given, name)
+    if isinstance(given, PackedMask):
+        return _unpacked(backend, array(backend, given._table, name), given)
+    if type(given) is Input:
+        if given.type.requires_grad:
+            raise BadSettingError(f"{name} {REQUIRES_GRAD}")
+        return _place(backend, given.view, name)
+    items = backend.compute(_own_items, _on_host(backend, given, name), name, empty_dtype)
+    return _place(backend, _view_of(backend, items), name)
+
+
+def mask(backend: Backend, given: Any, name: str = "mask") -> View:
+    view = array(backend, given, name)
+    if view.dtype != BOOL and view.dtype not in INTEGERS:
+        raise BadTypeError(
+            f"{name} has dtype {view.dtype}; expected bool or an integer, such as {name} != 0"
+        )
+    return view
+
+
+def values(backend: Backend, given: Any, name: str, dtype: DType) -> View:
+    """Items of `dtype`. A scalar on the host becomes an immediate."""
+    _raise_if_unreadable(given, name)
+    if type(given) is Input:
+        view = given.view
+        if view.shape or view.device != CPU or given.type.requires_grad:
+            if view.dtype != dtype:
+                raise BadTypeError(f"{name} has dtype {view.dtype}; expected x's {dtype}")
+            return array(backend, given, name)
+        if is_traced(backend, given):
+            return View.of_bits(0, dtype)
+        bits = backend.compute(_item_bits, view.address, view.dtype, name, dtype)
+    elif isinstance(example_of(given), list | tuple | range):
+        items = backend.compute(_converted_items, _on_host(backend, given, name), name, dtype)
+        return _place(backend, _view_of(backend, items), name)
+    else:
+        bits = backend.compute(scalar_encoder(dtype), _on_host(backend, given, name), name)
+    return backend.place(View.of_bits(bits, dtype), name)
+
+
+def scalar(backend: Backend, given: Any, name: str, dtype: DType) -> View:
+    view = values(backend, given, name, dtype)
+    if view.shape:
+        raise BadValueError(f"{name} must be a scalar, got shape {view.shape}")
+    return view
+
+
+def is_traced(backend: Backend, given: Any) -> bool:
+    return (
+        backend.abstract and type(given) is Input and given.framework is backend.subject.framework
+    )
+
+
+def fetch(backend: Backend, given: Input, name: str) -> Any:
+    """An array's items in NumPy, as a run-time value."""
+    if is_traced(backend, given):
+        raise BadTypeError(f"{name} holds traced arrays, so stack them first")
+    view = given.view
+    arguments = view.address, view.shape, view.strides, view.dtype, view.device
+    return backend.compute(given.framework.fetch, *arguments)
+
+
+def _raise_if_unreadable(given: Any, name: str) -> None:
+    """A refusal stands in for an array that its adapter could not read, until it has a name."""
+    if isinstance(refusal := example_of(given), RefusalError):
+        raise refusal.of_argument(name)
+
+
+def _place(backend: Backend, view: View, name: str) -> View:
+    check_shape(view.shape, name)
+    device = backend.subject.view.device
+    if view.device not in (device, CPU) and not backend.abstract:
+        raise BadValueError(f"{name} is on {view.device}, but x is on {device}")
+    return backend.place(view, name)
+
+
+def _unpacked(backend: Backend, table: View, given: PackedMask) -> View:
+    shape = tuple(given._shape if backend.abstract else map(classified, given._shape))
+    if (table.shape, table.strides, table.dtype) != ((table_words(math.prod(shape)),), (4,), INT32):
+        raise BadValueError(
+            f"a Mask of shape {shape} was stacked or changed as a pytree; "
+            "use it inside the transformation that made it"
+        )
+    strides = dense_strides(shape)
+    return View(table.address, shape, strides, BOOL, table.device, table.owner, packed=True)
+
+
+def _on_host(backend: Backend, given: Any, name: str) -> Any:
+    """`given` with each array in it brought to NumPy."""
+    return map_tree(partial(_leaf_on_host, backend, name), given)
+
+
+def _leaf_on_host(backend: Backend, name: str, leaf: Any) -> Any:
+    _raise_if_unreadable(leaf, name)
+    if isinstance(leaf, PackedMask | slice):
+        raise BadTypeError(f"{name} must be a number or an array of numbers, got {type_name(leaf)}")
+    return fetch(backend, leaf, name) if type(leaf) is Input else leaf
+
+
+def _view_of(backend: Backend, items: Any) -> View:
+    dtype, ndim = backend.compute(_dtype_and_rank, items)
+    dtype, _ = backend.specialize(dtype), int(ndim)  # the rank fixes the length of what follows
+    address, *shape = backend.compute(_address_and_shape, items)
+    view = View.dense(address, tuple(shape), supported(dtype), CPU)
+    view.owner = items
+    return view
+
+
+# The rest runs at each call.
+
+
+def _dtype_and_rank(items: NDArray[Any]) -> tuple[DType, int]:
+    return items.dtype, items.ndim
+
+
+def _address_and_shape(items: NDArray[Any]) -> tuple[int, ...]:
+    return items.ctypes.data, *items.shape
+
+
+def _own_items(given: Any, name: str, empty_dtype: DType) -> NDArray[Any]:
+    try:
+        items = as_array(given)
+    except RefusalError as refusal:
+        raise refusal.of_argument(name) from None
+    if not is_supported(items.dtype):
+        got = f"items of dtype {items.dtype}" if items.shape else type_name(given)
+        raise BadTypeError(f"{name} must be an array or a list of 64-bit numbers, got {got}")
+    return np.asarray(items, None if items.size else empty_dtype, order="C")
+
+
+def _converted_items(given: Any, name: str, dtype: DType) -> NDArray[Any]:
+    try:
+        return np.asarray(convert(given, dtype), order="C")
+    except RefusalError as refusal:
+        raise refusal.of_argument(name) from None
+
+
+def _item_bits(address: int, given_dtype: DType, name: str, dtype: DType) -> int:
+    item = ctypes.string_at(address, given_dtype.itemsize)
+    if given_dtype == dtype:
+        return int.from_bytes(item, "little")
+    return scalar_encoder(dtype)(np.frombuffer(item, given_dtype).item(), name)

@@ -1,0 +1,68 @@
+"""Read the arguments that are no operands: integers, flags and modes."""
+
+import operator
+from typing import Any, cast
+
+import numpy as np
+
+from maskops._core.dtypes import INTEGERS, DType
+from maskops._core.errors import BadTypeError, BadValueError, type_name
+from maskops._core.limits import MAX_ITEMS
+from maskops._ops.backend import Backend
+from maskops._ops.operands import fetch, is_traced
+from maskops._ops.operation import Input
+from maskops._symbolic.integers import Symbol
+from maskops._symbolic.values import example_of
+
+
+def is_integer(value: Any) -> bool:
+    """Of an argument that is no array."""
+    kind = type(example_of(value))
+    return kind is not bool and hasattr(kind, "__index__")
+
+
+def integer(backend: Backend, value: Any, name: str) -> int:
+    if type(value) in (int, Symbol):
+        return cast(int, value)
+    if is_traced(backend, value):
+        raise BadTypeError(f"{name} must be an integer, got a traced array; make it static")
+    if type(value) is Input:
+        if value.view.dtype not in INTEGERS or value.view.size != 1:
+            got = f"an array of shape {value.shape} and dtype {value.view.dtype}"
+            raise BadTypeError(f"{name} must be an integer, got {got}")
+        return cast(int, backend.compute(np.ndarray.item, fetch(backend, value, name)))
+    if not is_integer(value):
+        raise BadTypeError(f"{name} must be an integer, got {type_name(value)}")
+    return cast(int, backend.compute(operator.index, value))
+
+
+def length(backend: Backend, value: Any, name: str) -> int:
+    number = integer(backend, value, name)
+    if number < 0:
+        raise BadValueError(f"{name} must not be negative, got {number}")
+    if number > MAX_ITEMS:
+        raise BadValueError(f"{name} must be at most 2**40, got {number}")
+    return number
+
+
+def flag(backend: Backend, value: Any) -> bool:
+    if type(value) is bool:
+        return value
+    if is_traced(backend, value):
+        raise BadTypeError("an option must be True or False, got a traced array; make it static")
+    given = fetch(backend, value, "an option") if type(value) is Input else value
+    return bool(backend.specialize(backend.compute(bool, given)))
+
+
+def check_mode(mode: Any, allowed: tuple[str, ...]) -> None:
+    if not isinstance(mode, str) or mode not in allowed:
+        raise BadValueError(f"mode must be {' or '.join(map(repr, allowed))}, got {mode!r}")
+
+
+def index_dtype(backend: Backend, largest: int) -> DType:
+    dtype = backend.subject.type.index_dtype
+    if dtype.itemsize < 8 and largest > np.iinfo(dtype).max:
+        raise BadValueError(
+            f"indices and counts up to {largest} do not fit {dtype}; set jax_enable_x64"
+        )
+    return dtype

@@ -1,0 +1,82 @@
+"""The back end's methods."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from maskops._core.access import Access
+from maskops._core.dtypes import DType
+from maskops._core.mask_plan import FillPlan, MaskPlan
+from maskops._core.shapes import Shape
+from maskops._core.view import View
+from maskops._cuda.transfer import refuse_capture
+from maskops._ops.backend import Backend, ScannedMask, Selection, Update
+from maskops._ops.operation import Input
+from maskops._plan import elementwise, staging
+from maskops._plan.indices import gather, update
+from maskops._plan.masks import batches, nonzero, packing, ranks, scatter, select
+from maskops._program.trace import Trace
+
+
+class TritonBackend(Backend):
+    def __init__(self, subject: Input, trace: Trace) -> None:
+        self.subject, self._trace = subject, trace
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._trace.compute(function, *arguments)
+
+    def specialize(self, value: Any) -> Any:
+        return self._trace.specialize(value)
+
+    def will_wait(self, advice: str) -> None:
+        reason = f"the host cannot wait for the GPU during graph capture; {advice}"
+        self._trace.call(refuse_capture, self._trace.stream, reason)
+
+    def place(self, view: View, name: str) -> View:
+        return staging.place(self._trace, view, name)
+
+    def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+        return self._trace.empty(shape, dtype, order)
+
+    def temporary(self, shape: Shape, dtype: DType) -> View:
+        view = View.dense(0, shape, dtype, self._trace.device)
+        view.address = self._trace.scratch(view.nbytes)
+        return view
+
+    def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
+        return ranks.scan(self._trace, mask, counted, upcoming)
+
+    def count(self, hits: ScannedMask, scale: int, out: View) -> None:
+        ranks.count(self._trace, hits.mask, scale, out)
+
+    def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
+        select.select(self._trace, hits.mask, leaves)
+
+    def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None:
+        batches.select_batches(self._trace, leaves, counts)
+
+    def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
+        scatter.scatter(self._trace, hits.mask, plan, source, out)
+
+    def fill(self, plan: FillPlan, out: View) -> None:
+        elementwise.fill(self._trace, plan, out)
+
+    def nonzero(self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View]) -> None:
+        nonzero.nonzero(self._trace, hits.mask, paddings, outs)
+
+    def pack(self, mask: View, invert: bool, out: View) -> None:
+        packing.build_table(self._trace, mask, out.address, invert=invert)
+
+    def pack_words(self, words: View, length: int, offset: int, out: View) -> None:
+        packing.build_table_from_words(self._trace, words, length, offset, out.address)
+
+    def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None:
+        ranks.list_ranks(self._trace, hits.mask, fill_value, out)
+
+    def list_offsets(self, hits: ScannedMask, out: View) -> None:
+        ranks.list_offsets(self._trace, hits.mask, out)
+
+    def gather(self, access: Access, out: View) -> None:
+        gather.gather(self._trace, access, out)
+
+    def update(self, access: Access, how: Update, out: View) -> None:
+        update.update(self._trace, access, how, out)

@@ -1,0 +1,1 @@
+"""Plans for indexed reads and updates."""

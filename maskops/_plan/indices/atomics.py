@@ -1,0 +1,126 @@
+"""Reduce into an accumulator with atomics."""
+
+import math
+
+from maskops._core.access import Access
+from maskops._core.dtypes import COMPLEX
+from maskops._core.view import View
+from maskops._kernels import updates as kernels
+from maskops._plan import tuning
+from maskops._plan.elementwise import set_words
+from maskops._plan.indices.bounds import BoundsCheck
+from maskops._plan.indices.codecs import Accumulation
+from maskops._plan.indices.keys import KeyedTiling
+from maskops._plan.launch import Constant, Number, launch, pointer, word_type
+from maskops._plan.offsets import as_words, window_in_words
+from maskops._plan.tiling import TileOptions
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div, minimum
+
+_LINE_WORDS = 32  # replicas start on cache lines of their own
+
+
+def accumulate(
+    trace: Trace, check: BoundsCheck, access: Access, form: Accumulation, sums: View
+) -> None:
+    halves, itemsize = sums.dtype in COMPLEX, form.dtype.itemsize
+    words, values = sums.nbytes // itemsize, as_words(access.values, halves)
+    step = ceil_div(words, _LINE_WORDS) * _LINE_WORDS
+    room = minimum(tuning.REPLICA_WORDS, values.size // tuning.UPDATES_PER_REPLICA_WORD)
+    has_replicas = tuning.FEWEST_REPLICAS * step <= room
+    replicas, table = 1, sums
+    if has_replicas:  # a power of two
+        replicas = 1 << (minimum(room // step, tuning.MOST_REPLICAS).bit_length() - 1)
+        address = trace.scratch(replicas * step * itemsize)
+        table = View(address, sums.shape, sums.strides, sums.dtype, sums.device)
+        set_words(trace, address, replicas * step, itemsize, form.identity)
+
+    window, steps = window_in_words(access.plan.window(table), halves)
+    options = _tile_options(access, window)
+    reach = tuning.REPLICA_WORDS if has_replicas else 0
+    tiling = KeyedTiling(access, window.shape, steps, window, [values], (), options, reach=reach)
+    by_row = not tiling.index_varies_along_columns() and tiling.column_stride(window.strides) != 0
+    identity = Number(form.identity, word_type(itemsize))
+    check.launch(
+        tiling,
+        kernels.accumulate,
+        splits=True,
+        values=tiling.operand(values),
+        sums=tiling.operand(window, form.type),
+        replica_mask=replicas - 1,
+        replica_step=Number(step if has_replicas else 0, multiple=_LINE_WORDS),
+        identity=identity,
+        codec=form.codec,
+        BY_ROW=by_row,
+        **tiling.sample(by_row),
+    )
+    if has_replicas:
+        block = tuning.FOLD.items // tuning.FOLDED_REPLICAS
+        launch(
+            trace,
+            kernels.fold,
+            grid=ceil_div(words, block) * ceil_div(replicas, tuning.FOLDED_REPLICAS),
+            warps=tuning.FOLD.warps,
+            wide=False,
+            replicas=pointer(table.address, form.type),
+            count=replicas,
+            step=step,
+            sums=pointer(sums.address, form.type),
+            length=words,
+            identity=identity,
+            OPERATION=form.codec.OPERATION,
+            REPLICAS=Constant(tuning.FOLDED_REPLICAS),
+            BLOCK=Constant(block),
+        )
+
+
+def try_in_one_launch(
+    trace: Trace, check: BoundsCheck, access: Access, form: Accumulation, out: View
+) -> bool:
+    """Copy, check and reduce at once, if each program can afford to read all updates."""
+    x, config, halves = access.plan.x, tuning.ONE_LAUNCH, out.dtype in COMPLEX
+    window, steps = window_in_words(access.plan.window(out), halves)
+    words = out.nbytes // form.dtype.itemsize
+    if (
+        math.prod(window.shape) > tuning.ONE_LAUNCH_ATOMICS
+        or words > tuning.ONE_LAUNCH_WORDS
+        or any(n > 1 and a != b for n, a, b in zip(x.shape, x.strides, out.strides, strict=True))
+    ):
+        return False
+    values = as_words(access.values, halves)
+    options = TileOptions(scalar=config, warps=config.warps, vectors=False, flat=True)
+    tiling = KeyedTiling(access, window.shape, steps, window, [values], (), options)
+    report = check.take_report()
+    tiling.launch(
+        trace,
+        kernels.copy_and_accumulate,
+        grid=ceil_div(words, config.items) + (report is not None),
+        tiles=tiling.count,
+        key=tiling.key(report=report),
+        values=tiling.operand(values),
+        window=tiling.strides(window.item_strides),
+        window_start=(window.address - out.address) // form.dtype.itemsize,
+        x=pointer(x.address, form.type),
+        out=pointer(out.address, form.type),
+        length=words,
+        codec=form.codec,
+        BLOCK=Constant(config.items),
+    )
+    return True
+
+
+def _tile_options(access: Access, window: View) -> TileOptions:
+    """A tile that holds pieces of many rows can reduce those that share a target."""
+    if not window.shape or len(window.shape) - 1 in access.keyed:
+        return TileOptions()
+    width, (narrow, wide) = window.shape[-1], tuning.ATOMIC_COLUMNS
+    if width <= 2 * narrow:
+        return TileOptions(columns=narrow)
+    # A table too large for the L2 is taken a band of columns at a time, if a band fits.
+    column_bytes = access.targets * window.dtype.itemsize
+    banded = (
+        column_bytes * width > tuning.BAND_BYTES
+        and column_bytes * wide <= 2 * tuning.BAND_BYTES
+        and access.updates >= 2 * access.targets
+    )
+    return TileOptions(columns=wide, banded=banded)

@@ -1,0 +1,118 @@
+"""Launch the kernels that take a key, and raise if they met an index that is out of range.
+
+Every kernel is safe with such an index, so no write waits for the check. The host waits for the
+check alone, and can queue its next call while the GPU is still busy.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from maskops._core.access import Access
+from maskops._core.dtypes import INT64
+from maskops._core.errors import BadIndexError
+from maskops._core.index_plan import out_of_range
+from maskops._core.shapes import Shape, counting_strides
+from maskops._core.view import CPU, Device
+from maskops._cuda import driver, transfer
+from maskops._cuda.readback import Cell
+from maskops._kernels import indices as kernels
+from maskops._kernels.report import Report
+from maskops._plan import tuning
+from maskops._plan.elementwise import set_words
+from maskops._plan.indices.keys import KeyedTiling, target_tiling
+from maskops._plan.launch import new_report, pointer
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div, maximum
+
+_NONE_FOUND = 2**63 - 1
+
+
+class BoundsCheck:
+    """One call's. The first kernel to visit all indices makes it."""
+
+    def __init__(self, trace: Trace, access: Access) -> None:
+        self._trace, self._access = trace, access
+        self._is_due = access.plan.is_checked and access.updates > 0
+        self._wait: tuple[Any, ...] = ()  # a function and its arguments
+
+    def check_ahead(self, other_items: int = 0) -> None:
+        """Check now, in a pass of its own, if that is little beside the work that follows."""
+        if not self._is_due:
+            return
+        access, items = self._access, math.prod(self._access.plan.shape)
+        work = items + other_items
+        few = maximum(tuning.UNWAITED_ITEMS, work // tuning.CHECK_AHEAD_RATIO)
+        if items == 0 or (work >= tuning.UNWAITED_ITEMS and access.updates <= few):
+            self.launch(target_tiling(access), kernels.check)
+
+    def take_report(self) -> Report | None:
+        """For a kernel that will report how many of its programs met a bad index."""
+        if not self._is_due:
+            return None
+        cell, report = new_report(self._trace)
+        self._is_due, self._wait = False, (Cell.wait_for_report, cell, self._trace.stream)
+        return report
+
+    def launch(self, tiling: KeyedTiling, kernel: Any, splits: bool = False, **named: Any) -> None:
+        """`splits`: the kernel may run in two parts, so that the host need not wait for both."""
+        trace = self._trace
+        if not self._is_due or self._access.updates <= tuning.UNWAITED_ITEMS:
+            tiling.launch(trace, kernel, key=tiling.key(report=self.take_report()), **named)
+            return
+        # A report would slow each of many programs. A flag costs them nothing, but needs an event.
+        cell, report = new_report(trace)
+        flagging, tiles = tiling.key(error_flag=report.cell), tiling.count
+        if splits:
+            items = math.prod(self._access.plan.shape)
+            tail = tiles - ceil_div(tiles * tuning.UNWAITED_ITEMS, items)
+            tiling.launch(trace, kernels.check, first=tail, key=flagging)
+            tiling.launch(trace, kernel, grid=tail, key=flagging, **named)
+        else:
+            tiling.launch(trace, kernel, key=flagging, **named)
+        event = None
+        if trace.device != CPU:
+            event = trace.call(driver.Event, trace.device.ordinal, trace.stream, like=None)
+        if splits:
+            tiling.launch(trace, kernel, first=tail, key=tiling.key(), **named)
+        self._is_due, self._wait = False, (Cell.wait_for_flag, cell, event)
+
+    def finish(self) -> None:
+        assert not self._is_due
+        if self._wait and self._trace.wait(*self._wait, guess=0):
+            self._raise_first()
+
+    def _raise_first(self) -> None:
+        trace, access = self._trace, self._access
+        numbers = counting_strides(access.keyed_shape, access.keyed)
+        tiling, first = target_tiling(access, [numbers]), trace.scratch(8)
+        set_words(trace, first, 1, 8, _NONE_FOUND)
+        tiling.launch(
+            trace,
+            kernels.find_out_of_range,
+            key=tiling.key(),
+            numbers=tiling.strides(numbers),
+            least=pointer(first, "i64"),
+        )
+        indices = [
+            (view.address, view.strides, view.dtype, axis, size, constant)
+            for view, axis, size, _, constant in access.plan.indices
+        ]
+        wrap = access.plan.bounds.wrap
+        trace.call(_raise, first, access.keyed_shape, indices, wrap, trace.device, trace.stream)
+
+
+def _raise(
+    first: int, shape: Shape, indices: Sequence[Any], wrap: bool, device: Device, stream: int
+) -> None:
+    if (number := int(transfer.download(first, (), (), INT64, device, stream))) != _NONE_FOUND:
+        position = np.unravel_index(number, shape or (1,))
+        for address, strides, dtype, axis, size, value in indices:
+            if value is None:
+                address += sum(int(p) * s for p, s in zip(position, strides, strict=False))
+                value = int(transfer.download(address, (), (), dtype, device, stream))
+            if not (-size if wrap else 0) <= value < size:
+                raise out_of_range(value, axis, size)
+    raise BadIndexError("an index was out of range, and was overwritten during the call")

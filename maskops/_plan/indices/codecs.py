@@ -1,0 +1,73 @@
+"""The form in which each dtype accumulates. See `_kernels.codecs`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import triton.language as tl
+from numpy.typing import NDArray
+
+from maskops._core.dtypes import BOOL, COMPLEX, DType, float_limits, is_float
+from maskops._kernels import codecs
+from maskops._plan.launch import Constant
+
+_TRITON_TYPES = {
+    "int32": "i32",
+    "int64": "i64",
+    "uint32": "u32",
+    "uint64": "u64",
+    "float32": "fp32",
+    "float64": "fp64",
+}
+
+
+class Accumulation(NamedTuple):
+    codec: codecs.Codec
+    dtype: DType  # of one accumulated part; a complex item has two
+    encoded: bool  # the accumulator's bits differ from the stored ones
+    identity: int  # as bits
+
+    @property
+    def type(self) -> str:
+        return _TRITON_TYPES[self.dtype.name]
+
+
+def accumulation(dtype: DType, operation: str) -> Accumulation:
+    part = np.dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEX else dtype
+    if dtype == BOOL:
+        operation = {"add": "max", "multiply": "min"}.get(operation, operation)
+    sorted_float = is_float(part) and operation in ("min", "max")
+    kind = "f" if is_float(part) and not sorted_float else "i"
+    work = np.dtype(f"{kind}{max(part.itemsize, 4)}")
+    if part.kind == "u" and part.itemsize >= 4:
+        work = part
+    codec = codecs.Codec(
+        STORED=_stored_kind(part),
+        OPERATION=operation,
+        WORK=Constant(getattr(tl, work.name)),
+        SORTED_FLOAT=sorted_float,
+        float8=_float8(part) if is_float(part) and part.itemsize == 1 else (),
+    )
+    identity = int.from_bytes(_identity(work, operation).tobytes(), "little")
+    return Accumulation(codec, work, work != part, identity)
+
+
+def _stored_kind(part: DType) -> str:
+    if is_float(part):
+        return {1: "float8", 2: part.name}.get(part.itemsize, "float")
+    return {"b": "bool", "i": "signed", "u": "unsigned"}[part.kind]
+
+
+def _identity(work: DType, operation: str) -> NDArray[Any]:
+    if operation in ("min", "max"):
+        limits = np.iinfo(work)
+        return np.array(limits.max if operation == "min" else limits.min, work)
+    return np.array(-0.0).astype(work)  # adding 0.0 would turn -0.0 into 0.0
+
+
+def _float8(dtype: DType) -> codecs.Float8:
+    limits = float_limits(dtype)
+    patterns = np.array([limits.max, np.inf, np.nan], np.float32).astype(dtype).view(np.uint8)
+    largest, overflow, nan = map(Constant, patterns.tolist())
+    return codecs.Float8(
+        Constant(int(limits.nmant)), Constant(1 - int(limits.minexp)), largest, overflow, nan
+    )

@@ -1,0 +1,100 @@
+"""State an access's indices as a kernel argument."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from maskops._core.access import Access
+from maskops._core.shapes import Shape, Strides, span
+from maskops._core.view import View
+from maskops._kernels import indices as kernels
+from maskops._kernels.report import Report
+from maskops._plan import tuning
+from maskops._plan.launch import Constant, Number
+from maskops._plan.tiling import TileOptions, Tiling
+
+
+class KeyedTiling(Tiling):
+    """Tiles for a kernel that takes a `key`.
+
+    `shape` is the indexed shape, perhaps cut down to the keyed axes or with an axis of words added.
+    The key yields the sum of each index times its step. That is an offset in `indexed`, if given.
+    """
+
+    def __init__(
+        self,
+        access: Access,
+        shape: Shape,
+        steps: Sequence[int],
+        indexed: View | None = None,
+        arrays: Sequence[View] = (),
+        counters: Sequence[Strides] = (),
+        options: TileOptions = TileOptions(),  # noqa: B008
+        *,
+        reach: int = 0,
+    ) -> None:
+        self._plan, self._steps = access.plan, steps
+        indices = access.plan.indices
+        self._positions = [_over(index.positions, shape) for index in indices]
+        self._where = [_over(mask, shape) for mask in access.where]
+        reach += sum(abs(step) * index.size for step, index in zip(steps, indices, strict=True))
+        reach += span(shape, indexed.item_strides) if indexed else 0
+        options = options._replace(
+            scalar=options.scalar or tuning.INDEX_TILE,
+            vectors=options.vectors and indexed is not None and 1 in indexed.item_strides,
+        )
+        super().__init__(
+            shape,
+            [*([indexed] if indexed else []), *arrays, *self._positions, *self._where],
+            counters,
+            options,
+            steps=steps,
+            reaches=[*(index.size for index in indices), reach],
+        )
+
+    def index_varies_along_columns(self) -> bool:
+        return any(self.column_stride(view.strides) for view in self._positions)
+
+    def sample(self, by_row: bool = False) -> dict[str, Any]:
+        """The corner of each tile in which a kernel looks for repeated targets."""
+        columns = 1 if by_row else min(self.tile_columns, tuning.SAMPLE)
+        rows = min(self.tile_rows, tuning.SAMPLE // columns)
+        return {"SAMPLE_COLUMNS": Constant(columns), "SAMPLE_ROWS": Constant(rows)}
+
+    def key(self, *, report: Report | None = None, error_flag: Number | None = None) -> kernels.Key:
+        """With one of the two, the kernel tells the host of an index that is out of range."""
+        parts = zip(self._positions, self._plan.indices, self._steps, strict=True)
+        return kernels.Key(
+            indices=tuple(
+                kernels.Index(
+                    self.operand(view, _integer_type(view)),
+                    index.size,
+                    Number(step, multiple=self.vector),
+                )
+                for view, index, step in parts
+            ),
+            where=tuple(map(self.flags, self._where)),
+            report=report or (),
+            error_flag=error_flag,
+            WRAP=self._plan.bounds.wrap,
+            CLIP=self._plan.bounds.mode == "clip",
+        )
+
+
+def target_tiling(
+    access: Access,
+    counters: Sequence[Strides] = (),
+    arrays: Sequence[View] = (),
+    options: TileOptions = TileOptions(),  # noqa: B008
+) -> KeyedTiling:
+    """Tiles over the updates, with a key that yields their targets, less `access.target_base`."""
+    shape, counters = access.keyed_shape, [access.target_base, *counters]
+    steps, options = access.target_steps, options._replace(flat=True)
+    return KeyedTiling(access, shape, steps, None, arrays, counters, options, reach=access.targets)
+
+
+def _over(view: View, shape: Shape) -> View:
+    return view.with_axes(shape, (*view.strides, 0)[: len(shape)])
+
+
+def _integer_type(view: View) -> str:
+    return f"{'u' if view.dtype.kind == 'u' else 'i'}{8 * view.dtype.itemsize}"

@@ -1,0 +1,61 @@
+"""State the last step of a last-wins update, which writes the winners' values, as an argument."""
+
+from collections.abc import Sequence
+
+from maskops._core.access import Access
+from maskops._core.shapes import span
+from maskops._core.view import View
+from maskops._kernels import last_wins as kernels
+from maskops._plan.launch import Number
+from maskops._plan.offsets import as_words, row_major_walk
+from maskops._plan.tiling import TileOptions, Tiling
+
+
+class Merge:
+    """The space is all that the key can reach: the indexed axes of x, then the window's."""
+
+    def __init__(self, access: Access, result: View, options: TileOptions) -> None:
+        plan, count = access.plan, len(access.plan.indices)
+        outside = [axis for axis in range(len(plan.shape)) if not plan.first <= axis < plan.last]
+        shape = (*(index.size for index in plan.indices), *(plan.shape[a] for a in outside))
+
+        def reachable(view: View, steps: Sequence[int]) -> View:
+            index_strides = (step * view.dtype.itemsize for step in steps)
+            strides = (*index_strides, *(view.strides[axis] for axis in outside))
+            return as_words(view.with_axes(shape, strides))
+
+        x, out = reachable(*plan.window(plan.x)), reachable(*plan.window(result))
+        values = reachable(access.values, [0] * count)
+        base = access.target_base[: plan.first] + access.target_base[plan.last :]
+        self.targets = (*access.target_steps, *base, 0)[: len(out.shape)]
+
+        update_shape = plan.shape[plan.first : plan.last]
+        update_strides = as_words(access.values).item_strides[plan.first : plan.last]
+        values_contiguous = 1 in values.item_strides
+        self.tiling = tiling = Tiling(
+            out.shape,
+            [out, x, values],
+            [self.targets],
+            options,
+            order=out.order,
+            steps=update_strides if values_contiguous else (),
+            reaches=[
+                access.updates,
+                span(update_shape, update_strides) + span(values.shape, values.item_strides),
+            ],
+        )
+        # Then the result can hold the winners, which spares an allocation and room in the L2.
+        self.out_is_by_target = plan.covers_x and all(
+            map(tiling.runs_in_order, (self.targets, out.item_strides))
+        )
+        extents, strides = row_major_walk(update_shape, update_strides, tiling.wide)
+        if values_contiguous and tiling.vector > 1:
+            strides = tuple(Number(stride, multiple=tiling.vector) for stride in strides)
+        self.sides = kernels.Sides(
+            x=tiling.operand(x) if plan.covers_x else (),
+            targets=tiling.strides(self.targets),
+            updates=tiling.operand(values),
+            update_extents=extents if any(update_strides) else (),
+            update_strides=strides if any(update_strides) else (),
+            out=tiling.operand(out),
+        )

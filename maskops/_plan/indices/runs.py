@@ -1,0 +1,98 @@
+"""Reduce into an accumulator by sorting, without atomics. See `_kernels.runs`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from maskops._core.access import Access
+from maskops._core.dtypes import COMPLEX
+from maskops._core.shapes import Shape, Strides, span
+from maskops._core.view import View
+from maskops._kernels import runs as kernels
+from maskops._plan import tuning
+from maskops._plan.indices.bounds import BoundsCheck
+from maskops._plan.indices.codecs import Accumulation
+from maskops._plan.indices.sorting import sort_by_target
+from maskops._plan.launch import pointer, word_type
+from maskops._plan.offsets import as_words, row_major_walk, window_in_words
+from maskops._plan.tiling import TileOptions, Tiling
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div, maximum, minimum
+
+
+class _Rows(NamedTuple):
+    """Numbered rows: where each lies, in items, and the first of them."""
+
+    shape: Shape
+    strides: Strides
+    row: View
+
+    @property
+    def reach(self) -> int:
+        return span(self.shape, self.strides) + span(self.row.shape, self.row.item_strides)
+
+
+def reduce_sorted(
+    trace: Trace, check: BoundsCheck, access: Access, form: Accumulation, accumulator: View
+) -> None:
+    halves = accumulator.dtype in COMPLEX
+    is_complex_product = halves and form.codec.OPERATION == "multiply"
+    window, steps = window_in_words(access.plan.window(accumulator), halves)
+    values = as_words(access.values, halves)
+    row_axes = [axis for axis in range(len(window.shape)) if axis not in access.keyed]
+    target_strides = (*steps, *_part(window, access.keyed_window_axes).item_strides)
+    sums = _Rows(access.target_shape, target_strides, _part(window, row_axes))
+    by_update = _part(values, access.keyed)
+    source = _Rows(by_update.shape, by_update.item_strides, _part(values, row_axes))
+    # One lane takes both halves of a complex product, so their axis is left out.
+    row_shape = sums.row.shape[: len(row_axes) - is_complex_product]
+    # Long runs where rows are many or wide keep the carries within a fixed budget.
+    most_runs = maximum(tuning.CARRY_WORDS // sums.row.size, 1)
+
+    targets, updates, itemsize = sort_by_target(trace, check, access)
+    length, number, is_first = access.updates, word_type(itemsize), True
+    while True:
+        run_length = maximum(tuning.RUN_LENGTH, ceil_div(length, most_runs))
+        is_last = length <= run_length
+        runs = 1 if is_last else ceil_div(length, run_length)
+        carry_targets = 0 if is_last else trace.scratch(runs * itemsize)
+        address = 0 if is_last else trace.scratch(runs * sums.row.nbytes)
+        carry = View.dense(address, sums.row.shape, sums.row.dtype, trace.device)
+
+        shape = (runs, *row_shape)
+        arrays = [
+            row.with_axes(shape, (run_stride, *row.strides[: len(row_shape)]))
+            for row, run_stride in ((sums.row, 0), (source.row, 0), (carry, carry.nbytes))
+        ]
+        run_number = (1, *[0] * len(row_shape))
+        options = TileOptions(scalar=tuning.RUNS, vectors=False, flat=True)
+        reaches = [access.targets, 2 * access.updates, source.reach, sums.reach]
+        tiling = Tiling(shape, arrays, [run_number], options, reaches=reaches)
+        tiling.launch(
+            trace,
+            kernels.reduce_runs,
+            run_number=tiling.strides(run_number),
+            run_length=minimum(run_length, length),
+            length=length,
+            unused=access.targets,
+            targets=pointer(targets, number),
+            updates=pointer(updates, number) if is_first else None,
+            values=_argument(tiling, source, arrays[1], None if is_first else form.type),
+            sums=_argument(tiling, sums, arrays[0], form.type),
+            carry_targets=pointer(carry_targets, number),
+            carries=() if is_last else tiling.operand(arrays[2], form.type),
+            codec=form.codec,
+            COMPLEX=is_complex_product,
+        )
+        if is_last:
+            return
+        source, targets, length = _Rows((runs,), (carry.size,), carry), carry_targets, runs
+        is_first = False
+
+
+def _part(view: View, axes: Sequence[int]) -> View:
+    return view.with_axes(tuple(view.shape[a] for a in axes), tuple(view.strides[a] for a in axes))
+
+
+def _argument(tiling: Tiling, rows: _Rows, within: View, item_type: str | None) -> kernels.Rows:
+    walk = row_major_walk(rows.shape, rows.strides, tiling.wide)
+    return kernels.Rows(tiling.operand(within, item_type), *walk)

@@ -1,0 +1,87 @@
+"""Scan a mask for one call, and read counts and ranks from its rank table."""
+
+from typing import Any, NoReturn
+
+from maskops._core.shapes import is_contiguous
+from maskops._core.view import View
+from maskops._cuda.readback import Cell
+from maskops._kernels import compact, ranks
+from maskops._ops.backend import ScannedMask
+from maskops._plan import tuning
+from maskops._plan.launch import (
+    Constant,
+    launch,
+    needs_wide_offsets,
+    new_report,
+    pointer,
+    word_type,
+)
+from maskops._plan.masks.packing import build_table, new_table, table_argument
+from maskops._plan.tiling import Tiling
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div
+from maskops._symbolic.values import example_of
+
+
+def scan(trace: Trace, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
+    is_table = mask.packed and mask.size > 0 and is_contiguous(mask.shape, mask.strides)
+    table = mask if is_table else new_table(trace, mask.shape)
+    cell, report = new_report(trace) if counted else (None, None)
+    packing_reports = counted and not is_table and mask.size < tuning.REPORT_LIMIT
+    if not is_table:
+        sent_to = report if packing_reports else None
+        build_table(trace, mask, table.address, report=sent_to, upcoming=upcoming)
+    if report is None:
+        return ScannedMask(table, _uncounted)
+    if not packing_reports:
+        _count_runs(trace, table, report.cell, 1, 1)
+    guess = example_of(mask.size) // 2
+    return ScannedMask(
+        table, lambda: trace.wait(Cell.wait_for_report, cell, trace.stream, guess=guess)
+    )
+
+
+def count(trace: Trace, table: View, scale: int, out: View) -> None:
+    _count_runs(trace, table, pointer(out.address, word_type(out.dtype.itemsize)), out.size, scale)
+
+
+def list_offsets(trace: Trace, table: View, out: View) -> None:
+    target = pointer(out.address, word_type(out.dtype.itemsize))
+    _count_runs(trace, table, target, out.size - 1, 1, starts=True)
+
+
+def list_ranks(trace: Trace, table: View, fill_value: View, out: View) -> None:
+    out = out.with_axes((out.size,), (out.dtype.itemsize,))
+    fill_value = fill_value.broadcast(out.shape)
+    tiling = Tiling(out.shape, [out, fill_value])
+    tiling.launch(
+        trace,
+        compact.list_ranks,
+        table=table_argument(table),
+        fill_value=tiling.operand(fill_value),
+        out=tiling.operand(out),
+    )
+
+
+def _count_runs(
+    trace: Trace, table: View, out: Any, runs: int, scale: int, starts: bool = False
+) -> None:
+    block = tuning.SCALAR_TILE.threads
+    launch(
+        trace,
+        ranks.count_hits,
+        grid=ceil_div(runs + starts, block),
+        warps=tuning.SCALAR_TILE.warps,
+        wide=needs_wide_offsets(table.size, table.size * scale, runs, scale),
+        table=table_argument(table),
+        out=out,
+        runs=runs + starts,
+        run_length=table.size // (runs or 1),
+        scale=scale,
+        STARTS=starts,
+        BLOCK=Constant(block),
+    )
+
+
+def _uncounted() -> NoReturn:
+    raise AssertionError("the scan sent no count")

@@ -1,0 +1,136 @@
+"""Select, and pad behind the selection."""
+
+import math
+from collections.abc import Sequence
+
+from maskops._core.mask_plan import MaskPlan
+from maskops._core.rank_table import chunk_count
+from maskops._core.shapes import classified, counting_strides, dense_strides, span
+from maskops._core.view import View
+from maskops._kernels import compact, hits, leaves
+from maskops._ops.backend import Selection
+from maskops._plan import tuning
+from maskops._plan.launch import Constant, launch, needs_wide_offsets, pointer, word_type
+from maskops._plan.masks.compact import CompactSide
+from maskops._plan.masks.packing import table_argument
+from maskops._plan.offsets import as_words, is_row_major, row_major_walk
+from maskops._plan.tiling import TileOptions, Tiling
+from maskops._program.trace import Trace
+
+
+def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
+    together = _small_rows(selections)
+    for first in range(0, len(together), tuning.LEAVES_PER_LAUNCH):
+        _select_together(trace, table, together[first : first + tuning.LEAVES_PER_LAUNCH])
+    for selection in selections:
+        plan, padding, out = selection
+        if not any(selection is other for other in together):
+            x = as_words(plan.x)
+            one_word_per_hit = not plan.batch_dims and x.size == table.size
+            if one_word_per_hit and out.size * tuning.SPARSE_RATIO < x.size:
+                _select_by_hit(trace, table, x, out)
+            else:
+                _select_by_tile(trace, table, plan, x, out)
+        if padding:
+            pad(trace, table, plan, padding, out)
+
+
+def pad(trace: Trace, table: View, plan: MaskPlan, value: View, out: View) -> None:
+    out = out.with_axes(tuple(map(classified, out.shape)), out.strides)
+    value, out = as_words(value.broadcast(out.shape)), as_words(out)
+    index = counting_strides(out.shape, [plan.compact_axis])
+    batch_length = math.prod(plan.mask.shape[plan.batch_dims :])
+    batch_start = dense_strides(out.shape, range(plan.batch_dims), batch_length)
+    tiling = Tiling(
+        out.shape,
+        [out, value],
+        [index, batch_start],
+        TileOptions(vectors=not (plan.flat or plan.batch_dims), flat=True),
+        reaches=[plan.x.size, table.size],
+    )
+    tiling.launch(
+        trace,
+        compact.pad,
+        table=table_argument(table),
+        index=tiling.strides(index),
+        batch_start=tiling.strides(batch_start) if plan.batch_dims else (),
+        batch_length=batch_length,
+        items_per_hit=plan.items_per_hit,
+        value=tiling.operand(value),
+        out=tiling.operand(out),
+    )
+
+
+def _select_by_tile(trace: Trace, table: View, plan: MaskPlan, x: View, out: View) -> None:
+    words = as_words(out).size
+    limit = words if plan.flat else out.shape[plan.compact_axis]
+    side = CompactSide.row_major(plan, x, out.address)
+    tiling, argument = side.tile(table, plan, [x], limit, words, scatters=False)
+    tiling.launch(
+        trace,
+        compact.select,
+        x=tiling.operand(x),
+        compact=argument,
+        SKIP_MISSES=not tiling.transposed,
+    )
+
+
+def _select_by_hit(trace: Trace, table: View, x: View, out: View) -> None:
+    wide, word = (
+        needs_wide_offsets(x.size, span(x.shape, x.item_strides)),
+        word_type(x.dtype.itemsize),
+    )
+    extents, strides = row_major_walk(x.shape, x.item_strides, wide)
+    launch(
+        trace,
+        hits.select_sparse,
+        grid=chunk_count(x.size),
+        warps=tuning.HITS.warps,
+        wide=wide,
+        table=table_argument(table),
+        x=pointer(x.address, word),
+        extents=extents,
+        strides=strides,
+        out=pointer(out.address, word),
+        limit=out.size,
+        BLOCK=Constant(tuning.HITS.items),
+    )
+
+
+def _small_rows(selections: Sequence[Selection]) -> list[Selection]:
+    """The leaves that are quicker in one launch: dense rows, whose launches would idle the GPU."""
+    if len(selections) < 2:
+        return []
+    found = [
+        leaf
+        for leaf in selections
+        if not (leaf.plan.first or leaf.plan.batch_dims)
+        and leaf.plan.x.size > 0
+        and is_row_major(leaf.plan.x)
+    ]
+    words = sum(as_words(leaf.plan.x).size + as_words(leaf.out).size for leaf in found)
+    if len(found) < 2 or words > min(tuning.SMALL_LEAF_WORDS * len(found), tuning.NARROW_LIMIT):
+        return []
+    return sorted(found, key=lambda leaf: leaf.out.dtype.itemsize)  # for fewer variants
+
+
+def _select_together(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
+    arguments, words = [], 0
+    for plan, _, out in selections:
+        x, word = as_words(plan.x), word_type(out.dtype.itemsize)
+        width, limit = math.prod(x.shape[plan.last :]), as_words(out).size
+        arguments.append(
+            leaves.Leaf(pointer(x.address, word), pointer(out.address, word), width, limit)
+        )
+        words += x.size
+    launch(
+        trace,
+        leaves.select_leaves,
+        grid=words // tuning.LEAVES.items + len(selections),
+        warps=tuning.LEAVES.warps,
+        wide=False,
+        table=table_argument(table),
+        rows=table.size,
+        leaves=tuple(arguments),
+        BLOCK=Constant(tuning.LEAVES.items),
+    )

@@ -1,0 +1,248 @@
+"""Choose the tiles and the vector width for strided operands, and state them as arguments.
+
+Each tile shape is a kernel to compile and a program to trace, so there are few:
+
+| Space | Tile |
+| --- | --- |
+| One axis | A run of it |
+| An operand lies across the columns | Transposing, in one of five proportions |
+| Rows that the tuned tile fits | That tile |
+| Any other rows | Flat: one vector wide, and a row is cut into as many as it takes |
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from maskops._core.shapes import Shape, Strides, merge_axes, span
+from maskops._core.view import ALIGNMENT, View
+from maskops._kernels import flags, tiles
+from maskops._plan import tuning
+from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
+from maskops._plan.offsets import extent, extents
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div, minimum
+
+
+class TileOptions(NamedTuple):
+    scalar: tuning.TileConfig | None = None  # for accesses without vectors
+    warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
+    vectors: bool = True
+    ragged: bool = False  # the kernel copes with a lone axis that ends inside a vector
+    long_rows: bool = False  # each row has a cost of its own, so a tile should hold one
+    flat: bool = False  # fewer kinds of tile, for work that the host's time hides
+    columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
+    banded: bool = False  # visit all rows for one tile's columns before the next ones
+
+
+class _RowAxis(NamedTuple):
+    extent: int
+    axis: int  # of the space; it has this axis's strides,
+    scale: int = 1  # times this
+
+
+class Tiling:
+    """The tiles of one launch. Columns run along the last axis of `order`.
+
+    Accesses are vectorised for all operands at one width or for none. With mixed widths, Triton
+    would pass the data through shared memory between the load and the store.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        arrays: Sequence[View],
+        counters: Sequence[Strides] = (),
+        options: TileOptions = TileOptions(),  # noqa: B008
+        *,
+        order: Sequence[int] | None = None,
+        steps: Sequence[int] = (),
+        reaches: Sequence[int] = (),
+    ) -> None:
+        """`arrays` are the operands, all of the space's shape; the one that is moved comes first.
+        `counters` are the strides of whatever else the kernel computes from coordinates.
+        `steps` are further terms of the offsets, which the vector width must divide.
+        `reaches` are the largest offsets that the kernel forms beyond the operands'."""
+        stored = [array for array in arrays if not array.immediate]
+        walks = [*(array.item_strides for array in stored), *counters]
+        self.wide = needs_wide_offsets(math.prod(shape), *reaches, *(span(shape, s) for s in walks))
+        self._options = options
+
+        merged, axes = merge_axes(shape, walks, order)
+        self._column_axis = axes[-1] if axes else None
+        self._columns = merged[-1] if axes else 1
+        self._row_axes = [*map(_RowAxis, merged[:-1], axes[:-1])]
+
+        self._cross_axis = self._find_cross_axis(stored)
+        self.transposed = self._cross_axis is not None
+        self._row_axes.sort(key=lambda row: row.axis == self._cross_axis)
+        self.ragged = options.ragged and len(axes) == 1
+        self.vector, self._is_short_vector = 1, False
+        if options.vectors and not self.transposed:
+            self.vector = self._vector_width(stored, steps)
+        self.ragged = self.ragged and self.vector > 1
+        self._is_flat, self._slab_axes = False, 0
+        self._choose_tile()
+
+    def column_stride(self, strides: Strides) -> int:
+        return 0 if self._column_axis is None else strides[self._column_axis]
+
+    def strides(self, strides: Strides, *, addresses: bool = False) -> tiles.Strides:
+        """`addresses`: these are an array's strides, whose alignment the vector width respects."""
+        column = self.column_stride(strides)
+        multiple = self.vector if addresses and column == 1 else 1
+        rows = []
+        for coordinate, (_, axis, scale) in enumerate(self._row_axes):
+            stride = strides[axis]
+            if axis in (self._cross_axis, self._column_axis) and stride == 1:
+                rows.append(tiles.RowStride(Constant(coordinate), Constant(scale)))
+            elif stride:
+                step = Number(stride * scale, multiple=multiple)
+                rows.append(tiles.RowStride(Constant(coordinate), step))
+        return tiles.Strides(
+            tuple(rows), (Constant(1) if column == 1 else column,) if column else ()
+        )
+
+    def operand(self, view: View, item_type: str | None = None) -> tiles.Operand:
+        item_type = item_type or word_type(view.dtype.itemsize)
+        if view.immediate:
+            return tiles.Operand(Number(view.address, item_type), ())
+        strides = view.item_strides
+        vectorised = self.vector > 1 and self.column_stride(strides) == 1
+        alignment = self.vector * view.dtype.itemsize if vectorised else 1
+        return tiles.Operand(
+            pointer(view.address, item_type, alignment), self.strides(strides, addresses=True)
+        )
+
+    def flags(self, mask: View) -> flags.Flags:
+        if mask.packed:
+            strides = self.strides(mask.strides, addresses=True)
+            return flags.Flags(pointer(mask.address, "i32"), strides, PACKED=True)
+        return flags.Flags(*self.operand(mask), PACKED=False)
+
+    def runs_in_order(self, strides: Strides) -> bool:
+        """Whether the offsets count up from zero, through one tile after another."""
+        return not self._row_axes and self.column_stride(strides) == 1
+
+    @property
+    def count(self) -> int:
+        slab_shape, _, row_tiles, column_tiles = self._grid()
+        return math.prod(slab_shape) * row_tiles * column_tiles
+
+    def launch(
+        self, trace: Trace, kernel: Any, /, *, first: int = 0, grid: int | None = None, **named: Any
+    ) -> None:
+        """Launch a kernel that takes this tiling as `space`, from tile `first` on."""
+        grid = self.count - first if grid is None else grid
+        space = self.space(first)
+        launch(trace, kernel, grid=grid, warps=self._warps, wide=self.wide, space=space, **named)
+
+    def space(self, first_tile: int = 0) -> tiles.Space:
+        slab_shape, row_shape, row_tiles, column_tiles = self._grid()
+        banded, has_column_tiles = self._options.banded, bool(row_shape) and not self._is_flat
+        inner_tiles = math.prod(slab_shape) * row_tiles if banded else column_tiles
+        columns = Number(self._columns, multiple=1 if self.ragged else self.vector)
+        return tiles.Space(
+            first_tile=first_tile,
+            slab_extents=extents(slab_shape, self.wide) if slab_shape else None,
+            row_extents=extents(row_shape, self.wide) if row_shape else None,
+            row_tiles=extent(row_tiles, self.wide) if slab_shape else None,
+            inner_tiles=extent(inner_tiles, self.wide) if has_column_tiles else None,
+            rows=math.prod(row_shape) if row_shape else Constant(1),
+            columns=Constant(self.vector) if self._is_flat else columns,
+            COLUMNS=Constant(self.tile_columns),
+            ROWS=Constant(self.tile_rows),
+            ROWS_FIRST=banded and has_column_tiles,
+        )
+
+    def span_in_tile(self, strides: Strides) -> int:
+        """A bound on the distance between the offsets of two positions in one tile."""
+        total = abs(self.column_stride(strides)) * (minimum(self._columns, self.tile_columns) - 1)
+        rows, axes = self.tile_rows, self._row_axes[self._slab_axes :]
+        for length, axis, scale in axes[:0:-1]:  # a tile may wrap around each of these
+            total += abs(strides[axis]) * scale * (length - 1)
+            rows = ceil_div(rows - 1, length) + 1
+        for length, axis, scale in axes[:1]:
+            total += abs(strides[axis]) * scale * (minimum(length, rows) - 1)
+        return total
+
+    def _grid(self) -> tuple[list[int], list[int], int, int]:
+        shape = [row.extent for row in self._row_axes]
+        slab_shape, row_shape = shape[: self._slab_axes], shape[self._slab_axes :]
+        row_tiles = ceil_div(math.prod(row_shape), self.tile_rows)
+        return slab_shape, row_shape, row_tiles, ceil_div(self._columns, self.tile_columns)
+
+    def _find_cross_axis(self, arrays: Sequence[View]) -> int | None:
+        """The contiguous axis of the first array that is scattered along the columns."""
+        for strides in (array.item_strides for array in arrays if self._row_axes):
+            if abs(self.column_stride(strides)) > 1:
+                for row in self._row_axes:
+                    if strides[row.axis] == 1:
+                        return row.axis
+        return None
+
+    def _vector_width(self, arrays: Sequence[View], steps: Sequence[int]) -> int:
+        contiguous = [array for array in arrays if self.column_stride(array.item_strides) == 1]
+        itemsize = max((array.dtype.itemsize for array in contiguous), default=ALIGNMENT)
+        counts = [*([] if self.ragged else [self._columns]), *steps]
+        counts += [array.item_strides[row.axis] for array in contiguous for row in self._row_axes]
+        sizes = tuning.VECTOR_BYTES[: 1 if self._options.flat else None]
+        for width in (nbytes // itemsize for nbytes in sizes if nbytes > itemsize):
+            if all(count % width == 0 for count in counts) and all(
+                array.address % (width * array.dtype.itemsize) == 0 for array in contiguous
+            ):
+                self._is_short_vector = width * itemsize < ALIGNMENT
+                return width
+        return 1
+
+    def _choose_tile(self) -> None:
+        options = self._options
+        if self.vector > 1:
+            config = tuning.VECTOR_TILE
+            # Short vectors get as many items as scalars would.
+            per_thread = max(config.per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
+        else:
+            scalar = options.scalar or tuning.SCALAR_TILE
+            config = tuning.TRANSPOSED_TILE if self.transposed else scalar
+            per_thread = config.per_thread
+        self._warps = options.warps or config.warps
+        items = tuning.TileConfig(self._warps, per_thread).items * self.vector
+
+        if not self._row_axes:
+            columns = items
+        elif self.transposed:
+            columns = self._transposing_columns(items)
+        elif options.columns:
+            columns = max(options.columns, self.vector)
+        else:
+            columns = items if options.long_rows else items // per_thread
+            if options.flat or self._is_short_vector or not self._fits(columns, items // columns):
+                assert self._column_axis is not None
+                vectors = _RowAxis(self._columns // self.vector, self._column_axis, self.vector)
+                self._row_axes.append(vectors)
+                self._columns = columns = self.vector
+                self._is_flat = True
+        self.tile_columns, self.tile_rows = columns, items // columns
+
+        # One row axis saves dividing each row, if the tiles that overhang its end waste little.
+        if len(self._row_axes) > 1 and not self._is_flat:
+            length = self._row_axes[-1].extent
+            if _wastes_little(length, ceil_div(length, self.tile_rows) * self.tile_rows):
+                self._slab_axes = len(self._row_axes) - 1
+
+    def _fits(self, columns: int, rows: int) -> bool:
+        all_rows = math.prod(row.extent for row in self._row_axes)
+        covered = ceil_div(self._columns, columns) * columns * ceil_div(all_rows, rows) * rows
+        return _wastes_little(self._columns * all_rows, covered)
+
+    def _transposing_columns(self, items: int) -> int:
+        for side, up_to in tuning.TRANSPOSED_SHORT_SIDES:
+            if self._row_axes[-1].extent <= up_to:
+                return items // side
+            if self._columns <= up_to:
+                return side
+        return items // tuning.TRANSPOSED_ROWS
+
+
+def _wastes_little(used: int, covered: int) -> bool:
+    return 4 * covered <= 5 * used

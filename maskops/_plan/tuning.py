@@ -1,0 +1,125 @@
+"""Every tuned number, with its evidence.
+
+Times are in microseconds, on an H100 80GB with Triton 3.6, and for whole calls unless they say
+otherwise. They compare the choices beside them and are not current figures. A pair such as (4, 8)
+is a TileConfig. A number without a time is reasoned, not swept.
+"""
+
+from dataclasses import dataclass
+
+from maskops._kernels.report import SUM_BITS
+
+
+@dataclass(frozen=True)
+class TileConfig:
+    warps: int
+    per_thread: int  # items for each thread, or vectors where accesses are vectorised
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps
+
+    @property
+    def items(self) -> int:
+        return self.threads * self.per_thread
+
+
+# Tiles
+
+# Offsets are 32-bit below this. The margin is for the lanes of a last tile that overhang.
+NARROW_LIMIT = 2**31 - 2**20
+VECTOR_BYTES = (16, 4)  # the second is for narrow items, whose scalar loads carry too little
+SCALAR_TILE = TileConfig(4, 8)
+# Select of rows: (4, 1) 156, (4, 2) 150, (4, 4) 150. Fill: 201, 202, 204.
+VECTOR_TILE = TileConfig(4, 2)
+# Select f32, f16 and i64: (2, 16) 183, 252, 168; (4, 8) 183, 252, 165; (4, 16) 191, 268, 168.
+# The first is quicker on narrow rows: 240 against 243.
+SELECT_TILE = TileConfig(2, 16)
+# Scatter f32 without vectors: (4, 4) 280, (4, 8) 289, (4, 16) 351. With vectors 269.
+SCATTER_TILE = TileConfig(4, 4)
+# Accumulate into 1M and 256 bins: (4, 4) 241, 186; (4, 2) 248, 191; (8, 2) 241, 185.
+INDEX_TILE = TileConfig(4, 4)
+# Transposed select: (4, 16) 203, (4, 8) 207, (4, 32) 275; with 16 rows 210.
+TRANSPOSED_TILE = TileConfig(4, 16)
+TRANSPOSED_ROWS = 32
+TRANSPOSED_SHORT_SIDES = ((4, 8), (16, 16))  # a tile's side, for an axis up to this long
+
+# Masks
+
+REPORT_LIMIT = 2**SUM_BITS.value  # a longer mask's count needs a launch of its own
+# By item size, for 64 to 128 bytes a thread. Select with a bool mask: 4 warps 192, 8 192, 16 193.
+PACK_WARPS = {1: 8, 2: 8, 4: 16, 8: 32, 16: 32}
+# A shorter mask is packed before the host could launch a scan, so the pack does that too.
+LONG_MASK = 2**24
+# Select f32: (16, 8) 190, (32, 4) 192.
+SCAN = TileConfig(16, 8)
+# The start of x, read into the L2 while the host allocates the result. Select f32 and f16: none
+# 184, 243; 8 MiB 181, 242; 16 MiB 178, 241; 24 MiB 181, 244.
+PREFETCH_BYTES = 16 * 2**20
+# Nonzero at density 0.1: (4, 4) 166, (4, 2) 170, (4, 1) 187, (8, 2) 183.
+HITS = TileConfig(4, 4)
+# With more items than this for each hit, select gives each lane a hit. By hit and by tile: 79 and
+# 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
+SPARSE_RATIO = 8
+# Likewise for each chunk in nonzero. By hit and by position: 165, 188 at 0.1; 218, 167 at 0.5.
+NONZERO_DENSE_RATIO = 4
+# Batches of up to 16 << level items are compacted in one pass, with up to two entries to a lane.
+SHORT_BATCH_LEVELS = (2, 5, 6)
+# Neighbour lists: (4, 2) 105, (2, 4) 105, (4, 8) 107, (8, 2) 108; by way of a rank table 152.
+BATCHES = TileConfig(4, 2)
+# A tree's leaves share a launch if each reads and writes this many words, on average.
+SMALL_LEAF_WORDS = 2**22
+LEAVES_PER_LAUNCH = 8  # each is code to compile
+LEAVES = TileConfig(4, 8)
+
+# Bounds checks
+
+# Work that the GPU should have left when the host learns of the check: a call's host time or more.
+# Accumulate into 1M: 2**21 236, 2**22 246, 2**23 258. Into 256: 2**20 215, 2**21 202, 2**22 186.
+UNWAITED_ITEMS = 2**21
+# A pass over all indices is negligible beside work of this many items for each.
+CHECK_AHEAD_RATIO = 8
+
+# Updates in one launch
+
+# Put into 4K, 64K and 256K, on the GPU alone: (8, 16) 2.9, 3.6, 7.3; (8, 8) 2.6, 4.2, 10.1;
+# (16, 16) 4.0, 4.6, 6.6; (32, 8) 4.8, 6.2, 9.9.
+ONE_LAUNCH = TileConfig(8, 16)
+ONE_LAUNCH_UPDATES = 2**15  # each program reads them all
+# Blocks of x times blocks of updates. Put in one launch and in three: 1024 17, 28; 4096 52, 27.
+ONE_LAUNCH_VISITS = 1024
+ONE_LAUNCH_PLACES = 2**20  # bounds the scratch
+ONE_LAUNCH_ATOMICS = 2**13  # if all hit one target, they take about as long as the host
+ONE_LAUNCH_WORDS = 2**20
+
+# Sets
+
+# One pass costs a launch more than copy-then-write, so it needs a large x, partly overwritten.
+ONE_PASS_BYTES = 2**24
+ONE_PASS_RATIO = 64
+# A winner for every target is affordable if rows are this wide, or targets are this few. Put of a
+# sixteenth of f32, on the GPU alone, by target and by rank: 4M 25, 33; 8M 60, 57; 16M 134, 102.
+WIDE_ROW_BYTES = 64
+WINNER_TABLE_TARGETS = 2**22
+TARGETS_PER_UPDATE = 2
+# The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
+# 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
+WINNER_BAND_BYTES = 24 * 2**20
+MOST_BANDS = 12  # each reads all indices again, which in the end costs more than the misses
+
+# Reductions
+
+SAMPLE = 32  # targets examined in each tile to find a common one
+ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
+# Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
+FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
+REPLICA_WORDS = 2**19  # all replicas stay in the L2
+UPDATES_PER_REPLICA_WORD = 16  # so that clearing and folding them costs little
+FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
+# A band of the table that stays in the L2 while all its updates arrive. Accumulate of rows: 16 MiB
+# 379, 32 MiB 434. Without `ONCE` on the values: 441, 511, and 587 with no bands.
+BAND_BYTES = 2**24
+SORT = TileConfig(8, 8)
+RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
+RUN_LENGTH = 32
+CARRY_WORDS = 2**20

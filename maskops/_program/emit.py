@@ -1,0 +1,148 @@
+"""Turn a program into one straight Python function, or into text for a reader.
+
+The source holds numbers and numbered names. All else, and so any user's string, is a constant that
+it refers to by name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from maskops._cuda import launcher
+from maskops._program.program import STREAM, Allocate, Call, Instruction, Launch, Program, Scratch
+from maskops._symbolic.polynomials import Polynomial
+from maskops._symbolic.scope import Define, Require
+
+Run = Callable[[Any, int, list[Any]], list[Any] | int]
+
+_ARITHMETIC = {
+    "//": "{0} // {1}",
+    "%": "{0} % {1}",
+    "<<": "{0} << {1}",
+    "min": "{0} if {0} < {1} else {1}",
+    "max": "{0} if {0} > {1} else {1}",
+    "bit_length": "{0}.bit_length()",
+}
+_NEGATIONS = {">=": "<", "<=": ">", "==": "!=", "!=": "=="}
+
+
+def emit(program: Program, start: int = 0) -> Run:
+    """`run(allocator, stream, values)`, which goes on from instruction `start`.
+
+    `values` holds the inputs and the results of the earlier instructions. If a condition fails,
+    `run` appends the results that it has added, and returns that instruction's number.
+    """
+    writer = _Writer(program, start)
+    exec(compile(writer.source(), "<maskops program>", "exec"), writer.constants)
+    run: Run = writer.constants.pop("run")  # left among its own globals, it would be a cycle
+    return run
+
+
+def listing(program: Program) -> str:
+    return _Listing(program, 0).source()
+
+
+class _Writer:
+    def __init__(self, program: Program, start: int) -> None:
+        self.constants: dict[str, Any] = {}
+        self._program, self._start = program, start
+        self._lines: list[str] = []
+        self._added: list[int] = []
+        self._names: dict[Polynomial, str] = {}
+        # Arithmetic is written where it is first needed, behind the conditions that make it safe.
+        self._unwritten = {i.variable: i for i in program.instructions if type(i) is Define}
+
+    def source(self) -> str:
+        program = self._program
+        given = [*range(program.inputs)]
+        for instruction in program.instructions[: self._start]:
+            given += getattr(instruction, "variables", ())
+        self._lines.append(f"[{_variables(given)}] = values")
+        for number in range(self._start, len(program.instructions)):
+            self._write(number, program.instructions[number])
+        self._lines.append(f"return {self._operand(list(program.results))}")
+        return "\n    ".join(["def run(allocator, stream, values):", *self._lines])
+
+    def _write(self, number: int, instruction: Instruction) -> None:
+        device = self._program.device
+        match instruction:
+            case Require(left, relation, right):
+                failed = f"{self._operand(left)} {_NEGATIONS[relation]} {self._constant(right)}"
+                handover = f"values += [{_variables(self._added)}]; " if self._added else ""
+                self._lines.append(f"if {failed}: {handover}return {number}")
+            case Allocate(variables, shape, dtype, order):
+                self._call(variables, "allocator.empty", shape, dtype, order, device)
+            case Scratch(variables, nbytes):
+                self._call(variables, "allocator.scratch", nbytes, device)
+            case Call(variables, function, arguments, unpacks):
+                self._call(variables, self._constant(function), *arguments, unpacks=unpacks)
+            case Launch():
+                self._launch(instruction)
+
+    def _launch(self, launch: Launch) -> None:
+        varying = [*dict.fromkeys(p for p in launch.parameters if type(p) is Polynomial)]
+        places = [varying.index(p) if type(p) is Polynomial else None for p in launch.parameters]
+        bound = launcher.bind(launch.variant, self._program.device, launch.parameters, places)
+        self._call((), self._constant(bound), launch.grid, _stream(), *varying)
+
+    def _call(self, variables: Any, function: str, *arguments: Any, unpacks: bool = True) -> None:
+        call = f"{function}({', '.join(map(self._operand, arguments))})"
+        target = f"[{_variables(variables)}]" if unpacks else _variables(variables)
+        self._lines.append(f"{target} = {call}" if variables else call)
+        self._added += variables
+
+    def _operand(self, operand: Any) -> str:
+        if type(operand) is Polynomial:
+            return self._polynomial(operand)
+        if type(operand) is tuple:
+            return f"({''.join(self._operand(item) + ', ' for item in operand).rstrip()})"
+        if type(operand) is list:
+            return f"[{', '.join(map(self._operand, operand))}]"
+        if type(operand) is dict:
+            pairs = (f"{self._constant(k)}: {self._operand(v)}" for k, v in operand.items())
+            return f"{{{', '.join(pairs)}}}"
+        return self._constant(operand)
+
+    def _constant(self, value: Any) -> str:
+        if value is None or (type(value) is int and value.bit_length() <= 64):
+            return repr(value)
+        self.constants[name := f"c{len(self.constants)}"] = value
+        return name
+
+    def _polynomial(self, polynomial: Polynomial) -> str:
+        """A name or a number."""
+        if polynomial not in self._names:
+            terms = [
+                "*".join([*[self._constant(factor)] * (factor != 1 or not monomial), *factors])
+                for monomial, factor in reversed(polynomial.terms)
+                for factors in [map(self._variable, monomial)]
+            ]
+            text = " + ".join(terms).replace("+ -1*", "- ").replace("+ -", "- ") or "0"
+            if not text.isalnum():
+                self._lines.append(f"t{len(self._names)} = {text}")
+                text = f"t{len(self._names)}"
+            self._names[polynomial] = text
+        return self._names[polynomial]
+
+    def _variable(self, variable: int) -> str:
+        if define := self._unwritten.pop(variable, None):
+            operands = self._polynomial(define.left), self._polynomial(define.right)
+            self._lines.append(f"v{variable} = {_ARITHMETIC[define.operator].format(*operands)}")
+        return "stream" if variable == STREAM else f"v{variable}"
+
+
+class _Listing(_Writer):
+    """Shows the constants in place. This text is never run."""
+
+    def _launch(self, launch: Launch) -> None:
+        self._call((), f"{launch.variant.name}[{self._operand(launch.grid)}]", *launch.parameters)
+
+    def _constant(self, value: Any) -> str:
+        return getattr(value, "__name__", repr(value) if type(value) is str else str(value))
+
+
+def _variables(numbers: Any) -> str:
+    return ", ".join(f"v{number}" for number in numbers)
+
+
+def _stream() -> Polynomial:
+    return Polynomial.of({(STREAM,): 1})

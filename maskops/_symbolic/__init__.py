@@ -1,0 +1,1 @@
+"""Integers that stand for any value of a class of calls. Nothing here knows of arrays."""

@@ -1,0 +1,30 @@
+"""Notice a compiler, without importing its framework."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from maskops._dispatch.signature import map_arrays
+
+
+def torch_is_tracing(arguments: Sequence[Any]) -> bool:
+    """Whether Dynamo, or a dispatch mode such as `make_fx`'s, must see the call as a torch op."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    leaves: list[Any] = []
+    map_arrays(leaves.append, arguments)
+    first_array = next((leaf for leaf in leaves if hasattr(leaf, "__dlpack__")), None)
+    return isinstance(first_array, torch.Tensor)
+
+
+def let_compilers_see_inside(kind: Any, table: Any) -> None:
+    """Make a class of masks a JAX pytree, once it holds a JAX array."""
+    jax = None if torch_is_tracing(()) else sys.modules.get("jax")
+    if jax is not None and isinstance(table, jax.Array):
+        importlib.import_module("maskops.adapters._jax").register_pytree(kind)

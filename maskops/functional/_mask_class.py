@@ -1,0 +1,132 @@
+"""The public `Mask`."""
+
+from typing import Any, Generic, TypeVar, overload
+
+import numpy as np
+
+from maskops._core.errors import RefusalError
+from maskops._core.rank_table import PackedMask
+from maskops._core.scalars import as_array
+from maskops._ops import mask_methods
+from maskops._ops.operation import Operation
+from maskops.adapters._compilers import let_compilers_see_inside
+from maskops.adapters._producer import shape_of
+from maskops.functional._run import run
+
+ArrayT = TypeVar("ArrayT")
+
+
+class Mask(PackedMask, Generic[ArrayT]):
+    """A snapshot of a mask, scanned once and accepted wherever a mask is. Nothing here waits.
+
+    NumPy: `mask != 0`.
+
+    Later changes to the array do not reach it. Built inside a CUDA graph, it is taken afresh at
+    each replay. Its results have the framework and the device of the array that it was made from.
+
+    >>> import numpy as np
+    >>> keep = Mask(np.array([[True, False, True], [False, False, True]]))
+    >>> keep.count, keep.offsets()
+    (array(3), array([0, 2, 3]))
+    """
+
+    @overload
+    def __init__(self: "Mask[Any]", mask: PackedMask | list[Any] | tuple[Any, ...]) -> None: ...
+    @overload
+    def __init__(self, mask: ArrayT) -> None: ...
+    def __init__(self, mask: Any) -> None:
+        if isinstance(mask, PackedMask):
+            self._hold(mask._table, mask._shape)
+        else:
+            mask = _from_list(mask) if isinstance(mask, list | tuple) else mask
+            self._hold(run(mask_methods.pack, mask, False)[0], shape_of(mask))
+
+    @classmethod
+    def from_bits(cls, words: ArrayT, length: int, *, offset: int = 0) -> "Mask[ArrayT]":
+        """Read `length` bits along the last axis of integer `words`, low bit first, from `offset`.
+
+        NumPy: `np.unpackbits(words.view("u1"), -1, bitorder="little")[..., offset:][..., :length]`.
+        The host never waits.
+
+        >>> import numpy as np
+        >>> Mask.from_bits(np.array([0b1010], np.uint8), 3, offset=1).ranks()
+        array([ 0, -1,  1])
+        """
+        table = run(mask_methods.from_bits, words, length, offset)[0]
+        return cls(PackedMask(table, (*shape_of(words)[:-1], int(length))))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def count(self) -> ArrayT:
+        """The number of true elements, as a 0-d array on the device.
+
+        NumPy: `np.count_nonzero(mask)`. The host never waits.
+
+        >>> Mask([True, False, True]).count
+        array(2)
+        """
+        return self._ask(mask_methods.count)
+
+    def ranks(self, *, fill_value: Any = -1) -> ArrayT:
+        """Each element's position after compaction, or `fill_value` where it is false.
+
+        NumPy: `np.where(mask, mask.cumsum().reshape(mask.shape) - 1, fill_value)`.
+        The host never waits.
+
+        >>> Mask([True, False, True]).ranks()
+        array([ 0, -1,  1])
+        """
+        return self._ask(mask_methods.ranks, fill_value)
+
+    def offsets(self, *, dtype: Any = None) -> ArrayT:
+        """The running count at the start of each row of the last axis, and then the total.
+
+        NumPy: `np.r_[0, mask.sum(-1).cumsum()]`. As int32 this is attention's `cu_seqlens`.
+        The host never waits.
+
+        >>> Mask([[True, True], [False, True]]).offsets(dtype="int32")
+        array([0, 2, 3], dtype=int32)
+        """
+        return self._ask(mask_methods.offsets, None if dtype is None else _dtype_name(dtype))
+
+    def __invert__(self) -> "Mask[ArrayT]":
+        """The complement, as a new snapshot.
+
+        NumPy: `~mask`. The host never waits.
+
+        >>> (~Mask([True, False, True])).count
+        array(1)
+        """
+        return Mask(PackedMask(run(mask_methods.pack, self, True)[0], self._shape))
+
+    def __repr__(self) -> str:
+        return f"maskops.Mask(shape={self._shape})"
+
+    def _ask(self, operation: Operation, *arguments: Any) -> ArrayT:
+        result: ArrayT = run(operation, self, *arguments)[0]
+        return result
+
+    def _hold(self, table: Any, shape: tuple[int, ...]) -> None:
+        self._table, self._shape = table, shape
+        let_compilers_see_inside(type(self), table)
+
+
+def _from_list(items: Any) -> Any:
+    try:
+        array = as_array(items)
+    except RefusalError as refusal:
+        raise refusal.of_argument("mask").for_function("Mask") from None
+    return array if array.size else array.astype(bool)
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Of any framework's dtype."""
+    if not isinstance(dtype, type | str):
+        return str(dtype).removeprefix("torch.")
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype)

@@ -1,0 +1,30 @@
+"""The way from a public function to its operation: directly, or through a compiler."""
+
+from typing import Any
+
+from maskops._core.errors import RefusalError
+from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.framework import TracerFound
+from maskops._dispatch.signature import flatten
+from maskops._ops.operation import Operation
+from maskops.adapters._compilers import torch_is_tracing
+
+
+def run(operation: Operation, *arguments: Any) -> list[Any]:
+    """The results as a flat list, which is all that a compiler's custom op can return."""
+    if torch_is_tracing(arguments):
+        from maskops.adapters import _torch_compile
+
+        return _torch_compile.stage(operation.name, arguments)
+    signature: list[Any] = [operation]
+    values: list[Any] = []
+    try:
+        try:
+            flatten(arguments, signature, values)
+        except TracerFound:
+            from maskops.adapters import _jax_trace
+
+            return _jax_trace.stage(operation, arguments)
+        return dispatch(tuple(signature), values)
+    except RefusalError as refusal:
+        raise refusal.for_function(operation.name) from None

@@ -1,0 +1,96 @@
+"""The last update wins, however the winners are kept."""
+
+import numpy as np
+import pytest
+from numpy import s_
+
+from tests.checks import at, check_update, run
+from tests.data import LAYOUTS, WIDTHS, random_bits, random_indices
+from tests.paths import KERNEL_PATHS, on
+
+pytestmark = on(KERNEL_PATHS)
+
+BY_TARGET = {"ONE_LAUNCH_VISITS": 0}
+BY_RANK = BY_TARGET | {"WINNER_TABLE_TARGETS": 0, "TARGETS_PER_UPDATE": 0, "WIDE_ROW_BYTES": 2**30}
+STRATEGIES = {
+    "one launch": ({}, ["find_and_merge"]),
+    "by target": (BY_TARGET, ["find_winners", "merge"]),
+    "by rank": (BY_RANK, ["mark", "find_winners", "merge"]),
+}
+STRATEGY_KERNELS = {name for _, kernels in STRATEGIES.values() for name in kernels}
+
+
+@pytest.fixture(params=STRATEGIES)
+def strategy(request, tune):
+    """Forces one strategy, and gives its kernels."""
+    thresholds, kernels = STRATEGIES[request.param]
+    tune(**thresholds)
+    return kernels
+
+
+@pytest.fixture
+def check_set(path, strategy, caplog):
+    """Compares with the reference, and sees that this strategy ran."""
+
+    def check(x, key):
+        with caplog.at_level("DEBUG", "maskops"):
+            check_update(path, "set", x, key, random_bits(x[key].shape, x.dtype, seed=1))
+        launched = caplog.messages[-1].rpartition(": ")[2].split(", ")
+        assert [name for name in launched if name in STRATEGY_KERNELS] == strategy
+
+    return check
+
+
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize(
+    "key",
+    [
+        s_[random_indices(100, 300)],
+        s_[random_indices(900, 300), random_indices(900, 40)],
+        s_[1::2, random_indices(9, 40)],
+        s_[np.arange(0, 300, 7)],
+        s_[np.arange(299, 0, -1), np.arange(299) % 40],
+    ],
+    ids=["rows", "items", "sliced", "distinct rows", "distinct items"],
+)
+def test_many_tiles(check_set, key, dtype):
+    check_set(random_bits((300, 40), dtype), key)
+
+
+@pytest.mark.parametrize("layout", ["column-major", "cropped", "reversed"])
+def test_layouts(check_set, layout):
+    x = LAYOUTS[layout](random_bits((150, 70), "int64"))
+    check_set(x, s_[random_indices(200, 150), random_indices(200, 70)])
+    check_set(x, s_[:, random_indices(90, 70)])
+
+
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_many_tiles_of_updates(check_set, dtype):
+    check_set(random_bits(5001, dtype), random_indices(9000, 5001))
+
+
+@pytest.mark.parametrize("layout", ["stepped", "reversed", "offset"])
+def test_winners_that_might_be_kept_in_the_result(check_set, layout):
+    x = LAYOUTS[layout](random_bits((50, 60)))
+    check_set(x[1], random_indices(90, 60))
+    check_set(x, s_[random_indices(900, 50), random_indices(900, 60)])
+    check_set(x, s_[7, random_indices(90, 60)])
+    check_set(x, s_[::-1, random_indices(90, 60)])
+
+
+@pytest.mark.parametrize("distinct", [False, True])
+def test_bands(check_set, tune, distinct):
+    tune(WINNER_BAND_BYTES=4000)
+    index = np.arange(9000)[::-7] if distinct else random_indices(1300, 9000) // 5 * 5
+    check_set(random_bits(9001), index.copy())
+
+
+@pytest.mark.usefixtures("strategy")
+@pytest.mark.parametrize("bad_at", [0, 4999])
+def test_bad_index_in_any_tile_of_updates(path, tune, bad_at):
+    tune(WINNER_BAND_BYTES=4000)
+    x, index, values = random_bits(3000), random_indices(5000, 3000), random_bits(5000, seed=1)
+    index[bad_at] = 3000
+    with pytest.raises(IndexError, match="index 3000"):
+        run(path, at("set"), x, index, values)
+    check_update(path, "set", x, index, values, mode="drop")

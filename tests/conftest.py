@@ -32,6 +32,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(items):
+    """Tests marked `sampled` look for a GPU's miscompiles, so the interpreter runs one in three."""
+    slow = [i for i in items if i.get_closest_marker("sampled") and "interpreted" in i.name]
+    left_out = set(slow) - set(slow[::3])
+    items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.getreports("passed")
     if calls := sum(dict(report.user_properties).get("random calls", 0) for report in reports):

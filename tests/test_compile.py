@@ -65,7 +65,7 @@ def kernel_names():
     return {name for name in procedures if not re.search(rf"^ +{name}\(", source, re.M)}
 
 
-@pytest.mark.parametrize("architecture", [80, 90, "gfx942"])
+@pytest.mark.parametrize("architecture", [80, 90, "gfx942"], ids=["sm_80", "sm_90", "amd"])
 def test_every_kernel_compiles(variants, architecture, monkeypatch):
     from maskops._cuda.triton_api import compile_variant
 

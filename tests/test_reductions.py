@@ -116,7 +116,12 @@ def test_table_taken_in_bands(path, tune, shape):
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("stray_at", [0, 3000, 4999])
 def test_check_that_is_split_between_launches(path, tune, stray_at):
-    tune(UNWAITED_ITEMS=1500, ONE_LAUNCH_ATOMICS=0, ONE_LAUNCH_VISITS=0)
+    tune(
+        UNWAITED_ITEMS=1500,
+        UNWAITED_REPLICATED_ITEMS=1500,
+        ONE_LAUNCH_ATOMICS=0,
+        ONE_LAUNCH_VISITS=0,
+    )
     x, index = exact_operands(6000, "int32", "add"), random_indices(5000, 6000)
     check_get(path, x, index)
     check_update(path, "add", x, index, x[:5000])

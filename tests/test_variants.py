@@ -13,6 +13,7 @@ pytestmark = on(KERNEL_PATHS)
 WORDS = WIDTHS[:4]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", WORDS, ids=str)
 @pytest.mark.parametrize("width", [2, 3, 4, 7, 8, 12, 16, 24, 31, 59, 64, 127, 256, 1000, 4096])
 def test_row_widths(path, width, dtype):
@@ -23,6 +24,7 @@ def test_row_widths(path, width, dtype):
     check(path, "masked_fill", LAYOUTS["cropped"](x), random_mask(x.shape), 3)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", WORDS, ids=str)
 @pytest.mark.parametrize(
     "shape",
@@ -45,6 +47,7 @@ def test_transposed_tiles(path, shape, dtype):
     check(path, "masked_select", x, random_mask(shape[0]), axis=0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", WORDS, ids=str)
 @pytest.mark.parametrize("length", [8192, 8199])
 @pytest.mark.parametrize("start", [0, 1, 2, 4, 8])

@@ -28,8 +28,10 @@ _trees: dict[Signature, "ProgramTree"] = {}  # oldest first
 _lock = threading.Lock()
 
 
-def dispatch(signature: Signature, values: list[Any], allocator: Allocator | None = None) -> Any:
-    """The results, as a list. A compiler brings its own `allocator`."""
+def dispatch(
+    signature: Signature, values: list[Any], allocator: Allocator | None = None
+) -> list[Any]:
+    """A compiler brings its own `allocator`."""
     tree = _trees.get(signature)
     if tree is None or (tree.on_cpu and not interpreting()):
         operation, arguments = signature[0], unflatten(signature[1:], values)

@@ -12,6 +12,7 @@ from maskops._kernels.tiles import (
     own_tile,
     read,
     read_where,
+    tile_at,
     write,
 )
 
@@ -23,12 +24,12 @@ def fill(
     mask: Flags,
     value: Operand,
     out: Operand,
-    RAGGED: tl.constexpr,
+    TAIL: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> None:
-    """Without a mask, copy `x`. RAGGED: the vector width does not divide the columns."""
+    """Without a mask, copy `x`. With a TAIL, the space may end inside a vector."""
     tile = own_tile(space)
-    if RAGGED:
+    if TAIL > 0:
         # A guard that may end inside a vector makes every load narrow, so whole tiles go without.
         if tile.first_column + space.COLUMNS <= space.columns:
             # Not a constant, which Triton would fold away with the hint in `_read_vectors`.
@@ -38,7 +39,10 @@ def fill(
             )
             _fill_tile(whole, x, mask, value, out, VECTOR)
         else:
-            _fill_tile(tile, x, mask, value, out, 1)
+            # TAIL items at a time: a whole tile of scalars would take registers from all tiles.
+            for start in range(0, space.COLUMNS, TAIL):
+                part = tile_at(space, tl.program_id(0), start + tl.arange(0, TAIL), tl.arange(0, 1))
+                _fill_tile(part, x, mask, value, out, 1)
     else:
         _fill_tile(tile, x, mask, value, out, VECTOR)
 

@@ -5,6 +5,7 @@ import numpy as np
 from maskops._core.mask_plan import FillPlan
 from maskops._core.view import View
 from maskops._kernels import fill as kernels
+from maskops._plan import tuning
 from maskops._plan.launch import Constant
 from maskops._plan.offsets import as_words
 from maskops._plan.tiling import TileOptions, Tiling
@@ -43,6 +44,6 @@ def _launch(trace: Trace, tiling: Tiling, x: View, mask: object, value: object, 
         mask=mask,
         value=value,
         out=tiling.operand(out),
-        RAGGED=tiling.ragged,
+        TAIL=Constant(tuning.SCALAR_TILE.items if tiling.ragged else 0),
         VECTOR=Constant(tiling.vector),
     )

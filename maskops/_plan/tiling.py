@@ -6,6 +6,7 @@ Each tile shape is a kernel to compile and a program to trace, so there are few:
 | --- | --- |
 | One axis | A run of it |
 | An operand lies across the columns | Transposing, in one of five proportions |
+| Very narrow rows | A few columns |
 | Rows that the tuned tile fits | That tile |
 | Any other rows | Flat: one vector wide, and a row is cut into as many as it takes |
 """
@@ -214,6 +215,8 @@ class Tiling:
             columns = self._transposing_columns(items)
         elif options.columns:
             columns = max(options.columns, self.vector)
+        elif self.vector == 1 and not options.flat and self._columns <= tuning.NARROW_COLUMNS:
+            columns = tuning.NARROW_COLUMNS
         else:
             columns = items if options.long_rows else items // per_thread
             if options.flat or self._is_short_vector or not self._fits(columns, items // columns):
@@ -222,6 +225,8 @@ class Tiling:
                 self._row_axes.append(vectors)
                 self._columns = columns = self.vector
                 self._is_flat = True
+                if not options.flat:
+                    items = items // per_thread * min(per_thread, tuning.FLAT_PER_THREAD)
         self.tile_columns, self.tile_rows = columns, items // columns
 
         # One row axis saves dividing each row, if the tiles that overhang its end waste little.

@@ -42,6 +42,10 @@ INDEX_TILE = TileConfig(4, 4)
 # Transposed select: (4, 16) 203, (4, 8) 207, (4, 32) 275; with 16 rows 210.
 TRANSPOSED_TILE = TileConfig(4, 16)
 TRANSPOSED_ROWS = 32
+# Rows this narrow get a tile of their own, which spares a division for each item. Select of
+# 32M x 3: 239, and 286 in flat tiles.
+NARROW_COLUMNS = 4
+FLAT_PER_THREAD = 8  # each item has a row's arithmetic and its registers
 TRANSPOSED_SHORT_SIDES = ((4, 8), (16, 16))  # a tile's side, for an axis up to this long
 
 # Masks
@@ -77,6 +81,7 @@ LEAVES = TileConfig(4, 8)
 # Work that the GPU should have left when the host learns of the check: a call's host time or more.
 # Accumulate into 1M: 2**21 236, 2**22 246, 2**23 258. Into 256: 2**20 215, 2**21 202, 2**22 186.
 UNWAITED_ITEMS = 2**21
+UNWAITED_REPLICATED_ITEMS = 2**22
 # A pass over all indices is negligible beside work of this many items for each.
 CHECK_AHEAD_RATIO = 8
 
@@ -99,8 +104,9 @@ ONE_PASS_BYTES = 2**24
 ONE_PASS_RATIO = 64
 # A winner for every target is affordable if rows are this wide, or targets are this few. Put of a
 # sixteenth of f32, on the GPU alone, by target and by rank: 4M 25, 33; 8M 60, 57; 16M 134, 102.
+# By rank takes twice the launches, which is 85 on the host.
 WIDE_ROW_BYTES = 64
-WINNER_TABLE_TARGETS = 2**22
+WINNER_TABLE_TARGETS = 2**23
 TARGETS_PER_UPDATE = 2
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.

@@ -44,7 +44,7 @@ def accumulate(
     check.launch(
         tiling,
         kernels.accumulate,
-        splits=True,
+        unwaited=tuning.UNWAITED_REPLICATED_ITEMS if has_replicas else tuning.UNWAITED_ITEMS,
         values=tiling.operand(values),
         sums=tiling.operand(window, form.type),
         replica_mask=replicas - 1,

@@ -56,8 +56,8 @@ class BoundsCheck:
         self._is_due, self._wait = False, (Cell.wait_for_report, cell, self._trace.stream)
         return report
 
-    def launch(self, tiling: KeyedTiling, kernel: Any, splits: bool = False, **named: Any) -> None:
-        """`splits`: the kernel may run in two parts, so that the host need not wait for both."""
+    def launch(self, tiling: KeyedTiling, kernel: Any, unwaited: int = 0, **named: Any) -> None:
+        """The last `unwaited` items may get a launch of their own, for the host to run ahead."""
         trace = self._trace
         if not self._is_due or self._access.updates <= tuning.UNWAITED_ITEMS:
             tiling.launch(trace, kernel, key=tiling.key(report=self.take_report()), **named)
@@ -65,9 +65,9 @@ class BoundsCheck:
         # A report would slow each of many programs. A flag costs them nothing, but needs an event.
         cell, report = new_report(trace)
         flagging, tiles = tiling.key(error_flag=report.cell), tiling.count
-        if splits:
+        if unwaited:
             items = math.prod(self._access.plan.shape)
-            tail = tiles - ceil_div(tiles * tuning.UNWAITED_ITEMS, items)
+            tail = maximum(tiles - ceil_div(tiles * unwaited, items), 0)
             tiling.launch(trace, kernels.check, first=tail, key=flagging)
             tiling.launch(trace, kernel, grid=tail, key=flagging, **named)
         else:
@@ -75,7 +75,7 @@ class BoundsCheck:
         event = None
         if trace.device != CPU:
             event = trace.call(driver.Event, trace.device.ordinal, trace.stream, like=None)
-        if splits:
+        if unwaited:
             tiling.launch(trace, kernel, first=tail, key=tiling.key(), **named)
         self._is_due, self._wait = False, (Cell.wait_for_flag, cell, event)
 

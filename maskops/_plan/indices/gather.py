@@ -3,6 +3,7 @@
 from maskops._core.access import Access
 from maskops._core.view import View
 from maskops._kernels import indices as kernels
+from maskops._plan import tuning
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.keys import KeyedTiling
 from maskops._plan.offsets import as_words, window_in_words
@@ -18,7 +19,7 @@ def gather(trace: Trace, access: Access, out: View) -> None:
     check.launch(
         tiling,
         kernels.gather,
-        splits=True,
+        unwaited=tuning.UNWAITED_ITEMS,
         x=tiling.operand(x),
         fill_value=tiling.operand(fill_value),
         out=tiling.operand(out),

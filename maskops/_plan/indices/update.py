@@ -74,7 +74,7 @@ def _write_directly(trace: Trace, check: BoundsCheck, access: Access, kind: str,
     check.launch(
         tiling,
         kernels.apply,
-        splits=True,
+        unwaited=tuning.UNWAITED_ITEMS,
         values=tiling.operand(values),
         out=tiling.operand(window),
         codec=() if kind == "set" else accumulation(out.dtype, kind).codec,

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -114,20 +113,30 @@ def test_result_comes_through_the_namespace_or_the_registration():
         maskops.adapters.register(list, list)
 
 
-def test_array_refuses_a_copy_or_another_device():
-    array = maskops.nonzero(Bare(np.arange(2)))
-    for options in ({"copy": True}, {"dl_device": (2, 0)}):
-        with pytest.raises(BufferError):
-            array.__dlpack__(**options)
+def test_array_is_copied_when_asked(path):
+    array = maskops.masked_fill(Bare(path.array(np.eye(2, 3).T)), False, 0)
+    capsule = array.__dlpack__(copy=True, max_version=(1, 0))
+    tensor = _dlpack._tensor_in(capsule)
+    assert ctypes.c_uint64.from_address(tensor).value != array._view.address
+    assert ctypes.c_uint64.from_address(tensor - 8).value == 2  # DLPack's flag for a copy
+
+    class Copying(Bare):
+        def __dlpack__(self, **options):
+            return super().__dlpack__(**options | {"copy": True})
+
+    for copy in (array, maskops.masked_fill(Copying(array), False, 0)):
+        assert_same_bits(np.from_dlpack(copy, device="cpu"), np.eye(2, 3).T)
+    with pytest.raises(BufferError, match="nowhere else but to the CPU"):
+        array.__dlpack__(dl_device=(2, 7))
+    if path.on_gpu:
+        with pytest.raises(BufferError, match="as a copy"):
+            np.from_dlpack(array, device="cpu", copy=False)
 
 
 def test_input_is_released(path):
     array = path.array(np.arange(4.0))
     before = sys.getrefcount(array)
     maskops.masked_fill(Bare(array), True, 0)
-    deadline = time.monotonic() + 10
-    while sys.getrefcount(array) > before and time.monotonic() < deadline:
-        time.sleep(0.01)
     assert sys.getrefcount(array) == before
 
 
@@ -142,13 +151,16 @@ def test_array_is_freed_after_its_last_consumer(monkeypatch):
         driver, "free", lambda address, stream: (freed.append(address), free(address, stream))
     )
     array = maskops.masked_fill(Bare(torch.ones(2**20, device="cuda")), True, 2)
+    freed.clear()
     with torch.cuda.stream(torch.cuda.Stream()):
         tensor = torch.from_dlpack(array)
         address = tensor.data_ptr()
         del array
         gc.collect()
+        maskops.nonzero(Bare(tensor[:1]))  # which frees what has died
         assert (address in freed, tensor.sum().item()) == (False, 2**21)
     del tensor
+    maskops.nonzero(Bare(torch.ones(1, device="cuda")))
     assert address in freed
 
 

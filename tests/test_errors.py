@@ -32,13 +32,19 @@ REFUSED = [
     ("masked_scatter", (X, ROW, X[0, :0]), {}, ValueError, "4 needed, 0 given"),
     ("masked_scatter", (X, ROW, X[:, :1]), {"axis": 1}, ValueError, "2 needed, 1 given"),
     ("masked_scatter", (X, ROW, X[:1]), {"axis": 1}, ValueError, r"source has shape \(1, 3\); expected \(2, count\)"),
-    ("masked_scatter", (X, MASK, np.zeros(6)), {}, TypeError, "source has dtype float64; expected x's float32"),
+    ("masked_scatter", (X, MASK, np.zeros(6, "F")), {}, TypeError, r"source has dtype complex64, .* x's float32; .*astype\(float32\)"),
     ("masked_scatter", (X, MASK, X), {"mode": "clip"}, ValueError, "mode must be 'raise' or 'drop', got 'clip'"),
     ("masked_fill", (X, MASK, X.T), {}, ValueError, r"value of shape \(3, 2\) do not broadcast"),
     ("masked_fill", (X[0], ROW, X), {"axis": 0}, ValueError, r"value of shape \(2, 3\) does not broadcast"),
     ("masked_fill", (X, MASK, "1"), {}, TypeError, "value must be a number .* got str"),
     ("masked_fill", (X, MASK, None), {}, TypeError, "value must be a number .* got NoneType"),
-    ("masked_fill", (X, MASK, np.zeros(3, "i4")), {}, TypeError, "value has dtype int32; expected x's float32"),
+    ("masked_fill", (X.view("i4"), MASK, np.zeros(3, "i8")), {}, TypeError, "value has dtype int64, .* x's int32"),
+    ("masked_fill", (X, MASK[:, 0], 0), {}, ValueError, "do not broadcast; .* pass axis=0"),
+    ("masked_select", (X, MASK[:, 0]), {}, ValueError, "do not broadcast; .* pass axis=0"),
+    ("masked_scatter", (X, MASK[:, 0], X), {}, ValueError, "do not broadcast; .* pass axis=0"),
+    ("masked_select", (X, ROW), {"dim": 1}, TypeError, "'dim'; it is called axis here"),
+    ("masked_scatter", (X, ROW, X), {"dim": 1}, TypeError, "'dim'; it is called axis here"),
+    ("masked_fill", (X, ROW, 0), {"out": 1}, TypeError, "unexpected keyword argument 'out'$"),
     ("nonzero", (X,), {"size": 2, "fill_value": (1, 2, 3)}, ValueError, "fill_value has 3 items"),
     ("nonzero", (X,), {"size": 2, "fill_value": 0.5}, ValueError, "fill_value 0.5 does not fit int"),
 ]
@@ -70,6 +76,6 @@ def test_gpu_operand_for_a_host_array(path):
 
 
 @on(GPU_PATHS)
-def test_gpu_scalar_of_another_dtype(path):
-    with pytest.raises(TypeError, match="value has dtype float64; expected x's float32"):
-        run(path, maskops.masked_fill, X, MASK, np.array(1.0))
+def test_gpu_scalar_that_might_not_fit(path):
+    with pytest.raises(TypeError, match=r"value has dtype float64, .* x's int32"):
+        run(path, maskops.masked_fill, X.view("i4"), MASK, np.array(1.0))

@@ -1,5 +1,8 @@
 """JAX arrays: eager, and under jit, vmap, scan and shard_map."""
 
+import dataclasses
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -78,6 +81,82 @@ def test_bool_keys_with_a_static_result(device):
         [[9, 9, 2, 3]],
         [],
     ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("float32", 0), ("bfloat16", 0.1), ("uint8", 7), ("bool", 1), ("complex64", 2.5)],
+)
+def test_python_scalar_through_jit(device, dtype, value):
+    x, mask = jnp.zeros(2, dtype), jnp.array([True, False])
+    expected = np.array([value, 0]).astype(x.dtype)
+    assert_matches(device, jax.jit(maskops.masked_fill)(x, mask, value), expected)
+    assert_matches(device, maskops.masked_fill(x, mask, jnp.asarray(value)), expected)
+
+
+def test_weak_float_into_an_integer_is_refused():
+    with pytest.raises(TypeError, match=r"value has dtype float32, .* x's int32"):
+        jax.jit(maskops.masked_fill)(jnp.arange(2), jnp.array([True, False]), 1.0)
+
+
+def test_overflow_under_jit_is_the_same_on_every_device(device):
+    filled = jax.jit(maskops.masked_fill)(jnp.zeros(1, "float16"), jnp.ones(1, bool), -1e9)
+    assert filled.tolist() == [-np.inf]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Particles:
+    position: object
+    species: str = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_pytree_node_class
+class Box:
+    def __init__(self, *contents):
+        self.contents = contents
+
+    def tree_flatten(self):
+        return self.contents, None
+
+    @classmethod
+    def tree_unflatten(cls, _, contents):
+        return cls(*contents)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_registered_pytrees(device, transform):
+    x, mask = jnp.arange(3), jnp.array([False, True, True])
+    select = transform(lambda tree: maskops.masked_select(tree, mask, size=2))
+    first, nothing, second = select(Box(x, None, Particles(-x, "ion"))).contents
+    assert (first.tolist(), nothing) == ([1, 2], None)
+    assert (second.position.tolist(), second.species) == ([-1, -2], "ion")
+
+
+def test_array_like_is_a_constant_of_the_trace(device):
+    values = deque([1.0, 2.0])
+    traced = jax.jit(lambda x: maskops.at(x)[:2].set(values)).lower(jnp.zeros(3))
+    values[0] = 9.0
+    assert traced.compile()(jnp.zeros(3)).tolist() == [1, 2, 0]
+
+
+def test_input_can_be_donated_after_an_eager_call(device):
+    double = jax.jit(lambda x: 2 * x, donate_argnums=0)
+    for number in range(20):
+        x = jnp.full(2**24 if device.platform == "gpu" else 8, number)
+        result = maskops.masked_fill(x, x < 0, 0)
+        if number % 2:
+            result.block_until_ready()
+        assert int(double(x)[-1]) == 2 * int(result[-1]) == 2 * number
+        assert x.is_deleted()
+
+
+def test_result_is_committed_only_if_x_is(device):
+    x = jnp.arange(4)
+    assert maskops.masked_fill(jax.device_put(x, device), True, 1).committed
+    mesh = jax.make_mesh((4,), ("d",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
+    sharded = jax.device_put(np.arange(4), jax.NamedSharding(mesh, jax.P("d")))
+    assert (maskops.masked_fill(x, x > 1, 0) + sharded).tolist() == [0, 2, 2, 3]
 
 
 def test_mask_crosses_jit_boundaries(device):

@@ -3,7 +3,6 @@
 import gc
 import signal
 import sys
-import time
 import weakref
 from functools import partial
 
@@ -21,8 +20,8 @@ from tests.paths import ALL_PATHS, DLPACK_PATHS, GPU_PATHS, INTERPRETED, needs_g
 # Their keys are devices, dtypes, classes or kernel variants, not shapes or values.
 FEW_KEYS = {
     *("_library", "_queries", "_primary_context", "compute_capability", "_memory_pool", "_load"),
-    *("by_name", "is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
-    "scalar_encoder",
+    *("is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
+    *("scalar_encoder", "_libc"),
 }
 
 
@@ -45,7 +44,6 @@ def held(path, monkeypatch):
         monkeypatch.setattr(driver, name, partial(counted, name, getattr(driver, name)))
 
     def measure():
-        time.sleep(0.1)  # borrowed arrays are let go in the background
         gc.collect()
         memory = {"pinned": counts["allocate_pinned"], "pool": counts["allocate"] - counts["free"]}
         if path.name == "torch-cuda":

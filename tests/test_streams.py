@@ -117,7 +117,7 @@ def test_foreign_input_is_ordered_and_kept_alive(wrap):
 
 @needs_gpu
 def test_that_test_fails_without_the_ordering(monkeypatch):
-    monkeypatch.setattr("maskops._dispatch.program_tree.ProgramTree._borrow", lambda *_: None)
+    monkeypatch.setattr("maskops._dispatch.program_tree.Loan", lambda *_: None)
     assert wrong_rounds(200, lambda mask: mask) > 0
 
 

@@ -1,5 +1,8 @@
 """What is special about torch tensors."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 
 import maskops
@@ -21,8 +24,11 @@ def test_parameter_is_data_only_without_grad(path):
     with torch.no_grad():
         result = maskops.masked_fill(weights, [True, False], 0)
     assert (type(result), result.tolist()) == (torch.Tensor, [0, 2])
-    with pytest.raises(RuntimeError, match="x requires grad"):
-        maskops.nonzero(weights)
+    assert maskops.nonzero(weights).tolist() == [[0], [1]]
+    with pytest.raises(RuntimeError, match=r"x requires grad.*detach\(\)` cuts.*adjoints.*docs"):
+        maskops.masked_select(weights, True)
+    with pytest.raises(RuntimeError, match="value requires grad"):
+        maskops.masked_fill(weights.detach(), True, [weights[0], weights[1]])
     with pytest.raises(RuntimeError, match="source requires grad"):
         maskops.masked_scatter(weights.detach(), True, weights)
 
@@ -80,6 +86,35 @@ def test_a_repeat_still_sees_what_a_layout_does_not_show(path, monkeypatch):
         repeat(z)
         with pytest.raises((RuntimeError, TypeError), match=message):
             refused()
+
+
+def test_result_can_be_resized(path):
+    result = maskops.masked_select(torch.arange(4, device=path.device), True)
+    assert result.resize_(1000)[:4].tolist() == [0, 1, 2, 3]
+
+
+def test_values_from_autocast(path):
+    x = torch.ones(2, 2, device=path.device)
+    with torch.autocast(path.device, torch.bfloat16):
+        result = maskops.masked_scatter(x, [[True], [False]], x @ x)
+    assert (result.dtype, result.tolist()) == (torch.float32, [[2, 2], [1, 1]])
+
+
+def test_wrapper_subclass_is_refused(path):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    index = torch.zeros(2, dtype=torch.int64, device=path.device)
+    with pytest.raises(TypeError, match=r"an index is a .*TwoTensor.* pass its plain tensor"):
+        maskops.at(index)[TwoTensor(index, index)].get()
+
+
+@pytest.mark.parametrize("name", ["_cuda_getCurrentRawStream", "_cuda_getDevice"])
+def test_a_missing_private_function_is_loud(path, name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", int, raising=False)
+    monkeypatch.delattr(torch._C, name, raising=False)
+    with pytest.raises(RuntimeError, match=f"needs torch._C.{name}"):
+        runpy.run_path(Path(maskops.adapters.__file__).with_name("_torch.py"))
 
 
 def test_channels_last(path):

@@ -1,5 +1,8 @@
 """Calls inside `torch.compile(fullgraph=True)`."""
 
+import dataclasses
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 
@@ -95,6 +98,28 @@ def test_jit_trace_is_refused(path):
 def test_numpy_subject_stays_numpy(path):
     result = compiled(lambda x: maskops.masked_fill(x, x > 1, -1))(np.arange(3))
     assert_same_bits(result, np.array([0, 1, -1]))
+
+
+def test_nonzero_takes_a_tensor_that_requires_grad(path):
+    x = torch.ones(2, device=path.device, requires_grad=True)
+    assert compiled(lambda x: maskops.nonzero(x, size=1))(x).tolist() == [[0]]
+
+
+@dataclasses.dataclass
+class Pair:
+    first: object
+    second: object
+
+
+def test_other_containers_and_dtypes(path):
+    x = torch.arange(3.0, device=path.device)
+
+    def function(x):
+        filled = maskops.masked_fill(Pair(None, OrderedDict(a=x)), x > 0, x[2].long())
+        return filled.first, filled.second
+
+    first, second = compiled(function)(x)
+    assert (first, type(second), second["a"].tolist()) == (None, OrderedDict, [0, 2, 2])
 
 
 def test_errors(path):

@@ -1,6 +1,9 @@
 """One mask for many arrays, per-row compaction, and padding from a scalar."""
 
-from collections import namedtuple
+import dataclasses
+from collections import OrderedDict, UserDict, defaultdict, namedtuple
+from functools import partial
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -47,6 +50,48 @@ def test_values_may_mirror_the_tree(path):
 def test_named_tuple_keeps_its_type():
     point = namedtuple("Point", "x y")(np.arange(2), np.arange(2.0))
     assert maskops.masked_fill(point, True, 4).y.tolist() == [4, 4]
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    a: object
+    b: object
+    rows: int = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        object.__setattr__(self, "rows", len(self.a))
+
+    def __getitem__(self, name):
+        return getattr(self, name)
+
+
+CONTAINERS = [dict, OrderedDict, UserDict, MappingProxyType, partial(defaultdict, list)]
+
+
+@pytest.mark.parametrize("make", [*CONTAINERS, lambda items: Columns(**items)])
+def test_containers_and_none_come_back(path, make):
+    a, mask = path.array(np.arange(3)), [False, True, True]
+    tree = make({"a": a, "b": [None, a]})
+    selected = maskops.masked_select(tree, mask)
+    for got, expected in [
+        (selected, [1, 2]),
+        (maskops.masked_fill(tree, mask, {"a": 7, "b": [None, 7]}), [0, 7, 7]),
+        (maskops.masked_scatter(tree, [1, 1, 0], selected), [1, 2, 2]),
+        (maskops.masked_scatter(9, mask, selected, axis=0), [9, 1, 2]),
+    ]:
+        assert (type(got), got["b"][0]) == (type(tree), None)
+        assert got["a"].tolist() == got["b"][1].tolist() == expected
+        assert getattr(got, "rows", len(expected)) == len(expected)
+    assert tree["a"] is a
+
+
+def test_mapping_with_a_constructor_of_its_own_gives_a_dict():
+    class Named(dict):
+        def __init__(self, name, **items):
+            super().__init__(items)
+
+    got = maskops.masked_fill(Named("table", a=np.arange(2)), True, 4)
+    assert (type(got), got["a"].tolist()) == (dict, [4, 4])
 
 
 @on(KERNEL_PATHS)

@@ -14,6 +14,7 @@ BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
 
 # In the order of their DLPack codes.
 FLOAT8_NAMES = tuple(
@@ -31,15 +32,15 @@ _FLOAT_NAMES = ("float16", "float32", "float64", *_ML_NAMES)
 NAMES = frozenset([*_FLOAT_NAMES, *(dtype.name for dtype in (BOOL, *INTEGERS, *COMPLEX))])
 
 
-@cache
+@lru_cache(maxsize=256)
 def by_name(name: str) -> DType:
-    """One of `NAMES`."""
+    """One of `NAMES`, or a time's."""
     return np.dtype(getattr(_ml_dtypes(), name) if name in _ML_NAMES else name)
 
 
 @lru_cache(maxsize=256)
 def is_supported(dtype: Any) -> bool:
-    return dtype.name in NAMES and dtype == by_name(dtype.name)
+    return (dtype.name in NAMES or is_time(dtype)) and dtype == by_name(dtype.name)
 
 
 @lru_cache(maxsize=256)
@@ -55,6 +56,16 @@ def is_float(dtype: DType) -> bool:
     return dtype.name in _FLOAT_NAMES
 
 
+def is_time(dtype: DType) -> bool:
+    """datetime64 or timedelta64, which can only be moved."""
+    return dtype.kind in "mM"
+
+
+def part_of(dtype: DType) -> DType:
+    """Of a complex item's two halves, or else the dtype itself."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEX else dtype
+
+
 def float_limits(dtype: DType) -> Any:
     return _ml_dtypes().finfo(dtype) if dtype.name in _ML_NAMES else np.finfo(dtype)
 
@@ -66,8 +77,8 @@ def _ml_dtypes() -> Any:
 
 def unsupported(dtype: object) -> BadTypeError:
     return BadTypeError(
-        f"has dtype {dtype}; expected bool, an integer, a float of 8 to 64 bits, complex64 or "
-        "complex128, in native byte order"
+        f"has dtype {dtype}; expected bool, an integer, a float of 8 to 64 bits, complex64, "
+        "complex128, datetime64 or timedelta64, in native byte order"
     )
 
 

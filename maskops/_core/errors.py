@@ -1,5 +1,7 @@
 """Refusals: errors raised below the public functions, which add their own name to them."""
 
+from typing import Any
+
 from numpy.exceptions import AxisError
 
 from maskops._symbolic.values import example_of
@@ -41,5 +43,8 @@ class BadSettingError(RefusalError):
 
 
 def type_name(value: object) -> str:
-    kind = type(example_of(value))
-    return kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
+    return class_name(type(example_of(value)))
+
+
+def class_name(kind: Any) -> str:
+    return f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")

@@ -45,7 +45,7 @@ def plan_mask(x: View, mask: View, axis: int | None) -> MaskPlan:
         first = _first_masked_axis(x, mask, axis)
         return MaskPlan(x, mask, first, first + len(mask.shape), flat=False)
 
-    shape = broadcast_shapes(x=x.shape, mask=mask.shape)
+    shape = _broadcast_with_mask(x, mask)
     check_shape(shape, "the broadcast of x and mask")
     strides = mask.broadcast(shape).strides
     varying = [axis for axis, stride in enumerate(strides) if stride != 0]
@@ -85,7 +85,7 @@ def plan_fill(x: View, mask: View, value: View, axis: int | None) -> FillPlan:
     first = None
     if axis is None:
         arrays = {"value": value.shape} if value.shape else {}
-        shape = broadcast_shapes(x=x.shape, mask=mask.shape, **arrays)
+        shape = _broadcast_with_mask(x, mask, **arrays)
     else:
         shape, first = x.shape, _first_masked_axis(x, mask, axis)
         if not broadcasts_to(value.shape, shape):
@@ -103,6 +103,19 @@ def source_length(plan: MaskPlan, source: View, name: str) -> int:
         expected = ", ".join(str(n) if n >= 0 else "count" for n in plan.compact_shape(-1))
         raise BadValueError(f"{name} has shape {source.shape}; expected ({expected})")
     return source.shape[axis]
+
+
+def _broadcast_with_mask(x: View, mask: View, **others: Shape) -> Shape:
+    try:
+        return broadcast_shapes(x=x.shape, mask=mask.shape, **others)
+    except BadValueError as refusal:
+        ndim = len(mask.shape)
+        axes = [k for k in range(len(x.shape) - ndim) if x.shape[k : k + ndim] == mask.shape]
+        if not (axes and ndim):
+            raise
+        raise BadValueError(
+            f"{refusal}; to lay the mask over x from axis {axes[0]} on, pass axis={axes[0]}"
+        ) from None
 
 
 def _first_masked_axis(x: View, mask: View, axis: int) -> int:

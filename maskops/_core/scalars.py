@@ -17,6 +17,7 @@ from maskops._core.dtypes import (
     float_limits,
     is_float,
     is_supported,
+    is_time,
 )
 from maskops._core.errors import BadTypeError, BadValueError, RefusalError, type_name
 
@@ -60,7 +61,10 @@ def scalar_encoder(dtype: DType) -> Callable[[Any, str], int]:
 
 
 def _bits(value: Any, dtype: DType) -> int:
-    return int.from_bytes(convert(value, dtype).tobytes(), "little")
+    item = convert(value, dtype)
+    if item.ndim:
+        raise BadTypeError(f"must be a number or an array, got {type_name(value)}")
+    return int.from_bytes(item.tobytes(), "little")
 
 
 _remembered_bits = lru_cache(maxsize=256)(_bits)
@@ -78,6 +82,8 @@ def as_array(values: Any, dtype: DType | type | None = None) -> NDArray[Any]:
 def convert(values: Any, dtype: DType) -> NDArray[Any]:
     """A scalar or a nested list as an array of `dtype`."""
     given = as_array(values)
+    if is_time(dtype) or is_time(given.dtype):
+        return _to_time(values, given, dtype)
     # NumPy's guess rounds a list that mixes integers with narrow floats, or large integers with
     # any floats or negative numbers.
     narrow_guess = isinstance(values, list | tuple) and given.dtype.isbuiltin == _USER_DEFINED
@@ -153,6 +159,19 @@ def _to_float(numbers: NDArray[Any], dtype: DType) -> NDArray[Any]:
     stored = numbers.astype(dtype)
     fits = (np.isinf(stored) == np.isinf(numbers)) & (np.isnan(stored) == np.isnan(numbers))
     _require(fits, numbers, dtype, advice)
+    return stored
+
+
+def _to_time(values: Any, given: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """A bare number has no unit. Zero needs none, and is the default padding."""
+    if given.size == 0 or (type(values) is int and values == 0):
+        return np.zeros(given.shape, dtype)
+    if given.dtype.kind != dtype.kind:
+        expected = f"a numpy.{dtype.type.__name__}" if is_time(dtype) else "a number"
+        raise BadTypeError(f"must be {expected} for x's {dtype}, got dtype {given.dtype}")
+    stored = given.astype(dtype)
+    fits = (stored.astype(given.dtype) == given) | np.isnat(given)
+    _require(fits, given, dtype, "round it to that unit")
     return stored
 
 

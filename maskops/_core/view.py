@@ -39,6 +39,9 @@ class View:
     owner: Any = None  # keeps the memory alive
     immediate: bool = False  # a scalar whose bits stand in place of the address
     packed: bool = False  # a mask in the rank table at the address; its strides count bits
+    # The memory holds items of the first dtype, which kernels convert to the second as they load.
+    # All else describes an array of the second.
+    conversion: tuple[DType, DType] | None = None
 
     @staticmethod
     def dense(
@@ -85,7 +88,7 @@ class View:
 
     def with_axes(self, shape: Shape, strides: Strides, offset: int = 0) -> View:
         """Another view of the same memory, starting `offset` bytes further on."""
-        rest = self.dtype, self.device, self.owner, self.immediate, self.packed
+        rest = self.dtype, self.device, self.owner, self.immediate, self.packed, self.conversion
         return View(self.address + offset, shape, strides, *rest)
 
     def broadcast(self, shape: Shape, first_axis: int | None = None) -> View:
@@ -96,6 +99,11 @@ class View:
             if extent != 1:
                 strides[first_axis + axis] = self.strides[axis]
         return self.with_axes(shape, tuple(strides))
+
+    def converted(self, dtype: DType) -> View:
+        strides = tuple(stride * dtype.itemsize for stride in self.item_strides)
+        conversion = self.dtype, dtype
+        return View(self.address, self.shape, strides, dtype, self.device, conversion=conversion)
 
     def without_repeats(self) -> View:
         """With the broadcast axes cut to length 1."""

@@ -19,11 +19,12 @@ from numpy.typing import NDArray
 
 from maskops._core.errors import BadSettingError
 
-_NOT_READY, _STREAM_CAPTURE_IMPLICIT = 600, 906
+_NO_CONTEXT, _STREAM_CAPTURE_IMPLICIT = 201, 906
+_UNREADABLE_CODE = (200, 209, 218, 222)
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
 _HOST_ALLOC_PORTABLE_AND_MAPPED = 3
 _EVENT_DISABLE_TIMING = 2
-_CAPTURE_MODE_RELAXED = 2
+_NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
 _MAX_DYNAMIC_SHARED_BYTES, _DEFAULT_SHARED_BYTES = 8, 48 * 1024  # a kernel must ask for more
 _POOL_RELEASE_THRESHOLD = 4
 _POOL_KEEPS_BYTES = 2**30  # what exceeds this goes back to the driver at the next synchronisation
@@ -53,9 +54,13 @@ def _queries() -> ctypes.PyDLL:
 def _failure(function: str, status: int) -> BadSettingError:
     text = c_char_p(b"unknown error")
     _library().cuGetErrorString(status, byref(text))
-    return BadSettingError(
-        f"{function} failed with CUDA error {status}: {(text.value or b'').decode()}"
-    )
+    message = f"{function} failed with CUDA error {status}: {(text.value or b'').decode()}"
+    if status in _UNREADABLE_CODE:
+        message += (
+            ". Triton's code needs NVIDIA driver 525 or later; and 580 on Blackwell, or from "
+            "Triton 3.9 on Hopper. Update the driver, or install 'triton<3.9'"
+        )
+    return BadSettingError(message)
 
 
 def _call(function: str, *arguments: Any) -> None:
@@ -93,6 +98,11 @@ def enter_device(ordinal: int) -> bool:
     wanted = _primary_context(ordinal)
     if current.value == wanted:
         return False
+    if current.value and _fetch(c_int, "cuCtxGetDevice") == _fetch(c_int, "cuDeviceGet", ordinal):
+        raise BadSettingError(
+            "a CUDA context other than the device's primary one is current, such as a green "
+            "context, and its work would not be ordered with this call; leave that context first"
+        )
     _call("cuCtxPushCurrent_v2", c_void_p(wanted))
     return True
 
@@ -139,9 +149,9 @@ def is_capturing(stream: int) -> bool:
         return False
     state = c_int()
     status = _queries().cuStreamIsCapturing(c_void_p(stream), byref(state))
-    if status not in (0, _STREAM_CAPTURE_IMPLICIT):
+    if status not in (0, _NO_CONTEXT, _STREAM_CAPTURE_IMPLICIT):
         raise _failure("cuStreamIsCapturing", status)
-    return bool(status or state.value)
+    return bool(status == _STREAM_CAPTURE_IMPLICIT or state.value)
 
 
 def synchronize(stream: int) -> None:
@@ -174,49 +184,50 @@ def download(pageable: NDArray[Any], address: int, stream: int) -> None:
     synchronize(stream)
 
 
-class Event:
-    """The point that `stream`, or with None every stream, has reached on the current device."""
-
-    __slots__ = ("_handle", "_pool")
-
-    def __init__(self, ordinal: int, stream: int | None) -> None:
-        self._pool = _free_events[ordinal]
-        try:
-            self._handle = self._pool.pop()
-        except IndexError:
-            self._handle = c_void_p(_fetch(c_void_p, "cuEventCreate", _EVENT_DISABLE_TIMING))
-        if stream is None:
-            _call("cuCtxRecordEvent", c_void_p(_primary_context(ordinal)), self._handle)
-        else:
-            _call("cuEventRecord", self._handle, c_void_p(stream))
-
-    def synchronize(self) -> None:
-        _call("cuEventSynchronize", self._handle)
-
-    def hold_back(self, stream: int) -> None:
-        """Make later work on `stream` wait for this point. The host does not wait."""
-        _call("cuStreamWaitEvent", c_void_p(stream), self._handle, 0)
-
-    def has_passed(self) -> bool:
-        """Also True once the device has failed, since nothing runs on it then."""
-        return bool(_queries().cuEventQuery(self._handle) != _NOT_READY)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_handle"):
-            self._pool.append(self._handle)
+def record_event(ordinal: int, stream: int | None) -> c_void_p:
+    """The point that `stream`, or with None every stream, has reached. Wait for it just once."""
+    try:
+        event = _free_events[ordinal].pop()
+    except IndexError:
+        event = c_void_p(_fetch(c_void_p, "cuEventCreate", _EVENT_DISABLE_TIMING))
+    if stream is None:
+        _call("cuCtxRecordEvent", c_void_p(_primary_context(ordinal)), event)
+    else:
+        _call("cuEventRecord", event, c_void_p(stream))
+    return event
 
 
-def hold_back_for_device(ordinal: int, stream: int) -> None:
-    """Make later work on `stream` wait for all that is now queued on the device."""
+def wait_for_event(ordinal: int, event: c_void_p) -> None:
+    _call("cuEventSynchronize", event)
+    _free_events[ordinal].append(event)
+
+
+def order_streams(ordinal: int, earlier: int | None, later: int) -> None:
+    """Make further work on `later` wait for what `earlier` now holds. The host does not wait."""
+    event = record_event(ordinal, earlier)
+    _call("cuStreamWaitEvent", c_void_p(later), event, 0)
+    _free_events[ordinal].append(event)
+
+
+def order_after_device(ordinal: int, stream: int) -> None:
     if hasattr(_library(), "cuCtxRecordEvent"):  # CUDA 12.5 and later
-        Event(ordinal, None).hold_back(stream)
+        order_streams(ordinal, None, stream)
     else:
         _call("cuCtxSynchronize")
 
 
-def ignore_other_threads_captures() -> None:
-    """Without this, a query on this thread would break a graph that another is capturing."""
-    _call("cuThreadExchangeStreamCaptureMode", byref(c_int(_CAPTURE_MODE_RELAXED)))
+def current_capture(stream: int) -> tuple[int, c_void_p]:
+    """Its number, which the process never gives to another, and its graph."""
+    number, graph = c_uint64(), c_void_p()
+    answers = byref(c_int()), byref(number), byref(graph), None, None
+    _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), *answers)
+    return number.value, graph
+
+
+def call_when_graph_ends(graph: c_void_p, function: Any, argument: c_void_p) -> None:
+    """`function` is C's, and must not call CUDA."""
+    handle = _fetch(c_void_p, "cuUserObjectCreate", argument, function, 1, _NO_DESTRUCTOR_SYNC)
+    _call("cuGraphRetainUserObject", graph, c_void_p(handle), 1, _MOVE_REFERENCE)
 
 
 @cache

@@ -1,52 +1,74 @@
-"""GPU memory for callers whose framework offers maskops no allocator."""
+"""GPU memory on the default stream, for callers whose framework offers maskops no allocator.
 
-import sys
-from collections import defaultdict
+No Python runs when a block dies: a finaliser could come in the middle of someone's graph capture,
+and would swallow a Ctrl-C. The block's lease goes onto a queue, which the next allocation clears.
+"""
+
+import weakref
+from collections import defaultdict, deque
 
 from maskops._cuda import driver
 
+NO_ORDERING = -1  # DLPack's stream for a consumer that orders its work itself
 _DEFAULT_STREAMS = (None, 0, 1)
-_NO_ORDERING = -1  # DLPack's stream for a consumer that orders its work itself
-
 # The driver takes as long to allocate and free as to launch, so small blocks are kept for reuse.
 _SMALLEST_BYTES, _LARGEST_SPARE_BYTES, _SPARES_PER_SIZE = 2**9, 2**20, 8
+
+
+class _Lease(weakref.ref["Block"]):
+    __slots__ = ("address", "is_shared", "nbytes")
+    address: int
+    nbytes: int
+    is_shared: bool  # another stream may be using it
+
+
+_leases: dict[int, _Lease] = {}  # by address; a weak reference must be alive to call back
+_ended: defaultdict[int, deque[_Lease]] = defaultdict(deque)  # by device
 _spares: defaultdict[tuple[int, int], list[int]] = defaultdict(list)  # by device and size
 
 
 class Block:
-    """A stream-ordered allocation. If it outlives its call, `stream` must be the default stream."""
+    """Make one with its device current."""
 
-    __slots__ = ("_ordinal", "_shared", "_spares", "_stream", "address")
+    __slots__ = ("__weakref__", "_ordinal", "address")
 
-    def __init__(self, nbytes: int, ordinal: int, stream: int) -> None:
-        self._ordinal, self._stream, self._shared, self.address = ordinal, stream, False, 0
-        self._spares = None
-        if stream == 0 and nbytes <= _LARGEST_SPARE_BYTES:  # one stream orders all their uses
+    def __init__(self, nbytes: int, ordinal: int) -> None:
+        _reclaim(ordinal)
+        spares = []
+        if nbytes <= _LARGEST_SPARE_BYTES:
             nbytes = 1 << (max(nbytes, _SMALLEST_BYTES) - 1).bit_length()
-            self._spares = _spares[ordinal, nbytes]
+            spares = _spares[ordinal, nbytes]
         try:
-            self.address = (self._spares or []).pop()
+            address = spares.pop()
         except IndexError:
-            self.address = driver.allocate(max(nbytes, 1), ordinal, stream)
+            address = driver.allocate(nbytes, ordinal, 0)
+        lease = _Lease(self, _ended[ordinal].append)
+        lease.address, lease.nbytes, lease.is_shared = address, nbytes, False
+        _leases[address], self._ordinal, self.address = lease, ordinal, address
 
     def share_with(self, stream: int | None) -> None:
         """Order a DLPack consumer's stream behind the work that fills this block."""
         if stream in _DEFAULT_STREAMS:
             return
-        self._shared = True
-        if stream is not None and stream != _NO_ORDERING:
+        _leases[self.address].is_shared = True
+        if stream is not None and stream != NO_ORDERING:
             with driver.on_device(self._ordinal):
-                driver.Event(self._ordinal, self._stream).hold_back(stream)
+                driver.order_streams(self._ordinal, 0, stream)
 
-    def __del__(self) -> None:
-        if not self.address or sys.is_finalizing():
+
+def _reclaim(ordinal: int) -> None:
+    ended = _ended[ordinal]
+    while ended:
+        try:
+            lease = ended.popleft()
+        except IndexError:  # another thread was quicker
             return
-        if self._shared:
+        del _leases[lease.address]
+        if lease.is_shared:
             # A consumer may let go while its kernels still run, on a stream that may be gone.
-            with driver.on_device(self._ordinal):
-                driver.hold_back_for_device(self._ordinal, self._stream)
-        if self._spares is not None and len(self._spares) < _SPARES_PER_SIZE:
-            self._spares.append(self.address)
+            driver.order_after_device(ordinal, 0)
+        is_small = lease.nbytes <= _LARGEST_SPARE_BYTES
+        if is_small and len(spares := _spares[ordinal, lease.nbytes]) < _SPARES_PER_SIZE:
+            spares.append(lease.address)
         else:
-            with driver.on_device(self._ordinal):
-                driver.free(self.address, self._stream)
+            driver.free(lease.address, 0)

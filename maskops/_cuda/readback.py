@@ -39,10 +39,10 @@ class Cell:
         self._pool.append(self)
         return value
 
-    def wait_for_flag(self, event: driver.Event | None) -> int:
+    def wait_for_flag(self, ordinal: int, event: ctypes.c_void_p | None) -> int:
         """For kernels in which any thread may store a 1. `event` follows the last of them."""
         if event:
-            event.synchronize()
+            driver.wait_for_event(ordinal, event)
         is_set = self._word.value != _PENDING
         self._pool.append(self)
         return int(is_set)

@@ -14,7 +14,7 @@ from maskops._cuda import driver
 
 
 def refuse_capture(stream: int, reason: str) -> None:
-    if driver.is_capturing(stream):
+    if stream and driver.is_capturing(stream):
         raise BadSettingError(reason)
 
 

@@ -43,7 +43,7 @@ class Framework(Allocator, ABC):
 
     strides_count_items = False  # rather than bytes
     # Its arrays are ready for, and may be freed on, `current_stream`. Otherwise `read` makes them
-    # ready for that stream, and they must be held until the kernels finish.
+    # ready for that stream, and a call that reads them waits for its kernels.
     has_own_stream = True
 
     @abstractmethod
@@ -59,6 +59,9 @@ class Framework(Allocator, ABC):
         A program skips this for the GPU results of a framework that has its own stream.
         """
         return result
+
+    def hold_for_graph(self, owner: Any, stream: int) -> None:
+        return  # torch gives each graph a pool of its own, and other frameworks cannot capture
 
     def fetch(
         self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device

@@ -9,8 +9,9 @@ from typing import Any, cast
 
 from maskops._core.errors import RefusalError
 from maskops._core.view import CPU, Device
-from maskops._cuda import driver, keepalive
+from maskops._cuda import driver
 from maskops._dispatch.framework import Allocator, Framework
+from maskops._dispatch.loans import Loan
 from maskops._dispatch.signature import inputs_in, unflatten
 from maskops._ops.operation import Operation
 from maskops._plan.backend import TritonBackend
@@ -33,7 +34,7 @@ class ProgramTree:
         self.framework, self.on_cpu, self.programs = framework, device == CPU, 0
         self._signature, self._device = signature, device
         self._root: _Node | None = None
-        self._borrowed: dict[int, Framework] = {}  # by the owner's place among the values
+        self._lenders: set[Framework] = set()
 
     def run(self, values: list[Any], allocator: Allocator | None) -> tuple[list[Any], Program]:
         """The results, and the program that the call ended in."""
@@ -43,34 +44,24 @@ class ProgramTree:
         loan = None
         try:
             stream = 0 if self.on_cpu else allocator.current_stream(device)
-            if self._borrowed:
-                loan = self._borrow(values, stream)
+            if self._lenders and not driver.is_capturing(stream):
+                loan = Loan(self._lenders, device, stream)
             while type(outcome := node.run(allocator, stream, values)) is int:
                 node = node.exits.get(outcome) or self._trace_exit(node, outcome, values)
             return outcome, node.program  # type: ignore[return-value]
         finally:
-            if loan:
-                loan.end()
-            if entered:
-                driver.leave_device()
-
-    def _borrow(self, values: list[Any], stream: int) -> keepalive.Loan | None:
-        if driver.is_capturing(stream):
-            return (
-                None  # as for any input of a graph, the caller has it ready and alive at a replay
-            )
-        lenders = [
-            (framework.current_stream(self._device), framework.has_own_stream)
-            for framework in set(self._borrowed.values())
-        ]
-        owners = [values[place] for place in self._borrowed]
-        return keepalive.Loan(owners, lenders, self._device.ordinal, stream)
+            try:
+                if loan:
+                    loan.end()
+            finally:
+                if entered:
+                    driver.leave_device()
 
     def _trace_root(self, values: list[Any]) -> _Node:
         trace = Trace(self._device, values, len(values))
         arguments = unflatten(self._signature[1:], trace.inputs)
-        self._borrowed = {
-            array.view.owner.variable: cast(Framework, array.framework)
+        self._lenders = {
+            cast(Framework, array.framework)
             for array in inputs_in(arguments)
             if array.view.device == self._device != CPU
             and not (array.framework is self.framework and self.framework.has_own_stream)

@@ -1,9 +1,14 @@
-"""Find the adapter for a value's type. One loads only once its framework has been imported."""
+"""Find the adapter for a value. One loads only once its framework has been imported."""
 
 import importlib
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any, cast
 
+from maskops._core.rank_table import PackedMask
+from maskops._core.view import Device
+from maskops._cuda import driver
+from maskops._dispatch.containers import split
 from maskops._dispatch.framework import Framework
 
 # The framework's module, its array class, and our adapter's module.
@@ -15,6 +20,9 @@ _BUILT_IN = (
     ("jax.core", "Tracer", "_jax"),
     ("jax", "Array", "_jax"),
 )
+
+_NEVER_ARRAYS = frozenset([list, dict, slice, range, complex, bytes])
+_ARRAY_LIKE = ("__array__", "__array_interface__", "__array_struct__", "__len__")
 
 _registered: dict[type, Framework] = {}
 
@@ -39,6 +47,27 @@ def framework_for(kind: type) -> Framework | None:
     return _load("_producer") if hasattr(kind, "__dlpack__") else None
 
 
+def framework_of(value: Any) -> Framework | None:
+    """As `framework_for`, and also for what only an instance shows to be an array."""
+    if framework := framework_for(kind := cast(Any, type(value))):
+        return framework
+    if kind in _NEVER_ARRAYS or isinstance(value, str | PackedMask) or split(value):
+        return None
+    if hasattr(value, "__dlpack__"):
+        return _load("_producer")
+    return _load("_array_like") if any(hasattr(value, name) for name in _ARRAY_LIKE) else None
+
+
+def is_any_capturing(device: Device) -> bool:
+    """Whether a framework's current stream, on this thread, is being captured into a graph."""
+    return any(
+        driver.is_capturing(_load(adapter).current_stream(device))
+        for module, adapter in (("torch", "_torch"), ("cupy", "_cupy"))
+        if sys.modules.get(module)
+    )
+
+
+@cache
 def _load(adapter: str) -> Framework:
     framework: Framework = importlib.import_module(f"maskops.adapters.{adapter}").FRAMEWORK
     return framework

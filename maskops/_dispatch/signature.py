@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from maskops._core.errors import BadValueError, RefusalError
+from maskops._core.errors import RefusalError
 from maskops._core.limits import MAX_DEPTH, MAX_RANK
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import PYTHON_SCALARS
 from maskops._core.trees import map_tree
 from maskops._core.view import View
+from maskops._dispatch.containers import check_depth, split
 from maskops._dispatch.framework import Framework
-from maskops._dispatch.registry import framework_for
+from maskops._dispatch.registry import framework_for, framework_of
 from maskops._ops.operation import Input
 
 _STATIC = frozenset([NoneType, EllipsisType, bool, str])
@@ -26,6 +27,7 @@ _OPAQUE = object()  # in a signature, before the type of a value that only run t
 
 
 def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth: int = 0) -> None:
+    """The intake: this alone decides whether an argument is an array, a tree or a scalar."""
     for item in items:
         kind: Any = type(item)
         if kind in _STATIC:
@@ -33,7 +35,10 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
         elif kind is int or kind is float:
             signature.append(kind)
             values.append(item)
-        elif framework := framework_for(kind):
+        elif kind is tuple and len(item) <= MAX_RANK and depth < MAX_DEPTH:  # perhaps a key
+            signature += tuple, len(item)
+            flatten(item, signature, values, depth + 1)
+        elif framework := framework_for(kind) or framework_of(item):
             try:
                 key, owner, address, shape, strides = framework.read(item)
             except RefusalError as refusal:  # the operation will raise it, with the argument's name
@@ -42,14 +47,10 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
             else:
                 signature += framework, key, len(shape)
                 values += owner, address, *shape, *strides
-        elif depth >= MAX_DEPTH:
-            raise BadValueError(f"an argument is nested more than {MAX_DEPTH} deep")
-        elif kind is tuple and len(item) <= MAX_RANK:  # perhaps a key
-            signature += tuple, len(item)
-            flatten(item, signature, values, depth + 1)
         elif isinstance(item, str):
             signature.append(str.__str__(item))
-        elif parts := _split(item, depth):
+        elif parts := _structure(item, depth):
+            check_depth(depth)
             signature += parts[:2]
             flatten(parts[2], signature, values, depth + 1)
         else:
@@ -57,18 +58,18 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
             values.append(item)
 
 
-def _split(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
+def _structure(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
     """A container's type, what else fixes its structure, and its children."""
-    if isinstance(item, tuple | list):
-        is_data = (isinstance(item, list) or len(item) > MAX_RANK) and _holds_numbers(item, depth)
-        return None if is_data else (list if isinstance(item, list) else tuple, len(item), item)
-    if isinstance(item, slice):
+    if type(item) is slice:
         return slice, 3, (item.start, item.stop, item.step)
-    if isinstance(item, dict):
-        return dict, tuple(item), item.values()
     if isinstance(item, PackedMask):
         return PackedMask, 1 + len(item._shape), (item._table, *item._shape)
-    return None
+    if (parts := split(item)) is None:
+        return None
+    if type(plain := parts[0]) is dict:
+        return dict, tuple(plain), plain.values()
+    may_be_data = isinstance(item, list) or (isinstance(item, tuple) and len(item) > MAX_RANK)
+    return None if may_be_data and _holds_numbers(item, depth) else (type(plain), len(plain), plain)
 
 
 def _holds_numbers(items: Sequence[Any], depth: int) -> bool:

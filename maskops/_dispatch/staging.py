@@ -8,7 +8,7 @@ from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, View
-from maskops._cuda.memory import Block
+from maskops._cuda import driver
 from maskops._dispatch.dispatch import subject_of
 from maskops._dispatch.framework import Allocator, Framework, Reading
 from maskops._dispatch.registry import add_framework
@@ -60,6 +60,7 @@ class GivenResults(Allocator):
 
     def __init__(self, stream: int, addresses: Sequence[int]) -> None:
         self._stream, self._addresses = stream, iter(addresses)
+        self._scratch: list[int] = []
 
     def current_stream(self, device: Device) -> int:
         return self._stream
@@ -72,5 +73,10 @@ class GivenResults(Allocator):
     def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
         if device == CPU:
             return Allocator().scratch(nbytes, device)
-        block = Block(nbytes, device.ordinal, self._stream)
-        return block, block.address
+        self._scratch.append(driver.allocate(max(nbytes, 1), device.ordinal, self._stream))
+        return None, self._scratch[-1]
+
+    def free_scratch(self) -> None:
+        """After the call, whose launches the stream then orders before any reuse."""
+        while self._scratch:
+            driver.free(self._scratch.pop(), self._stream)

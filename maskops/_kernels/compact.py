@@ -21,6 +21,7 @@ from maskops._kernels.tiles import (
     Tile,
     dot,
     in_bounds,
+    load,
     offsets,
     offsets_in_bounds,
     own_tile,
@@ -73,7 +74,7 @@ def scatter(
         kept = read_where(tile, x, in_bounds(tile) & ~hit)
     if source_strides is not None:
         offset = dot(unravel(offset, source_extents), source_strides)
-    taken = tl.load(compact.within.base + offset, mask=hit)
+    taken = load(compact.within, offset, hit)
     write(tile, out, tl.where(hit, taken, kept), in_bounds(tile))
 
 

@@ -21,6 +21,7 @@ from maskops._kernels.tiles import (
     divide,
     dot,
     in_bounds,
+    load,
     offsets,
     offsets_in_bounds,
     own_tile,
@@ -221,7 +222,7 @@ def _write_winners(tile: Tile, sides: Sides, kept: tl.tensor, winner: tl.tensor)
     else:
         row = dot(unravel(winner.to(tile.column.dtype), sides.update_extents), sides.update_strides)
         offset, hit = tl.broadcast(row + offsets(tile, sides.updates.strides), hit)
-        taken = tl.load(sides.updates.base + offset, mask=hit)
+        taken = load(sides.updates, offset, hit)
     _write_merged(tile, sides, kept, taken, hit)
 
 

@@ -17,6 +17,7 @@ from maskops._kernels.tiles import (
     Strides,
     dot,
     in_bounds,
+    load,
     offsets,
     own_tile,
     unravel,
@@ -75,10 +76,10 @@ def reduce_runs(
             owned = closed & ~carried
         else:
             owned = closed
-        row = _row_pointers(tile, sums, target)
-        old_real, old_imag = _load(row, owned, COMPLEX)
+        row = _row_offsets(tile, sums, target)
+        old_real, old_imag = _load(sums, row, owned, COMPLEX)
         new_real, new_imag = _combine(old_real, old_imag, real, imag, codec, COMPLEX)
-        _store(row, new_real, new_imag, owned, COMPLEX)
+        _store(sums.within.base + row, new_real, new_imag, owned, COMPLEX)
 
         real, imag = _combine(real, imag, next_real, next_imag, codec, COMPLEX)
         real, imag = tl.where(closed, next_real, real), tl.where(closed, next_imag, imag)
@@ -86,9 +87,8 @@ def reduce_runs(
 
 
 @triton.jit
-def _row_pointers(tile: tl.tuple, rows: Rows, number: tl.tensor) -> tl.tensor:
-    row = dot(unravel(number, rows.extents), rows.strides)
-    return rows.within.base + (row + offsets(tile, rows.within.strides))
+def _row_offsets(tile: tl.tuple, rows: Rows, number: tl.tensor) -> tl.tensor:
+    return dot(unravel(number, rows.extents), rows.strides) + offsets(tile, rows.within.strides)
 
 
 @triton.jit
@@ -102,18 +102,18 @@ def _load_value(
     COMPLEX: tl.constexpr,
 ) -> tl.tuple:
     if updates is None:
-        real, imag = _load(_row_pointers(tile, values, index), wanted, COMPLEX)
+        real, imag = _load(values, _row_offsets(tile, values, index), wanted, COMPLEX)
     else:
         update = tl.load(updates + index, mask=wanted, other=0)
-        real, imag = _load(_row_pointers(tile, values, update), wanted, COMPLEX)
+        real, imag = _load(values, _row_offsets(tile, values, update), wanted, COMPLEX)
         real, imag = encode(real, codec), encode(imag, codec)
     return real, imag
 
 
 @triton.jit
-def _load(pointers: tl.tensor, wanted: tl.tensor, COMPLEX: tl.constexpr) -> tl.tuple:
-    real = tl.load(pointers, mask=wanted)
-    return real, tl.load(pointers + 1, mask=wanted) if COMPLEX else real
+def _load(rows: Rows, offset: tl.tensor, wanted: tl.tensor, COMPLEX: tl.constexpr) -> tl.tuple:
+    real = load(rows.within, offset, wanted)
+    return real, load(rows.within, offset + 1, wanted) if COMPLEX else real
 
 
 @triton.jit

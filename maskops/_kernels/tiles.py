@@ -12,6 +12,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from maskops._kernels.formats import Conversion, load_converted
+
 
 class Extent(NamedTuple):
     """A length, with the multiplier and shift that divide by it."""
@@ -57,6 +59,7 @@ class Strides(NamedTuple):
 class Operand(NamedTuple):
     base: tl.tensor  # a pointer; or, if `strides` is empty, the value itself
     strides: Strides | tl.tuple
+    conversion: Conversion | tl.tuple  # empty if the items are read as they are
 
 
 @triton.jit
@@ -151,16 +154,25 @@ def offsets_in_bounds(tile: Tile, strides: Strides) -> tl.tensor:
 
 
 @triton.jit
-def read(tile: Tile, operand: Operand, ONCE: tl.constexpr = False) -> tl.tensor:
+def load(
+    operand: Operand, offset: tl.tensor, wanted: tl.tensor, ONCE: tl.constexpr = False
+) -> tl.tensor:
     """ONCE: the L2 should give up these lines before any others."""
-    EVICTION: tl.constexpr = "evict_first" if ONCE else ""
+    if len(operand.conversion) > 0:
+        values = load_converted(operand.base, offset, wanted, operand.conversion)
+    else:
+        EVICTION: tl.constexpr = "evict_first" if ONCE else ""
+        values = tl.load(operand.base + offset, mask=wanted, eviction_policy=EVICTION)
+    return values
+
+
+@triton.jit
+def read(tile: Tile, operand: Operand, ONCE: tl.constexpr = False) -> tl.tensor:
     if len(operand.strides) == 0:
         values = operand.base
     else:
         guard = offsets_in_bounds(tile, operand.strides)
-        values = tl.load(
-            operand.base + offsets(tile, operand.strides), mask=guard, eviction_policy=EVICTION
-        )
+        values = load(operand, offsets(tile, operand.strides), guard, ONCE)
     return values
 
 
@@ -170,7 +182,7 @@ def read_where(tile: Tile, operand: Operand, wanted: tl.tensor) -> tl.tensor:
     if len(operand.strides) == 0:
         values = operand.base
     else:
-        values = tl.load(operand.base + offsets(tile, operand.strides), mask=wanted)
+        values = load(operand, offsets(tile, operand.strides), wanted)
     return values
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from maskops._core.access import Access
+from maskops._core.conversion import convert_items
 from maskops._core.dtypes import BOOL, DType
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.shapes import Shape
@@ -21,6 +22,10 @@ class NumPyBackend(Backend):
 
     def place(self, view: View, name: str) -> View:
         return view
+
+    def convert(self, view: View, dtype: DType) -> View:
+        items = convert_items(view.without_repeats().numpy(), dtype)
+        return View.of_numpy(items).broadcast(view.shape)
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         return View.dense(0, shape, dtype, CPU, order)

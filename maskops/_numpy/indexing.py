@@ -45,7 +45,8 @@ def update(access: Access, kind: str, out: View) -> Array:
         if kind == "set":
             _table(access, result)[targets.key] = rows  # NumPy assigns in order: the last one wins
         else:
-            _reduce(access, kind, result.view(out.dtype), targets.key, rows.view(out.dtype))
+            rows = rows.view(access.values.dtype)  # may be the accumulator's already
+            _reduce(access, kind, result.view(out.dtype), targets.key, rows)
     return result
 
 

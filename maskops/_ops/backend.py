@@ -54,6 +54,10 @@ class Backend(Protocol):
     def place(self, view: View, name: str) -> View:
         """`view` itself if the back end can read it where it lies, else a copy that it can."""
 
+    def convert(self, view: View, dtype: DType) -> View:
+        """A placed view's items in another dtype, for use as values."""
+        return view.converted(dtype)
+
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         """A dense result. `order` lists its axes from slowest to fastest."""
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from maskops._core.access import plan_access
-from maskops._core.dtypes import COMPLEX, INTEGERS, DType
+from maskops._core.conversion import is_narrow_float
+from maskops._core.dtypes import COMPLEX, FLOAT32, INTEGERS, DType, is_time
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.index_plan import Bounds, IndexPlan, KeyPart, NewAxisIndex, plan_index
 from maskops._core.mask_plan import plan_fill, plan_mask
@@ -36,9 +37,11 @@ def get(
         if where is None:
             return [_select(backend, plan, plan.mask)]
         plan = plan_key(backend, x, masks_to_positions(backend, key), bounds, True)
-    # Where nothing can be dropped, 1 stands in for the default of 0, which one dtype cannot store.
-    fill_value = fill_value if where or mode == "drop" else 1
-    access = plan_access(plan, operands.scalar(backend, fill_value, "fill_value", x.dtype), where)
+    if where or mode == "drop":
+        fill = operands.scalar(backend, fill_value, "fill_value", x.dtype)
+    else:  # it is never stored, and one dtype would refuse the default of 0
+        fill = backend.place(View.of_bits(0, x.dtype), "fill_value")
+    access = plan_access(plan, fill, where)
     out = backend.empty(plan.shape, x.dtype)
     backend.gather(access, out)
     return [out]
@@ -49,7 +52,8 @@ def _update_at(
 ) -> list[View]:
     x, key = operands.subject(backend, x), read_key(backend, key)
     _check_arithmetic(kind, x.dtype)
-    values = operands.values(backend, values, "values", x.dtype)
+    rounds_late = kind in ("add", "multiply") and is_narrow_float(x.dtype)
+    values = operands.values(backend, values, "values", x.dtype, FLOAT32 if rounds_late else None)
     where = None if where is None else operands.mask(backend, where, "where")
     return [_update(backend, x, key, values, where, kind, *options)]
 
@@ -108,6 +112,8 @@ def _bounds(backend: Backend, mode: Any, wrap: Any) -> Bounds:
 def _check_arithmetic(kind: UpdateKind, dtype: DType) -> None:
     if dtype in COMPLEX and kind in ("min", "max"):
         raise BadTypeError(f"x has dtype {dtype}, which has no order; expected a real dtype")
+    if kind != "set" and is_time(dtype):
+        raise BadTypeError(f"x has dtype {dtype}, which can only be moved; view it as int64")
     if kind != "set" and dtype.name == "float8_e8m0fnu":
         raise BadTypeError(
             f"x has dtype {dtype}, which only stores scales; expected one with arithmetic"

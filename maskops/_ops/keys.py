@@ -28,7 +28,8 @@ _ARRAYS = (Input, bool, list, tuple, range, PackedMask, RefusalError)
 
 
 def read_key(backend: Backend, key: Any) -> list[KeyPart]:
-    return [_read_part(backend, item) for item in opened(backend, key)]
+    parts = opened(backend, key) if isinstance(example_of(key), tuple) else [key]
+    return [_read_part(backend, item) for item in parts]
 
 
 def plan_key(

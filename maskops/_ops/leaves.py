@@ -51,7 +51,8 @@ def _walk(backend: Backend | None, tree: Any, other: Any, name: str) -> Iterator
     if not isinstance(other, CONTAINERS) or keys_of(other) != keys_of(tree):
         raise BadValueError(f"{name} is {_describe(other)}; expected {_describe(tree)}, as in x")
     for key in keys_of(tree):
-        yield from _walk(backend, tree[key], other[key], f"{name}[{key!r}]")
+        if tree[key] is not None:
+            yield from _walk(backend, tree[key], other[key], f"{name}[{key!r}]")
 
 
 def _describe(node: Any) -> str:

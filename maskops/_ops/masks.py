@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from maskops._core.dtypes import is_time
 from maskops._core.errors import BadTypeError, BadValueError, RefusalError
 from maskops._core.limits import check_shape
 from maskops._core.mask_plan import (
@@ -84,13 +85,14 @@ def select(
     return [*results, count(backend, plans[0], hits)] if return_count else results
 
 
-def scatter_tree(x: Any, source: Any) -> Any:
-    """The tree that `masked_scatter`'s result mirrors: x's, unless x is one scalar for all."""
+def pads_each(x: Any, source: Any, plain: Callable[[Any], Any] = lambda tree: tree) -> bool:
+    """Whether x is one scalar for all of source's leaves, so that the result mirrors source."""
     if type(example_of(x)) in PYTHON_SCALARS:
-        return source
-    if isinstance(source, CONTAINERS) and getattr(x, "shape", None) == ():
-        return source if len(getattr(first_leaf(source), "shape", ())) > 0 else x
-    return x
+        return True
+    if isinstance(x, CONTAINERS) or getattr(x, "shape", None) != ():
+        return False
+    tree = plain(source)
+    return isinstance(tree, CONTAINERS) and len(getattr(first_leaf(tree), "shape", ())) > 0
 
 
 def _scatter_subject(arguments: Sequence[Any]) -> Leaf:
@@ -106,7 +108,7 @@ def _scatter_subject(arguments: Sequence[Any]) -> Leaf:
 def scatter(backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: Any) -> list[View]:
     check_mode(mode, ("raise", "drop"))
     x = _opened_tree(backend, x)
-    axis, tree = _axis(backend, axis), scatter_tree(x, source)
+    axis, tree = _axis(backend, axis), source if pads_each(x, source) else x
     leaves, sources = one_or_mirror(backend, tree, x, "x"), mirror(backend, tree, source, "source")
     padded = [_is_padding(given, mask, axis) for _, given in leaves]
     mask, views, supplies = operands.mask(backend, mask), [], []
@@ -163,6 +165,8 @@ def nonzero(
     backend: Backend, x: Any, size: Any, fill_value: Any, as_tuple: Any, return_count: Any
 ) -> list[View]:
     x, size = operands.array(backend, x, "x"), _size(backend, size)
+    if is_time(x.dtype):
+        raise BadTypeError(f"x has dtype {x.dtype}, which has no zero; compare it with a time")
     as_tuple, return_count = flag(backend, as_tuple), flag(backend, return_count)
     if as_tuple and not x.shape:  # as in torch, which reads it as one item along one axis
         x = x.with_axes((1,), (0,))

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import BOOL, INT32, INTEGERS, DType, is_supported, supported
+from maskops._core.conversion import convert_items, converts
+from maskops._core.dtypes import BOOL, INT32, INTEGERS, DType, is_supported, is_time, supported
 from maskops._core.errors import (
     BadSettingError,
     BadTypeError,
     BadValueError,
     RefusalError,
+    class_name,
     type_name,
 )
 from maskops._core.limits import check_shape
@@ -26,7 +28,10 @@ from maskops._ops.backend import Backend
 from maskops._ops.operation import Input
 from maskops._symbolic.values import example_of
 
-REQUIRES_GRAD = "requires grad, and maskops has no autograd; detach it, or use torch.no_grad()"
+REQUIRES_GRAD = (
+    "requires grad, and maskops has no autograd. `.detach()` cuts the gradient; to keep it, write "
+    "a torch.autograd.Function from the adjoints under Gradients in docs/interop.md"
+)
 
 
 def require_array(given: Any, name: str) -> Input:
@@ -39,6 +44,12 @@ def require_array(given: Any, name: str) -> Input:
 def subject(backend: Backend, given: Any, name: str = "x") -> View:
     """The array that results take after, or another leaf of its tree."""
     x, first = require_array(given, name), backend.subject
+    _refuse_gradient(x, name)
+    if _is_array_like(x):
+        raise BadTypeError(
+            f"{name} is a {class_name(x.type.origin)} that DLPack cannot read, so no result can be "
+            "of its kind; pass numpy.asarray of it"
+        )
     if x.framework is not first.framework:
         raise BadTypeError(f"{name} is from another framework; expected all leaves from one")
     if x.view.device != first.view.device:
@@ -54,8 +65,6 @@ def array(backend: Backend, given: Any, name: str, empty_dtype: DType = BOOL) ->
     if isinstance(given, PackedMask):
         return _unpacked(backend, array(backend, given._table, name), given)
     if type(given) is Input:
-        if given.type.requires_grad:
-            raise BadSettingError(f"{name} {REQUIRES_GRAD}")
         return _place(backend, given.view, name)
     items = backend.compute(_own_items, _on_host(backend, given, name), name, empty_dtype)
     return _place(backend, _view_of(backend, items), name)
@@ -70,23 +79,21 @@ def mask(backend: Backend, given: Any, name: str = "mask") -> View:
     return view
 
 
-def values(backend: Backend, given: Any, name: str, dtype: DType) -> View:
-    """Items of `dtype`. A scalar on the host becomes an immediate."""
+def values(
+    backend: Backend, given: Any, name: str, dtype: DType, accumulator: DType | None = None
+) -> View:
+    """Items for an x of `dtype`. An array of another dtype may become the `accumulator`'s instead.
+
+    Arrays convert by their dtype, and scalars and lists if their values fit. What the host can look
+    at, and its dtype would rule out, still counts as a scalar or a list. A scalar on the host
+    becomes an immediate.
+    """
     _raise_if_unreadable(given, name)
     if type(given) is Input:
-        view = given.view
-        if view.shape or view.device != CPU or given.type.requires_grad:
-            if view.dtype != dtype:
-                raise BadTypeError(f"{name} has dtype {view.dtype}; expected x's {dtype}")
-            return array(backend, given, name)
-        if is_traced(backend, given):
-            return View.of_bits(0, dtype)
-        bits = backend.compute(_item_bits, view.address, view.dtype, name, dtype)
-    elif isinstance(example_of(given), list | tuple | range):
-        items = backend.compute(_converted_items, _on_host(backend, given, name), name, dtype)
-        return _place(backend, _view_of(backend, items), name)
-    else:
-        bits = backend.compute(scalar_encoder(dtype), _on_host(backend, given, name), name)
+        return _array_of_values(backend, given, name, dtype, accumulator)
+    if isinstance(example_of(given), list | tuple | range):
+        return _list_of_values(backend, given, name, dtype)
+    bits = backend.compute(scalar_encoder(dtype), _on_host(backend, given, name), name)
     return backend.place(View.of_bits(bits, dtype), name)
 
 
@@ -110,6 +117,45 @@ def fetch(backend: Backend, given: Input, name: str) -> Any:
     view = given.view
     arguments = view.address, view.shape, view.strides, view.dtype, view.device
     return backend.compute(given.framework.fetch, *arguments)
+
+
+def _array_of_values(
+    backend: Backend, given: Input, name: str, dtype: DType, accumulator: DType | None
+) -> View:
+    _refuse_gradient(given, name)
+    view, is_weak = given.view, given.type.is_weak
+    is_numpy_scalar = given.type.origin is not None and not _is_array_like(given)
+    converted = converts(view.dtype, dtype, is_weak) and not is_numpy_scalar
+    if converted and accumulator and view.dtype != dtype and not is_weak:
+        dtype = accumulator
+    if view.device == CPU and not view.shape:
+        if is_traced(backend, given):
+            return View.of_bits(0, dtype)
+        bits = backend.compute(_item_bits, view.address, view.dtype, name, dtype, converted)
+        return backend.place(View.of_bits(bits, dtype), name)
+    if converted:
+        placed = array(backend, given, name)
+        return placed if view.dtype == dtype else backend.convert(placed, dtype)
+    if _is_array_like(given) and not is_time(dtype):
+        return _list_of_values(backend, given, name, dtype)
+    raise BadTypeError(
+        f"{name} has dtype {view.dtype}, which does not convert safely to x's {dtype}; "
+        f"cast it first, with .astype({dtype}) or torch's .to({dtype})"
+    )
+
+
+def _list_of_values(backend: Backend, given: Any, name: str, dtype: DType) -> View:
+    items = backend.compute(_fitted_items, _on_host(backend, given, name), name, dtype)
+    return _place(backend, _view_of(backend, items), name)
+
+
+def _is_array_like(given: Input) -> bool:
+    return given.type.origin is not None and not issubclass(given.type.origin, np.generic)
+
+
+def _refuse_gradient(given: Input, name: str) -> None:
+    if given.type.requires_grad:
+        raise BadSettingError(f"{name} {REQUIRES_GRAD}")
 
 
 def _raise_if_unreadable(given: Any, name: str) -> None:
@@ -146,7 +192,10 @@ def _leaf_on_host(backend: Backend, name: str, leaf: Any) -> Any:
     _raise_if_unreadable(leaf, name)
     if isinstance(leaf, PackedMask | slice):
         raise BadTypeError(f"{name} must be a number or an array of numbers, got {type_name(leaf)}")
-    return fetch(backend, leaf, name) if type(leaf) is Input else leaf
+    if type(leaf) is not Input:
+        return leaf
+    _refuse_gradient(leaf, name)
+    return fetch(backend, leaf, name)
 
 
 def _view_of(backend: Backend, items: Any) -> View:
@@ -180,15 +229,18 @@ def _own_items(given: Any, name: str, empty_dtype: DType) -> NDArray[Any]:
     return np.asarray(items, None if items.size else empty_dtype, order="C")
 
 
-def _converted_items(given: Any, name: str, dtype: DType) -> NDArray[Any]:
+def _fitted_items(given: Any, name: str, dtype: DType) -> NDArray[Any]:
     try:
         return np.asarray(convert(given, dtype), order="C")
     except RefusalError as refusal:
         raise refusal.of_argument(name) from None
 
 
-def _item_bits(address: int, given_dtype: DType, name: str, dtype: DType) -> int:
-    item = ctypes.string_at(address, given_dtype.itemsize)
-    if given_dtype == dtype:
-        return int.from_bytes(item, "little")
-    return scalar_encoder(dtype)(np.frombuffer(item, given_dtype).item(), name)
+def _item_bits(address: int, given: DType, name: str, dtype: DType, converted: bool) -> int:
+    item = ctypes.string_at(address, given.itemsize)
+    if given != dtype:
+        items = np.frombuffer(item, given)
+        if not converted:
+            return scalar_encoder(dtype)(items[0] if is_time(given) else items.item(), name)
+        item = convert_items(items, dtype).tobytes()
+    return int.from_bytes(item, "little")

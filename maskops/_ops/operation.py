@@ -23,6 +23,8 @@ class ArrayType(NamedTuple):
     requires_grad: bool = False
     index_dtype: DType = INT64  # of the positions and counts that its framework returns
     uint8_may_be_a_mask: bool = False
+    is_weak: bool = False  # JAX's mark on what was a Python scalar
+    origin: type | None = None  # the class of a NumPy scalar, or of what `numpy.asarray` has read
 
 
 class Source(Protocol):
@@ -32,6 +34,9 @@ class Source(Protocol):
         self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device
     ) -> NDArray[Any]:
         """A row-major copy of an array's items. If it is on a GPU, the host waits."""
+
+    def hold_for_graph(self, owner: Any, stream: int) -> None:
+        """See that memory which the caller cannot hold outlives a graph that is being captured."""
 
 
 @dataclass(slots=True, eq=False)

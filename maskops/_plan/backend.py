@@ -65,9 +65,11 @@ class TritonBackend(Backend):
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         packing.build_table(self._trace, mask, out.address, invert=invert)
+        self._hold_for_graph(out)
 
     def pack_words(self, words: View, length: int, offset: int, out: View) -> None:
         packing.build_table_from_words(self._trace, words, length, offset, out.address)
+        self._hold_for_graph(out)
 
     def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None:
         ranks.list_ranks(self._trace, hits.mask, fill_value, out)
@@ -80,3 +82,7 @@ class TritonBackend(Backend):
 
     def update(self, access: Access, how: Update, out: View) -> None:
         update.update(self._trace, access, how, out)
+
+    def _hold_for_graph(self, table: View) -> None:
+        """A `Mask` is often a temporary, and its table is nothing that the caller sees."""
+        self._trace.call(self.subject.framework.hold_for_graph, table.owner, self._trace.stream)

@@ -1,6 +1,7 @@
 """Views as words, and the arguments with which a kernel turns a position into an offset."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def as_words(view: View, halves: bool = False) -> View:
     if view.dtype.itemsize <= 8 and not halves:
         return view
     word = np.dtype(f"i{view.dtype.itemsize // 2}")
-    return View(view.address, (*view.shape, 2), (*view.strides, word.itemsize), word, view.device)
+    return replace(view, shape=(*view.shape, 2), strides=(*view.strides, word.itemsize), dtype=word)
 
 
 def window_in_words(window: Window, halves: bool = False) -> Window:

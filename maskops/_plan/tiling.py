@@ -19,6 +19,7 @@ from maskops._core.shapes import Shape, Strides, merge_axes, span
 from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import flags, tiles
 from maskops._plan import tuning
+from maskops._plan.formats import conversion_of, stored_size
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.offsets import extent, extents
 from maskops._program.trace import Trace
@@ -105,21 +106,20 @@ class Tiling:
         )
 
     def operand(self, view: View, item_type: str | None = None) -> tiles.Operand:
-        item_type = item_type or word_type(view.dtype.itemsize)
+        itemsize = stored_size(view)
+        item_type = item_type or word_type(itemsize)
         if view.immediate:
-            return tiles.Operand(Number(view.address, item_type), ())
+            return tiles.Operand(Number(view.address, item_type), (), ())
         strides = view.item_strides
         vectorised = self.vector > 1 and self.column_stride(strides) == 1
-        alignment = self.vector * view.dtype.itemsize if vectorised else 1
-        return tiles.Operand(
-            pointer(view.address, item_type, alignment), self.strides(strides, addresses=True)
-        )
+        base = pointer(view.address, item_type, self.vector * itemsize if vectorised else 1)
+        return tiles.Operand(base, self.strides(strides, addresses=True), conversion_of(view))
 
     def flags(self, mask: View) -> flags.Flags:
         if mask.packed:
             strides = self.strides(mask.strides, addresses=True)
             return flags.Flags(pointer(mask.address, "i32"), strides, PACKED=True)
-        return flags.Flags(*self.operand(mask), PACKED=False)
+        return flags.Flags(*self.operand(mask)[:2], PACKED=False)
 
     def runs_in_order(self, strides: Strides) -> bool:
         """Whether the offsets count up from zero, through one tile after another."""
@@ -184,13 +184,14 @@ class Tiling:
 
     def _vector_width(self, arrays: Sequence[View], steps: Sequence[int]) -> int:
         contiguous = [array for array in arrays if self.column_stride(array.item_strides) == 1]
-        itemsize = max((array.dtype.itemsize for array in contiguous), default=ALIGNMENT)
+        widths = (max(array.dtype.itemsize, stored_size(array)) for array in contiguous)
+        itemsize = max(widths, default=ALIGNMENT)
         counts = [*([] if self.ragged else [self._columns]), *steps]
         counts += [array.item_strides[row.axis] for array in contiguous for row in self._row_axes]
         sizes = tuning.VECTOR_BYTES[: 1 if self._options.flat else None]
         for width in (nbytes // itemsize for nbytes in sizes if nbytes > itemsize):
             if all(count % width == 0 for count in counts) and all(
-                array.address % (width * array.dtype.itemsize) == 0 for array in contiguous
+                array.address % (width * stored_size(array)) == 0 for array in contiguous
             ):
                 self._is_short_vector = width * itemsize < ALIGNMENT
                 return width

@@ -3,7 +3,12 @@
 from typing import Any
 
 from maskops._core.dtypes import DType
-from maskops._core.view import View
+from maskops._core.errors import RefusalError
+from maskops._core.view import CPU, View
+from maskops._cuda.transfer import download
+from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.signature import flatten
+from maskops._ops import indexing
 from maskops.adapters import _dlpack
 
 
@@ -46,10 +51,28 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+        view, here = self._view, self.__dlpack_device__()
+        moves = dl_device is not None and tuple(dl_device) != here
+        if moves and (copy is False or tuple(dl_device or ()) != _dlpack.device_pair(CPU)):
             raise BufferError(
-                f"a maskops.Array is exported where it is, on {self.device}, without a copy"
+                f"a maskops.Array on {self.device} can go nowhere else but to the CPU, as a copy"
             )
-        if self._view.device.kind == "cuda":
-            self._view.owner.share_with(stream)
-        return _dlpack.write(self._view, versioned=max_version is not None and max_version[0] >= 1)
+        try:
+            if moves or (copy and view.device == CPU):
+                items = download(view.address, view.shape, view.strides, view.dtype, view.device, 0)
+                view = View.of_numpy(items)
+            elif copy:
+                view = self._copy()._view
+            if view.device != CPU:
+                view.owner.share_with(stream)
+        except RefusalError as refusal:
+            raise refusal.for_function("Array") from None
+        versioned = max_version is not None and max_version[0] >= 1
+        return _dlpack.write(view, versioned, is_copy=view is not self._view)
+
+    def _copy(self) -> "Array":
+        signature: list[Any] = [indexing.get]
+        values: list[Any] = []
+        flatten((self, (), None, "raise", 0, True), signature, values)
+        copy: Array = dispatch(tuple(signature), values)[0]
+        return copy

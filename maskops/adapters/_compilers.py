@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from maskops._core.errors import BadSettingError
+from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.signature import map_arrays
 
 
@@ -15,10 +17,12 @@ def torch_is_tracing(arguments: Sequence[Any]) -> bool:
         return False
     if torch.compiler.is_dynamo_compiling():
         return True
-    if not torch._C._len_torch_dispatch_stack():
+    if not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()):
         return False
     leaves: list[Any] = []
-    map_arrays(leaves.append, arguments)
+    map_arrays(leaves.append, plain_tree(arguments))
+    if torch._C._is_tracing() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+        raise BadSettingError("torch.jit.trace cannot see maskops; use torch.export")
     first_array = next((leaf for leaf in leaves if hasattr(leaf, "__dlpack__")), None)
     return isinstance(first_array, torch.Tensor)
 

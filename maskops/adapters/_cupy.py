@@ -9,8 +9,7 @@ from maskops._core.dtypes import DType, supported
 from maskops._core.errors import BadValueError
 from maskops._core.shapes import Shape
 from maskops._core.view import Device
-from maskops._cuda import driver
-from maskops._cuda.memory import Block
+from maskops._cuda import graphs
 from maskops._dispatch.framework import Framework, Reading
 from maskops._ops.operation import ArrayType
 
@@ -40,14 +39,12 @@ class CuPy(Framework):
         return array, array.data.ptr
 
     def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
-        stream = self.current_stream(device)
-        if driver.is_capturing(stream):
-            # CuPy's pool would lend this memory out again while the graph still writes to it.
-            # A stream-ordered allocation becomes part of the graph.
-            block = Block(nbytes, device.ordinal, stream)
-            return block, block.address
         memory = cupy.cuda.alloc(nbytes)
+        self.hold_for_graph(memory, self.current_stream(device))
         return memory, memory.ptr
+
+    # CuPy's pool knows nothing of graphs, and would lend out memory that a replay writes to.
+    hold_for_graph = staticmethod(graphs.hold_for_graph)
 
 
 FRAMEWORK = CuPy()

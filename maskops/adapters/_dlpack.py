@@ -24,6 +24,7 @@ CPU_TYPE, CUDA_TYPE, _PINNED_TYPE, _MANAGED_TYPE = 1, 2, 3, 13
 _TENSOR = struct.Struct("QiiiBBHQQQ")
 _DATA_AND_OFFSET = struct.Struct("Q32xQ")
 _VERSIONED_HEADER = struct.Struct("II24x")
+_IS_COPIED = 2
 # Indexed by address. Making a ctypes object for each read would take longer than the read.
 _MEMORY: Any = (ctypes.c_char * sys.maxsize).from_address(0)
 
@@ -61,12 +62,11 @@ def device_of(device_type: int, ordinal: int) -> Device:
 def read(array: Any, stream: int | None) -> Reading:
     """Read any producer's array, with its data made ready for `stream`."""
     try:
-        try:
-            capsule = array.__dlpack__(stream=stream, max_version=VERSION)
-        except TypeError:  # a producer from before versioned capsules
-            capsule = array.__dlpack__() if stream is None else array.__dlpack__(stream=stream)
-    except BufferError as error:
-        raise BadTypeError(f"cannot be exported through DLPack: {error}") from None
+        capsule = array.__dlpack__(stream=stream, max_version=VERSION)
+    except TypeError as error:  # a producer from before versioned capsules
+        if type(error) is not TypeError:  # or one's own refusal, such as Arrow's
+            raise
+        capsule = array.__dlpack__() if stream is None else array.__dlpack__(stream=stream)
     data, kind, ordinal, ndim, code, bits, lanes, shape_at, strides_at, offset = (
         _TENSOR.unpack_from(_MEMORY, _tensor_in(capsule))
     )
@@ -97,7 +97,7 @@ def address_of(buffer: Any) -> int:
     return address
 
 
-def write(view: View, versioned: bool) -> Any:
+def write(view: View, versioned: bool, is_copy: bool = False) -> Any:
     """A capsule that keeps the view's owner alive.
 
     NumPy makes it, for an array that is never read, and it is then relabelled. That gives it a
@@ -110,6 +110,8 @@ def write(view: View, versioned: bool) -> Any:
     _TENSOR.pack_into(
         _MEMORY, tensor, data, *device_pair(view.device), ndim, _code_of(view.dtype), *rest
     )
+    if versioned and is_copy:
+        ctypes.c_uint64.from_address(tensor - 8).value |= _IS_COPIED  # the header's last word
     return capsule
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from maskops._core.dtypes import INT64, DType, supported
 from maskops._core.errors import BadValueError
 from maskops._core.rank_table import PackedMask
+from maskops._core.view import Device
 from maskops._dispatch.framework import Reading, TracerFound
 from maskops._ops.operation import ArrayType
+from maskops.adapters._dlpack import LEGACY_STREAM
 from maskops.adapters._producer import Producer
 
 SHARDED = "is sharded over several devices; call maskops on each shard, inside jax.shard_map"
@@ -24,17 +26,25 @@ class Jax(Producer):
             raise BadValueError(SHARDED)
         supported(array.dtype)
         key, owner, address, shape, strides = super().read(array)
-        return (key, index_dtype()), owner, address, shape, strides
+        return (key, index_dtype(), array.weak_type), owner, address, shape, strides
+
+    def _export_stream(self, device: Device) -> int:
+        return LEGACY_STREAM  # JAX's own streams are never the ones captured
 
     def array_type(self, key: Any) -> ArrayType:
-        return super().array_type(key[0])._replace(index_dtype=key[1])
+        return super().array_type(key[0])._replace(index_dtype=key[1], is_weak=key[2])
 
     def export(self, result: Any, subject: Any) -> Any:
         if jax.dtypes.canonicalize_dtype(result.dtype) != result.dtype:  # JAX would narrow it
             raise BadValueError(f"the result has dtype {result.dtype}, which needs jax_enable_x64")
         if type(result) is np.ndarray:
-            return jax.device_put(result, *subject[0].devices())
-        return super().export(result, subject)
+            array = jax.device_put(result, *subject[0].devices())
+        else:
+            array = super().export(result, subject)
+        if subject[0].committed:
+            return array
+        # Then JAX may move it to other operands' devices. No public function undoes a commitment.
+        return type(array)(array.aval, array.sharding, [array], committed=False)
 
 
 def index_dtype() -> DType:

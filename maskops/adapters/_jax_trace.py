@@ -14,11 +14,13 @@ from maskops._core.dtypes import BOOL, INTEGERS, supported
 from maskops._core.errors import BadTypeError, BadValueError, RefusalError, type_name
 from maskops._core.shapes import dense_strides
 from maskops._core.view import CPU, Device
+from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.dispatch import Signature, dispatch
+from maskops._dispatch.registry import framework_of
 from maskops._dispatch.signature import flatten, map_arrays
 from maskops._dispatch.staging import GivenResults, StagedArray, result_shapes
 from maskops._ops.operation import ArrayType, Operation
-from maskops.adapters import _dlpack
+from maskops.adapters import _array_like, _dlpack
 from maskops.adapters._jax import SHARDED, index_dtype
 
 _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
@@ -33,13 +35,20 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
             return _staged(leaf)
         if isinstance(leaf, np.ndarray):
             return leaf.copy()  # a constant of the program from now on
-        if hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.generic):
+        framework = None if isinstance(leaf, np.generic) else framework_of(leaf)
+        if framework is _array_like.FRAMEWORK:
+            try:
+                return framework.read(leaf)[1].copy()
+            except RefusalError as refusal:
+                return refusal  # as in `flatten`
+        if framework:
             raise BadTypeError(
-                f"a {type_name(leaf)} cannot be part of a JAX trace; use jnp.from_dlpack"
+                f"a {type_name(leaf)} cannot be part of a JAX trace; "
+                "use jnp.from_dlpack or jnp.asarray"
             )
         return leaf
 
-    staged = map_arrays(stand_in, tuple(arguments))
+    staged = map_arrays(stand_in, plain_tree(tuple(arguments)))
     results = result_shapes(operation, staged, unknown_count=None)
     shapes = [jax.ShapeDtypeStruct(view.shape, view.dtype) for view in results]
     function = buffer_callback(
@@ -64,7 +73,7 @@ def _staged(operand: Any) -> StagedArray:
     mesh = jax.typeof(operand).sharding.mesh
     if any(size > 1 and axis not in mesh.manual_axes for axis, size in mesh.shape.items()):
         raise BadValueError(f"an argument {SHARDED}")
-    array_type = ArrayType(dtype, _ANY_GPU, index_dtype=index_dtype())
+    array_type = ArrayType(dtype, _ANY_GPU, index_dtype=index_dtype(), is_weak=operand.weak_type)
     return StagedArray(array_type, operand.shape, dense_strides(operand.shape))
 
 
@@ -92,11 +101,13 @@ def _callback(operation: Operation, staged: Any) -> Callable[..., None]:
         values, addresses = template.copy(), [*map(_dlpack.address_of, outs)]
         for place, buffer in zip(places, inputs, strict=True):
             values[place] = _dlpack.address_of(buffer)
-        stream = 0 if device == CPU else context.stream
+        allocator = GivenResults(0 if device == CPU else context.stream, addresses)
         try:
-            results = dispatch(signature, values, GivenResults(stream, addresses))
+            results = dispatch(signature, values, allocator)
         except RefusalError as refusal:
             raise refusal.for_function(operation.name) from None
+        finally:
+            allocator.free_scratch()
         for address, result in zip(addresses, results, strict=True):
             if result is not None and result.size:  # NumPy has made its own
                 dense = np.ascontiguousarray(result)

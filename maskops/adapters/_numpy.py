@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from maskops._core.dtypes import DType, supported
-from maskops._core.errors import BadTypeError
+from maskops._core.errors import BadTypeError, type_name
 from maskops._core.view import CPU
 from maskops._dispatch.framework import Framework, Reading
 from maskops._ops.operation import ArrayType
@@ -14,17 +14,29 @@ from maskops._ops.operation import ArrayType
 
 class NumPy(Framework):
     def read(self, array: Any) -> Reading:
-        if type(array) is not np.ndarray:
-            masked = sys.modules.get("numpy.ma")
-            if masked and isinstance(array, masked.MaskedArray):
-                raise BadTypeError(
-                    "is a MaskedArray, whose mask would be lost; pass .filled() or .data"
-                )
+        origin: Any = None
+        if (kind := type(array)) is not np.ndarray:
+            if isinstance(array, np.generic):
+                origin = kind
+            else:
+                _check_subclass(array)
             array = np.asarray(array)
-        return array.dtype, array, array.ctypes.data, array.shape, array.strides
+        return (array.dtype, origin), array, array.ctypes.data, array.shape, array.strides
 
-    def array_type(self, key: DType) -> ArrayType:
-        return ArrayType(supported(key), CPU)
+    def array_type(self, key: tuple[DType, type | None]) -> ArrayType:
+        return ArrayType(supported(key[0]), CPU, origin=key[1])
+
+
+def _check_subclass(array: Any) -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(array, masked.MaskedArray):
+        raise BadTypeError("is a MaskedArray, whose mask would be lost; pass .filled() or .data")
+    for hook in ("__array_ufunc__", "__array_function__"):
+        if getattr(type(array), hook) is not getattr(np.ndarray, hook):
+            raise BadTypeError(
+                f"is a {type_name(array)}, whose {hook} gives it a meaning, such as units, that "
+                "would be lost; convert it as needed, and pass numpy.asarray of it"
+            )
 
 
 FRAMEWORK = NumPy()

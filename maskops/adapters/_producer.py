@@ -1,18 +1,19 @@
 """Any DLPack producer. Calls run on the default stream, with memory from maskops' own pool."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError, type_name
 from maskops._core.shapes import Shape
-from maskops._core.view import Device, View
-from maskops._cuda.memory import Block
+from maskops._core.view import CPU, Device, View
+from maskops._cuda.memory import NO_ORDERING, Block
 from maskops._dispatch.framework import Framework, Reading
+from maskops._dispatch.registry import framework_of, is_any_capturing
 from maskops._ops.operation import ArrayType
-from maskops.adapters import _dlpack
+from maskops.adapters import _array_like, _dlpack
 from maskops.adapters._array import Array
 
 
@@ -27,11 +28,22 @@ class Producer(Framework):
             raise BadTypeError(
                 f"is a {type_name(array)}, which has __dlpack__ but no __dlpack_device__"
             )
-        on_gpu = _dlpack.device_of(*array.__dlpack_device__()).kind == "cuda"
-        return _dlpack.read(array, _dlpack.LEGACY_STREAM if on_gpu else None)
+        device = CPU
+        try:
+            device = _dlpack.device_of(*array.__dlpack_device__())
+            return _dlpack.read(array, None if device == CPU else self._export_stream(device))
+        except (BufferError, TypeError, ValueError) as error:
+            if device != CPU or not hasattr(array, "__array__"):
+                raise BadTypeError(f"cannot be exported through DLPack: {error}") from None
+        key, items, *rest = _array_like.FRAMEWORK.read(array)  # such as Arrow's bools
+        return key, (array, items), *rest  # type: ignore[return-value]
+
+    def _export_stream(self, device: Device) -> int:
+        # A producer that orders its stream before another would end that stream's capture.
+        return NO_ORDERING if is_any_capturing(device) else _dlpack.LEGACY_STREAM
 
     def array_type(self, key: Any) -> ArrayType:
-        return _dlpack.array_type(*key)
+        return _array_like.FRAMEWORK.array_type(key) if len(key) == 2 else _dlpack.array_type(*key)
 
     def export(self, result: Any, subject: Any) -> Any:
         (given, _), from_dlpack = subject, self._from_dlpack
@@ -46,14 +58,14 @@ class Producer(Framework):
         if device.kind == "cpu":
             return super().empty(shape, dtype, order, device)
         view = View.dense(0, shape, dtype, device, order)
-        view.owner = Block(view.nbytes, device.ordinal, 0)
+        view.owner = Block(view.nbytes, device.ordinal)
         view.address = view.owner.address
         return view, view.address
 
     def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
         if device.kind == "cpu":
             return super().scratch(nbytes, device)
-        block = Block(nbytes, device.ordinal, 0)
+        block = Block(nbytes, device.ordinal)
         return block, block.address
 
 
@@ -62,4 +74,6 @@ FRAMEWORK = Producer()
 
 def shape_of(array: Any) -> tuple[int, ...]:
     """Of an array that an operation has accepted. A bare DLPack producer has no `shape`."""
-    return tuple(array.shape if hasattr(array, "shape") else FRAMEWORK.read(array)[3])
+    if hasattr(array, "shape"):
+        return tuple(array.shape)
+    return tuple(cast(Framework, framework_of(array)).read(array)[3])

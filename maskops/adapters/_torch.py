@@ -1,5 +1,6 @@
 """torch tensors, on the CPU and on CUDA devices."""
 
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from maskops._core.dtypes import NAMES, DType, bits_dtype, by_name, unsupported
-from maskops._core.errors import BadSettingError, BadTypeError, BadValueError, type_name
+from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, dense_strides
 from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import Framework, Reading
@@ -18,12 +19,29 @@ from maskops._ops.operation import ArrayType
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
 _BYTE = torch.uint8
 
-_jit_is_tracing = torch._C._is_tracing
+_COMPLEX = frozenset(dtype for dtype in _NAMES if dtype.is_complex)
+
+
+def _private(path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(torch._C)
+    except AttributeError:
+        raise RuntimeError(
+            f"maskops needs torch._C.{path}, which torch {torch.__version__} lacks; "
+            "use an earlier torch, and report this"
+        ) from None
+
+
 # What compiled torch code calls. The public functions go through the dispatcher, or build a Stream
-# object, which is most of their time. A build for the CPU lacks the last two.
-_empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-_current_raw_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
-_current_ordinal: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", int)
+# object, which is most of their time.
+_empty_on_current_device = _private("_dynamo.guards._empty_strided_cuda")
+_current_raw_stream: Callable[[int], int]
+_current_ordinal: Callable[[], int]
+if torch.backends.cuda.is_built():
+    _current_raw_stream = _private("_cuda_getCurrentRawStream")
+    _current_ordinal = _private("_cuda_getDevice")
+else:  # no tensor is on a GPU, and no stream but the default one is current
+    _current_raw_stream, _current_ordinal = lambda _: 0, lambda: 0
 
 
 class Torch(Framework):
@@ -35,13 +53,9 @@ class Torch(Framework):
         has_gradient = (array.requires_grad and torch.is_grad_enabled()) or (
             forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
         )
-        if _jit_is_tracing():
-            raise BadSettingError(
-                "is under torch.jit.trace, which cannot see maskops; use torch.export"
-            )
         dtype = array.dtype
         # Such a tensor's memory holds other values than it shows.
-        if array.is_neg() or (dtype.is_complex and array.is_conj()):
+        if array.is_neg() or (dtype in _COMPLEX and array.is_conj()):
             array = array.resolve_conj().resolve_neg()
         try:
             address, shape, strides = array.data_ptr(), array.shape, array.stride()
@@ -67,7 +81,9 @@ class Torch(Framework):
     def export(self, result: Any, subject: Any = None) -> Any:
         if type(result) is not np.ndarray:
             return result
-        return torch.from_numpy(result.view(bits_dtype(result.dtype))).view(to_torch(result.dtype))
+        # Copied, since a tensor on NumPy's memory cannot be resized.
+        bits = torch.from_numpy(result.view(bits_dtype(result.dtype)))
+        return bits.view(to_torch(result.dtype)).clone()
 
     def current_stream(self, device: Device) -> int:
         return _current_raw_stream(device.ordinal)
@@ -75,10 +91,11 @@ class Torch(Framework):
     def empty(
         self, shape: Shape, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
-        if device.kind == "cpu":
+        kind, ordinal = device
+        if kind == "cpu":
             return super().empty(shape, dtype, order, device)
         strides = (1,) if len(shape) == 1 else dense_strides(shape, order)
-        if _current_ordinal() == device.ordinal:
+        if _current_ordinal() == ordinal:
             tensor = _empty_on_current_device(shape, strides, to_torch(dtype))
         else:
             tensor = torch.empty_strided(shape, strides, dtype=to_torch(dtype), device=str(device))
@@ -104,7 +121,7 @@ def _check_subclass(tensor: torch.Tensor) -> None:
         )
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise BadTypeError(
-            f"is a {type_name(tensor)}, which keeps its data elsewhere; pass a plain tensor"
+            f"is a {type_name(tensor)}, which keeps its data elsewhere; pass its plain tensor"
         )
 
 

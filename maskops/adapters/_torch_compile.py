@@ -15,6 +15,7 @@ from maskops._core.errors import RefusalError
 from maskops._core.rank_table import PackedMask
 from maskops._core.trees import first_leaf
 from maskops._core.view import View
+from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.dispatch import dispatch
 from maskops._dispatch.signature import flatten
 from maskops._dispatch.staging import StagedArray, result_shapes
@@ -35,7 +36,10 @@ _BY_NAME = {
 def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     tensors: list[torch.Tensor] = []
     integers: list[int] = []
-    recipe = _write(tuple(arguments), tensors, integers)
+    arguments = plain_tree(tuple(arguments))
+    recipe = _write(arguments, tensors, integers)
+    if name == "nonzero":  # positions have no gradient to cut
+        tensors = [tensor.detach() for tensor in tensors]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise RuntimeError(f"maskops.{name}: an argument {REQUIRES_GRAD}")
     results: list[Any] = call(name, recipe, tensors, integers)

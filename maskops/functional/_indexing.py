@@ -28,7 +28,7 @@ def index_put(
     Args:
         x: The array whose other items are kept.
         indices: An array, or a tuple or list of integer or bool arrays and None (a whole axis).
-        values: A scalar, or an array of x's dtype that broadcasts to the indexed shape.
+        values: A scalar, or an array that broadcasts to the indexed shape.
         accumulate: Add every value to its target.
         mode: What an index out of range does: "raise" an IndexError, "drop" the write, or "clip".
         wrap_negative_indices: Count negative indices from the end; if False they are out of range.
@@ -86,17 +86,20 @@ def at(x: ArrayT) -> "_Indexable[ArrayT]":
 
 
 class _Indexable(Generic[ArrayT]):
+    __slots__ = ("_x",)
     __iter__ = None  # without this, Python would iterate by indexing, for ever
 
     def __init__(self, x: ArrayT) -> None:
         self._x = x
 
     def __getitem__(self, key: Any) -> "_Selection[ArrayT]":
-        return _Selection(self._x, tuple(key) if isinstance(key, tuple) else (key,))
+        return _Selection(self._x, key)
 
 
 class _Selection(Generic[ArrayT]):
-    def __init__(self, x: ArrayT, key: tuple[Any, ...]) -> None:
+    __slots__ = ("_key", "_x")
+
+    def __init__(self, x: ArrayT, key: Any) -> None:
         self._x, self._key = x, key
 
     def get(

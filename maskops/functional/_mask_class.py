@@ -7,6 +7,7 @@ import numpy as np
 from maskops._core.errors import RefusalError
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import as_array
+from maskops._dispatch.signature import flatten
 from maskops._ops import mask_methods
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import let_compilers_see_inside
@@ -116,6 +117,10 @@ class Mask(PackedMask, Generic[ArrayT]):
 
 def _from_list(items: Any) -> Any:
     try:
+        flatten([items], [], values := list[Any]())
+        for value in values:
+            if isinstance(value, RefusalError):
+                raise value
         array = as_array(items)
     except RefusalError as refusal:
         raise refusal.of_argument("mask").for_function("Mask") from None

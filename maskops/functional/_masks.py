@@ -1,11 +1,11 @@
 """The public mask functions."""
 
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Never, TypeVar, overload
 
-from maskops._core.trees import rebuild
+from maskops._dispatch.containers import plain_tree, rebuild
 from maskops._ops import masks
 from maskops.functional._mask_class import Mask
-from maskops.functional._run import run
+from maskops.functional._run import refuse_keywords, run
 
 ArrayT = TypeVar("ArrayT")
 
@@ -41,6 +41,7 @@ def masked_select(
     fill_value: Any = 0,
     batch_dims: int = 0,
     return_count: bool = False,
+    **unexpected: Never,
 ) -> Any:
     """The items of `x` where `mask` is true, in row-major order.
 
@@ -48,7 +49,7 @@ def masked_select(
     The host waits for the count, unless `size` is given.
 
     Args:
-        x: An array, or nested tuples, lists and dicts of arrays, which share one scan and one wait.
+        x: An array, or a tree of arrays, which share one scan and one wait.
         mask: Bool or integer, where any non-zero value is true; or a `Mask`.
         axis: The mask's first axis in `x`; the axes that it does not cover are kept.
             If None, `x` and `mask` broadcast against each other and the result is 1-D.
@@ -62,6 +63,8 @@ def masked_select(
     >>> masked_select(np.array([10, 20, 30, 40]), [False, True, False, True], size=3)
     array([20, 40,  0])
     """
+    if unexpected:
+        refuse_keywords("masked_select", unexpected)
     results = run(masks.select, x, mask, axis, size, fill_value, batch_dims, return_count)
     return (rebuild(x, results), results[-1]) if return_count else rebuild(x, results)
 
@@ -86,6 +89,7 @@ def masked_scatter(
     *,
     axis: int | None = None,
     mode: Literal["raise", "drop"] = "raise",
+    **unexpected: Never,
 ) -> Any:
     """A copy of `x` with the items of `source`, in order, where `mask` is true.
 
@@ -96,8 +100,8 @@ def masked_scatter(
         x: The array whose other items are kept, or a tree of them that `source` mirrors.
             With `axis` it may be a scalar, and the result is then of source's kind.
         mask: Bool or integer, where any non-zero value is true; or a `Mask`.
-        source: Of x's dtype. It may be longer than needed. Without `axis` it is read in row-major
-            order; with `axis` it has the shape that `masked_select` would return.
+        source: It may be longer than needed. Without `axis` it is read in row-major order;
+            with `axis` it has the shape that `masked_select` would return.
         axis: The mask's first axis in `x`. If None, `x` and `mask` broadcast against each other.
         mode: What too short a source does: "raise" a ValueError, or "drop" the remaining writes.
 
@@ -105,11 +109,15 @@ def masked_scatter(
     >>> masked_scatter(np.array([10, 20, 30, 40]), [False, True, False, True], [1, 2])
     array([10,  1, 30,  2])
     """
+    if unexpected:
+        refuse_keywords("masked_scatter", unexpected)
     results = run(masks.scatter, x, mask, source, axis, mode)
-    return rebuild(masks.scatter_tree(x, source), results)
+    return rebuild(source if masks.pads_each(x, source, plain_tree) else x, results)
 
 
-def masked_fill(x: ArrayT, mask: Any, value: Any, *, axis: int | None = None) -> ArrayT:
+def masked_fill(
+    x: ArrayT, mask: Any, value: Any, *, axis: int | None = None, **unexpected: Never
+) -> ArrayT:
     """A copy of `x` with `value` where `mask` is true.
 
     NumPy: `np.where(mask, value, x)`. The host never waits.
@@ -117,7 +125,7 @@ def masked_fill(x: ArrayT, mask: Any, value: Any, *, axis: int | None = None) ->
     Args:
         x: The array whose other items are kept, or a tree of them that `value` may mirror.
         mask: Bool or integer, where any non-zero value is true; or a `Mask`.
-        value: A scalar that fits x's dtype, or an array of that dtype that broadcasts.
+        value: A scalar that fits x's dtype, or an array that converts to it and broadcasts.
         axis: The mask's first axis in `x`. If None, the operands broadcast against each other.
 
     >>> import numpy as np
@@ -125,6 +133,8 @@ def masked_fill(x: ArrayT, mask: Any, value: Any, *, axis: int | None = None) ->
     array([[0, 0],
            [3, 4]])
     """
+    if unexpected:
+        refuse_keywords("masked_fill", unexpected)
     result: ArrayT = rebuild(x, run(masks.fill, x, mask, value, axis))
     return result
 

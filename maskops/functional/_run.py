@@ -1,6 +1,6 @@
 """The way from a public function to its operation: directly, or through a compiler."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from maskops._core.errors import RefusalError
 from maskops._dispatch.dispatch import dispatch
@@ -12,13 +12,13 @@ from maskops.adapters._compilers import torch_is_tracing
 
 def run(operation: Operation, *arguments: Any) -> list[Any]:
     """The results as a flat list, which is all that a compiler's custom op can return."""
-    if torch_is_tracing(arguments):
-        from maskops.adapters import _torch_compile
-
-        return _torch_compile.stage(operation.name, arguments)
     signature: list[Any] = [operation]
     values: list[Any] = []
     try:
+        if torch_is_tracing(arguments):
+            from maskops.adapters import _torch_compile
+
+            return _torch_compile.stage(operation.name, arguments)
         try:
             flatten(arguments, signature, values)
         except TracerFound:
@@ -28,3 +28,10 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
         return dispatch(tuple(signature), values)
     except RefusalError as refusal:
         raise refusal.for_function(operation.name) from None
+
+
+def refuse_keywords(function: str, unexpected: dict[str, Any]) -> NoReturn:
+    """As Python would, but with a word for those who come from torch."""
+    name = next(iter(unexpected))
+    advice = "; it is called axis here" if name == "dim" else ""
+    raise TypeError(f"maskops.{function}: got an unexpected keyword argument {name!r}{advice}")

@@ -74,10 +74,10 @@ class BoundsCheck:
             tiling.launch(trace, kernel, key=flagging, **named)
         event = None
         if trace.device != CPU:
-            event = trace.call(driver.Event, trace.device.ordinal, trace.stream, like=None)
+            event = trace.call(driver.record_event, trace.device.ordinal, trace.stream, like=None)
         if unwaited:
             tiling.launch(trace, kernel, first=tail, key=tiling.key(), **named)
-        self._is_due, self._wait = False, (Cell.wait_for_flag, cell, event)
+        self._is_due, self._wait = False, (Cell.wait_for_flag, cell, trace.device.ordinal, event)
 
     def finish(self) -> None:
         assert not self._is_due

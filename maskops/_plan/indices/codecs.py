@@ -6,8 +6,9 @@ import numpy as np
 import triton.language as tl
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import BOOL, COMPLEX, DType, float_limits, is_float
+from maskops._core.dtypes import BOOL, DType, is_float, part_of
 from maskops._kernels import codecs
+from maskops._plan.formats import format_of
 from maskops._plan.launch import Constant
 
 _TRITON_TYPES = {
@@ -32,7 +33,7 @@ class Accumulation(NamedTuple):
 
 
 def accumulation(dtype: DType, operation: str) -> Accumulation:
-    part = np.dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEX else dtype
+    part = part_of(dtype)
     if dtype == BOOL:
         operation = {"add": "max", "multiply": "min"}.get(operation, operation)
     sorted_float = is_float(part) and operation in ("min", "max")
@@ -41,20 +42,13 @@ def accumulation(dtype: DType, operation: str) -> Accumulation:
     if part.kind == "u" and part.itemsize >= 4:
         work = part
     codec = codecs.Codec(
-        STORED=_stored_kind(part),
+        stored=format_of(part),
         OPERATION=operation,
         WORK=Constant(getattr(tl, work.name)),
         SORTED_FLOAT=sorted_float,
-        float8=_float8(part) if is_float(part) and part.itemsize == 1 else (),
     )
     identity = int.from_bytes(_identity(work, operation).tobytes(), "little")
     return Accumulation(codec, work, work != part, identity)
-
-
-def _stored_kind(part: DType) -> str:
-    if is_float(part):
-        return {1: "float8", 2: part.name}.get(part.itemsize, "float")
-    return {"b": "bool", "i": "signed", "u": "unsigned"}[part.kind]
 
 
 def _identity(work: DType, operation: str) -> NDArray[Any]:
@@ -62,12 +56,3 @@ def _identity(work: DType, operation: str) -> NDArray[Any]:
         limits = np.iinfo(work)
         return np.array(limits.max if operation == "min" else limits.min, work)
     return np.array(-0.0).astype(work)  # adding 0.0 would turn -0.0 into 0.0
-
-
-def _float8(dtype: DType) -> codecs.Float8:
-    limits = float_limits(dtype)
-    patterns = np.array([limits.max, np.inf, np.nan], np.float32).astype(dtype).view(np.uint8)
-    largest, overflow, nan = map(Constant, patterns.tolist())
-    return codecs.Float8(
-        Constant(int(limits.nmant)), Constant(1 - int(limits.minexp)), largest, overflow, nan
-    )

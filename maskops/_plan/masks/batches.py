@@ -19,12 +19,12 @@ from maskops._symbolic.integers import ceil_div
 
 
 def select_batches(trace: Trace, selections: Sequence[Selection], counts: View | None) -> None:
-    plan, _, out = selections[0]
+    plan, padding, out = selections[0]
     mask, size = plan.mask, out.shape[plan.compact_axis]
     batch_length = math.prod(mask.shape[plan.batch_dims :])
     if (
         len(selections) == 1
-        and not mask.packed
+        and not (mask.packed or (padding and padding.conversion))
         and as_words(plan.x).size == mask.size > 0
         and size <= batch_length <= ENTRY_BITS << tuning.SHORT_BATCH_LEVELS[-1]
     ):

@@ -23,7 +23,8 @@ class CompactSide(NamedTuple):
     step: int
 
     @staticmethod
-    def row_major(plan: MaskPlan, words: View, address: int) -> "CompactSide":
+    def row_major(plan: MaskPlan, words: View, compact: View) -> "CompactSide":
+        """`words` has x's shape, and `compact` its dtype."""
         shape, batch_end = words.shape, plan.first + plan.batch_dims
         position = counting_strides(shape, range(plan.first, plan.last))
         within = dense_strides(shape, range(plan.last, len(shape)), words.dtype.itemsize)
@@ -31,7 +32,7 @@ class CompactSide(NamedTuple):
             position,
             batch_start=position[:batch_end] + (0,) * (len(shape) - batch_end),
             repeat=counting_strides(shape, range(batch_end)),
-            within=View(address, shape, within, words.dtype, words.device),
+            within=compact.with_axes(shape, within),
             step=math.prod(shape[plan.last :]),
         )
 

@@ -13,7 +13,7 @@ from maskops._symbolic.integers import minimum
 
 def scatter(trace: Trace, table: View, plan: MaskPlan, source: View, out: View) -> None:
     x, out, source = as_words(plan.x), as_words(out), as_words(in_memory(trace, source))
-    side = CompactSide.row_major(plan, out, source.address)
+    side = CompactSide.row_major(plan, out, source)
     whole_rows, strides = side.step > 1, source.item_strides
     if plan.flat:
         limit = minimum(source.size, out.size)

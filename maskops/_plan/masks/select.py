@@ -64,7 +64,7 @@ def pad(trace: Trace, table: View, plan: MaskPlan, value: View, out: View) -> No
 def _select_by_tile(trace: Trace, table: View, plan: MaskPlan, x: View, out: View) -> None:
     words = as_words(out).size
     limit = words if plan.flat else out.shape[plan.compact_axis]
-    side = CompactSide.row_major(plan, x, out.address)
+    side = CompactSide.row_major(plan, x, as_words(out))
     tiling, argument = side.tile(table, plan, [x], limit, words, scatters=False)
     tiling.launch(
         trace,

@@ -1,0 +1,54 @@
+"""Which arrays of values convert to which dtype, and that conversion on the host.
+
+`_kernels.formats` is the same conversion on a GPU.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_float, is_time
+
+_FLOAT8_PARTNERS = ("float32", "float16", "bfloat16")
+
+
+@lru_cache(maxsize=1024)
+def converts(source: DType, target: DType, is_weak: bool) -> bool:
+    if source == target:
+        return True
+    if any(is_time(dtype) or dtype.name == "float8_e8m0fnu" for dtype in (source, target)):
+        return False
+    if source in COMPLEX:
+        return target in COMPLEX
+    if is_weak or source == BOOL:
+        return not (is_float(source) and target in INTEGERS)
+    if not (is_float(target) or target in COMPLEX):
+        return source in INTEGERS and np.can_cast(source, target)
+    if any(is_float(dtype) and dtype.itemsize == 1 for dtype in (source, target)):
+        return source.name in _FLOAT8_PARTNERS or target.name in _FLOAT8_PARTNERS
+    return True
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
+def convert_items(items: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        if is_narrow_float(items.dtype):
+            items = items.astype(FLOAT32)
+        elif is_narrow_float(dtype) and items.dtype != FLOAT32:
+            items = _rounded_to_odd(items)  # some releases of ml_dtypes would round twice
+        return items.astype(dtype)
+
+
+def _rounded_to_odd(items: NDArray[Any]) -> NDArray[Any]:
+    """As float32, with the last bit set where it is inexact. A further rounding is then right."""
+    exact = items.astype(np.float64)
+    if items.dtype in INTEGERS and items.itemsize == 8:
+        exact = np.where(abs(exact) < 2**53, exact, (items | (items & 0x7FF) + 0x7FF) >> 11 << 11)
+    nearest = exact.astype(FLOAT32)
+    toward_zero = nearest.view(np.int32) - (abs(nearest) > abs(exact))
+    return np.asarray(toward_zero | ((nearest != exact) & (exact == exact))).view(FLOAT32)

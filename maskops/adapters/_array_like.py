@@ -1,0 +1,30 @@
+"""Operands that only `numpy.asarray` can read, such as a pandas Series."""
+
+from typing import Any
+
+import numpy as np
+
+from maskops._core.dtypes import is_supported
+from maskops._core.errors import BadTypeError, type_name
+from maskops._dispatch.framework import Reading
+from maskops.adapters._numpy import NumPy
+
+
+class ArrayLike(NumPy):
+    def read(self, array: Any) -> Reading:
+        try:
+            items = np.asanyarray(array)  # a subclass that carries meaning is refused below
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise BadTypeError(
+                f"is a {type_name(array)}, which neither DLPack nor NumPy can read: {error}"
+            ) from None
+        if not is_supported(items.dtype):
+            raise BadTypeError(
+                f"is a {type_name(array)}, which NumPy reads as dtype {items.dtype}; "
+                "pass an array of numbers, with no missing ones"
+            )
+        _, *rest = super().read(items)
+        return (items.dtype, type(array)), *rest  # type: ignore[return-value]
+
+
+FRAMEWORK = ArrayLike()

@@ -8,7 +8,7 @@ import torch
 
 import maskops
 from benchmarks.case import Case, M, Workload, draws, normal, sector_bytes
-from benchmarks.peers import cupy
+from benchmarks.peers import cupy, jnp
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -101,6 +101,49 @@ def accumulate(
     )
 
 
+def take_along(rows: int, width: int, count: int) -> Workload:
+    """Distinct positions in each row."""
+    x = normal(rows, width)
+    index = (
+        normal(rows, width).topk(count).indices if count < width else normal(rows, width).argsort()
+    )
+    peers = {
+        "torch.compile": lambda x, index: x.gather(1, index),
+        "cupy": lambda x, index: cupy.take_along_axis(x, index, 1),
+        "jax": lambda x, index: jnp.take_along_axis(x, index, 1, mode="promise_in_bounds"),
+    }
+    needed = torch.zeros_like(x, dtype=torch.bool).scatter_(1, index, True)
+    floor = index.nbytes + sector_bytes(needed, 4) + 4 * index.numel()
+    return Workload((x, index), maskops.take_along_axis, peers["torch.compile"], floor, peers)
+
+
+def put_along(rows: int, width: int, count: int) -> Workload:
+    inputs = x, index, values = *take_along(rows, width, count).inputs, normal(rows, count)
+    peers = {
+        "torch.compile": lambda x, index, values: x.scatter(1, index, values),
+        "jax": lambda *arrays: jnp.put_along_axis(*arrays, 1, inplace=False),
+    }
+    floor = index.nbytes + values.nbytes + 2 * x.nbytes
+    return Workload(inputs, maskops.put_along_axis, peers["torch.compile"], floor, peers)
+
+
+def get_columns(rows: int, widths: tuple[int, ...]) -> Workload:
+    """Reorders a table. A width of 0 stands for a 1-D column."""
+    columns = [normal(rows, width) if width else normal(rows) for width in widths]
+
+    def each(columns: list[Any], index: Any) -> list[Any]:
+        return [column[index] for column in columns]
+
+    peers = {
+        "torch, rewritten": lambda columns, index: [c.index_select(0, index) for c in columns],
+        "torch.compile": each,
+        "cupy": lambda columns, index: [column.take(index, axis=0) for column in columns],
+    }
+    floor = 8 * rows + 2 * sum(column.nbytes for column in columns)
+    ours = lambda columns, index: maskops.at(columns)[index].get()  # noqa: E731
+    return Workload((columns, _distinct(rows, rows)), ours, each, floor, peers)
+
+
 def maximum(size: int, count: int) -> Workload:
     x, index, values = normal(size), _uniform(count, size), normal(count)
     peers = {
@@ -181,6 +224,15 @@ CASES = [
          lambda: index_fill(8192, 2048, 1), 3.8, 209, "torch.compile"),
     Case("get: 4M f32 of 64M", lambda: get((64 * M,), F32, 4 * M)),
     Case("get: 65536 rows of f16 131072 x 1024", lambda: get((131072, 1024), F16, 65536)),
+    Case("along: take 64 of each row of f32 4096 x 4096, drop",
+         lambda: dropping(take_along(4096, 4096, 64)), 0.55),
+    Case("along: take a permutation of each row of f32 8192 x 4096, drop",
+         lambda: dropping(take_along(8192, 4096, 4096)), 1),
+    Case("along: put 512 into each row of f32 256 x 151936, drop",
+         lambda: dropping(put_along(256, 151936, 512)), 0.95),
+    *(Case(f"tree: get {rows:,} rows of 8 f32 {kind}", partial(get_columns, rows, widths), 1)
+      for kind, widths in [("columns", (0,) * 8), ("arrays of widths 1 to 4", (1, 2, 3, 4) * 2)]
+      for rows in (10_000, 4_000_000)),
     Case("small put: 256 into 4096", lambda: put((4096,), F32, 256), 0.8, 21, "torch, rewritten"),
     Case("small index_fill: 64 x 64, 16 of axis 1",
          lambda: index_fill(64, 16, 1), 0.8, 23, "torch"),

@@ -66,8 +66,7 @@ def decoding(strict_rows: float = 0) -> Workload:
     allowed *= draws(*allowed.shape, density=0.01) | ~draws(len(allowed), 1, density=strict_rows)
     plain = constrained_decoding.plain
     peers = {"torch, graph": plain, "torch.compile, graph": plain}
-    # A Mask is a snapshot, so the bits are read, written and read again.
-    floor = 3 * allowed.nbytes + sector_bytes(plain(*inputs).isfinite(), 4) + logits.nbytes
+    floor = allowed.nbytes + sector_bytes(plain(*inputs).isfinite(), 4) + logits.nbytes
     return Workload(
         inputs, constrained_decoding.with_maskops, plain, floor, peers, ours_on=("torch, graph",)
     )

@@ -20,7 +20,7 @@ def inputs(device: str, batch: int = 256, vocabulary: int = 152_064) -> tuple[Te
 
 def with_maskops(logits: Tensor, allowed: Tensor, ruled_out: Tensor) -> Tensor:
     """Filling a scalar with the allowed logits saves inverting the bits."""
-    mask = maskops.Mask.from_bits(allowed, logits.shape[1])
+    mask = maskops.Mask.from_bits(allowed, logits.shape[1], copy=False)
     return maskops.masked_fill(ruled_out, mask, logits)
 
 

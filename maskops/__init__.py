@@ -11,6 +11,8 @@ from maskops.functional import (
     masked_scatter,
     masked_select,
     nonzero,
+    put_along_axis,
+    take_along_axis,
 )
 
 __all__ = [
@@ -25,4 +27,6 @@ __all__ = [
     "masked_scatter",
     "masked_select",
     "nonzero",
+    "put_along_axis",
+    "take_along_axis",
 ]

@@ -14,6 +14,10 @@ def inputs(seed=0):
     return x, random_mask(x.shape, seed=seed), random_indices(40, 40, seed).astype(np.int32)
 
 
+def _column(index):
+    return at(index)[:, None].get()  # a bare DLPack array has no indexing of its own
+
+
 # fmt: off
 NEVER_WAIT = {
     "select": lambda x, m, i: mo.masked_select(x, m, size=150, fill_value=-1, return_count=True),
@@ -33,6 +37,18 @@ NEVER_WAIT = {
     "bool add": lambda x, m, i: at(x)[m].add(9),
     # Dynamo cannot trace the operator ~ on an object of any user's class.
     "Mask": lambda x, m, i: (Mask(m).count, Mask(m).__invert__().ranks(), Mask(m).offsets()),
+    "take": lambda x, m, i: mo.take_along_axis(x, _column(i), mode="wrap"),
+    "put along": lambda x, m, i: mo.put_along_axis(x, _column(i), x, 0, mode="drop"),
+    "put flat": lambda x, m, i: mo.put_along_axis(x, i, 3, None, mode="clip"),
+    "subtract": lambda x, m, i: at(x).along(_column(i), 1).subtract(2, mode="wrap"),
+    "tree get": lambda x, m, i: at({"a": x, "b": [i]})[i].get(mode="drop"),
+    "tree set": lambda x, m, i: at((x, i))[i].set((x, i), mode="drop"),
+    "unbatch": lambda x, m, i: mo.masked_scatter(0, m, x, batch_dims=1, mode="drop"),
+    "batch nonzero": lambda x, m, i: mo.nonzero(m, size=4, batch_dims=1, dtype="int32"),
+    "algebra": lambda x, m, i: (Mask(m) & Mask(m) ^ Mask(m) | Mask(m)).ranks(dtype="int32"),
+    "bits in place": lambda x, m, i: mo.masked_fill(
+        x, Mask.from_bits(i, 40, offset=3, copy=False), 0, axis=0
+    ),
     "bits": lambda x, m, i: mo.masked_fill(x, Mask.from_bits(i, 40, offset=3), 0, axis=0),
 }
 CHECKED = {

@@ -18,6 +18,9 @@ def map_arrays(function, value, is_array=lambda value: isinstance(value, np.ndar
 
 
 def assert_same_bits(got, expected):
+    if expected is None:
+        assert got is None
+        return
     if isinstance(expected, tuple | list | dict):
         assert type(got) is type(expected)
         assert len(got) == len(expected)

@@ -22,6 +22,7 @@ def _targets(shape, key, mode, wrap):
             size = shape[axis]
 
             def resolve(index, size=size):
+                index = index % size if mode == "wrap" else index
                 index = index + size if index < 0 and wrap else index
                 index = min(max(index, 0), size - 1) if mode == "clip" else index
                 return index if 0 <= index < size else size
@@ -60,6 +61,7 @@ def _extreme(pick, left, right):
 
 _STEPS = {
     "add": lambda left, right: left + right,
+    "subtract": lambda left, right: left - right,
     "multiply": lambda left, right: left * right,
     "min": lambda left, right: _extreme(min, left, right),
     "max": lambda left, right: _extreme(max, left, right),

@@ -40,7 +40,10 @@ def launch_every_kernel():
     maskops.masked_select(X, MASK, size=CHUNK, return_count=True)
     maskops.masked_select(X, random_mask(len(X), 0.01))
     maskops.masked_select([ROWS, X[:8]], ROW_MASK, axis=0)
-    maskops.at(X)[[1, 1]].add(1)
+    maskops.at([X, X])[[1, 1]].get(mode="wrap")
+    maskops.at(X)[[1, 1]].subtract(np.ones(2))
+    maskops.masked_scatter(ROWS, ROWS > 0, np.ones((8, 1023), "i8"), batch_dims=1)
+    maskops.nonzero(maskops.Mask(ROWS > 0) ^ maskops.Mask(ROWS < 0), size=2, batch_dims=1)
     maskops.masked_select(ROWS.T, ROW_MASK, axis=1)
     maskops.masked_scatter(ROWS, ROW_MASK[:, None], ROWS.T)
     maskops.masked_fill(X[:-1], MASK[:-1], 1)
@@ -53,6 +56,7 @@ def launch_every_kernel():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "ONE_LAUNCH_VISITS", 0)
         maskops.index_put(np.zeros(2**15, "f"), index, X[:2048])
+        maskops.index_put(np.zeros(2**15, "f"), index[:9], X[:9])
     (~maskops.Mask.from_bits(index, 100)).ranks()
     with pytest.raises(IndexError):
         maskops.index_fill(ROWS[:0], 1, [5000], 0)

@@ -45,7 +45,7 @@ def test_all_other_pairs_are_refused():
         with pytest.raises(
             TypeError, match=rf"dtype {source}, .* x's {target}; .*astype\({target}"
         ):
-            mo.masked_fill(np.ones(2, target), True, np.ones(2, source))
+            mo.masked_fill(np.zeros(2, target), True, np.zeros(2, source))
 
 
 def samples(dtype):

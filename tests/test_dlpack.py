@@ -174,6 +174,14 @@ def test_mixed_frameworks(path, other):
         return Bare(array) if other == "bare" else array
 
     x, mask, index = calls.inputs()
-    for name in calls.ALL.keys() - {"nonzero", "nonzero all", "Mask"}:
+    for name in calls.ALL.keys() - {
+        "nonzero",
+        "nonzero all",
+        "Mask",
+        "batch nonzero",
+        "algebra",
+        "tree get",
+        "tree set",
+    }:
         result = calls.ALL[name](path.array(x), foreign(mask), foreign(index))
         assert_same_bits(fetch(path.numpy, result), calls.expected(name))

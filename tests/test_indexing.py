@@ -165,7 +165,7 @@ REFUSED = [
     (at("get"), (X, s_[0.5:]), TypeError, "slice's bound must be an integer"),
     (at("set"), (X, I, X), ValueError, r"values of shape \(4, 5, 6\) .* shape \(3, 5, 6\)"),
     (at("set"), (X, M0, X[0, :2]), ValueError, r"shape \(count, 5, 6\)"),
-    (at("set"), (X, I, np.zeros(6)), TypeError, "values has dtype float64"),
+    (at("set"), (X, I, np.zeros(6, "F")), TypeError, "values has dtype complex64"),
     (at("min"), (np.zeros(4, "c8"), I, 0), TypeError, "has no order"),
     (maskops.index_put, (X, [0, 1], 0), TypeError, "index_put: indices is a list of bare numbers"),
     (maskops.index_put, (X, (s_[:],), 0), TypeError, "got slice"),

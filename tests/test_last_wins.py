@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from numpy import s_
 
-from tests.checks import at, check_update, run
+import maskops
+from tests import index_reference
+from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import LAYOUTS, WIDTHS, random_bits, random_indices
 from tests.paths import KERNEL_PATHS, on
 
@@ -12,10 +14,13 @@ pytestmark = on(KERNEL_PATHS)
 
 BY_TARGET = {"ONE_LAUNCH_VISITS": 0}
 BY_RANK = BY_TARGET | {"WINNER_TABLE_TARGETS": 0, "TARGETS_PER_UPDATE": 0, "WIDE_ROW_BYTES": 2**30}
+HASHED = BY_RANK | {"SPARSE_TARGETS_PER_UPDATE": 0, "SLOTS_PER_UPDATE": 1}
+BY_RANK |= {"SPARSE_TARGETS_PER_UPDATE": 2**30}
 STRATEGIES = {
     "one launch": ({}, ["find_and_merge"]),
     "by target": (BY_TARGET, ["find_winners", "merge"]),
     "by rank": (BY_RANK, ["mark", "find_winners", "merge"]),
+    "hashed": (HASHED, ["drop_losers"]),
 }
 STRATEGY_KERNELS = {name for _, kernels in STRATEGIES.values() for name in kernels}
 
@@ -41,6 +46,7 @@ def check_set(path, strategy, caplog):
     return check
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 @pytest.mark.parametrize(
     "key",
@@ -76,6 +82,27 @@ def test_winners_that_might_be_kept_in_the_result(check_set, layout):
     check_set(x, s_[random_indices(900, 50), random_indices(900, 60)])
     check_set(x, s_[7, random_indices(90, 60)])
     check_set(x, s_[::-1, random_indices(90, 60)])
+
+
+@pytest.mark.parametrize(
+    "shapes", [((30, 500), (30, 90)), ((1, 500), (7, 90)), ((500, 3, 8), (90, 3, 1))]
+)
+def test_along_an_axis(path, strategy, shapes):
+    x, axis = random_bits(shapes[0]), shapes[0].index(500)
+    key = [*np.indices(x.shape, sparse=True)]
+    key[axis] = index = random_indices(shapes[1], 100) * 5
+    values = random_bits(x[tuple(key)].shape, seed=1)
+    got = run(path, maskops.put_along_axis, x, index, values, axis)
+    assert_same_bits(got, index_reference.update("set", x, tuple(key), values))
+
+
+def test_leaves_share_their_winners(path, strategy, caplog):
+    tree, index = [random_bits(900), random_bits((900, 3), "int8")], random_indices(700, 900)
+    values = [leaf[::-1][:700].copy() for leaf in tree]
+    with caplog.at_level("DEBUG", "maskops"):
+        got = run(path, at("set"), tree, index, values)
+    assert_same_bits(got, [*map(index_reference.update, ["set"] * 2, tree, [index] * 2, values)])
+    assert sum(map(caplog.messages[-1].count, ["find_", "drop_losers"])) == 1
 
 
 @pytest.mark.parametrize("distinct", [False, True])

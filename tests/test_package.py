@@ -70,7 +70,14 @@ def test_public_docstrings_give_numpy_the_wait_and_an_example():
     selection, mask = type(maskops.at(None)[0]), maskops.Mask
     documented = [getattr(maskops, name) for name in maskops.functional.__all__]
     documented += [getattr(selection, name) for name in vars(selection) if name[0] != "_"]
-    documented += [mask.from_bits, mask.count, mask.ranks, mask.offsets, mask.__invert__]
+    documented += [
+        maskops.at(None).along,
+        mask.from_bits,
+        mask.count,
+        mask.ranks,
+        mask.offsets,
+        mask.__invert__,
+    ]
     for item in documented:
         assert all(part in item.__doc__ for part in ("NumPy: `", "wait", ">>>")), item
 

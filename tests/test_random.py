@@ -5,6 +5,8 @@ time on calls and not on compiling.
 """
 
 import contextlib
+from functools import partial
+from operator import and_, or_, xor
 
 import numpy as np
 import pytest
@@ -12,8 +14,9 @@ from hypothesis import Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+import maskops
 from tests import index_reference, reference
-from tests.checks import at, check, check_get, check_update, run
+from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_mask
 from tests.paths import ALL_PATHS, DLPACK_PATHS, on
 
@@ -121,16 +124,18 @@ def test_indexing(path, explore):
             assume(False)
         # The sign of a zero in a complex product depends on the order.
         real_only = ["multiply", "min", "max"] * (dtype != "complex128")
-        method = draw(st.sampled_from(["set", "get", "add", *real_only]))
+        method = draw(
+            st.sampled_from(["set", "get", "add", *["subtract"] * (dtype != "bool"), *real_only])
+        )
         assume(np.prod(indexed) <= (20_000 if method in ("set", "get") else 1500))
         has_mask = any(getattr(item, "dtype", None) == "bool" for item in draw_key(makers, 0))
-        modes = ["drop", "raise", *["clip"] * (method == "get" or not has_mask)]
+        modes = ["drop", "raise", *["clip", "wrap"] * (method == "get" or not has_mask)]
         options = {
             "mode": draw(st.sampled_from(modes[:1] if 0 in indexed else modes)),
             "wrap_negative_indices": draw(st.integers(0, 3)) < 3,
         }
         where_shape = draw(st.none() | shapes_within(indexed))
-        extras = {"deterministic": draw(st.booleans())} if method == "add" else {}
+        extras = {"deterministic": draw(st.booleans())} if method in ("add", "subtract") else {}
         arrange_x, arrange_values = draw(layouts), draw(layouts)
         values_shape = draw(shapes_within(indexed))
 
@@ -153,6 +158,118 @@ def test_indexing(path, explore):
                 else:
                     check_update(path, method, x, key, values, **options, **extras)
             return 1
+
+        return check_one
+
+
+@pytest.mark.parametrize("batch", range(6))
+def test_trees_along_an_axis(path, explore):
+    @explore
+    def _(draw):
+        shape = draw(shapes(min_dims=1, min_side=1).filter(lambda s: np.prod(s) < 2200))
+        axis, count = draw(st.integers(0, len(shape) - 1)), draw(st.integers(0, 5))
+        indexed = (*shape[:axis], count, *shape[axis + 1 :])
+        assume(np.prod(indexed) < 2200)
+        cut = st.tuples(*(st.sampled_from([n, n, 1]) for n in indexed))
+        make_index = index_maker(
+            draw(cut), draw(st.sampled_from(["i1", "i8"])), shape[axis], draw(layouts)
+        )
+        leaves = []
+        for _ in range(draw(st.integers(1, 2))):
+            sides = [draw(st.sampled_from([n, n, n, 1])) for n in shape]
+            leaves.append(
+                ([*sides[:axis], shape[axis], *sides[axis + 1 :]], draw(dtypes), draw(layouts))
+            )
+        real_only = ["multiply", "max"] * all(dtype != "complex128" for _, dtype, _ in leaves)
+        method = draw(st.sampled_from(["set", "set", "get", "add", *real_only]))
+        options = {"mode": draw(st.sampled_from(["raise", "drop", "clip", "wrap"]))}
+        has_where, kind = draw(st.booleans()), "set" if method == "get" else method
+
+        def along(xs, index, *values, **options):
+            return getattr(maskops.at(xs).along(index, axis - len(shape)), method)(
+                *values, **options
+            )
+
+        def check_one(number):
+            index, xs, values, wheres, expected = (
+                make_index(np.random.default_rng(number)),
+                [],
+                [],
+                [],
+                [],
+            )
+            for sides, dtype, arrange in leaves:
+                key = [*np.indices(sides, sparse=True)]  # what NumPy's take_along_axis builds
+                key[axis] = index
+                own = np.broadcast_shapes(*(part.shape for part in key))
+                xs.append(arrange(exact_operands(sides, dtype, kind, 2 * number)))
+                values.append(exact_operands(own, dtype, kind, 2 * number + 1))
+                wheres.append(random_mask(own, 0.7, number) if has_where else None)
+                given = xs[-1], tuple(key), *[values[-1]] * (method != "get")
+                refer = (
+                    index_reference.get
+                    if method == "get"
+                    else partial(index_reference.update, method)
+                )
+                with contextlib.suppress(IndexError):
+                    expected.append(refer(*given, where=wheres[-1], **options))
+            call = partial(run, path, along, xs, index, *[values] * (method != "get"), where=wheres)
+            if len(expected) < len(xs):
+                with pytest.raises(IndexError, match="out of range"):
+                    call(**options)
+            else:
+                plain = (lambda a: a) if kind == "set" else index_reference.with_plain_nan
+                assert_same_bits([*map(plain, call(**options))], [*map(plain, expected)])
+            return 1
+
+        return check_one
+
+
+@pytest.mark.parametrize("batch", range(2))
+def test_batches_and_mask_algebra(path, explore):
+    @explore
+    def _(draw):
+        shape, dtype = draw(shapes(min_dims=1, min_side=0)), draw(dtypes)
+        ndim = draw(st.integers(1, len(shape)))
+        dims, size = draw(st.integers(1, ndim)), draw(st.integers(0, 9))
+        assume(np.prod(shape[:dims]) < 100)
+        arrange, offset = draw(layouts), draw(st.integers(0, 9))
+        operator = draw(st.sampled_from([and_, or_, xor]))
+
+        def joined(left, words):
+            right = maskops.Mask.from_bits(words, shape[ndim - 1], offset=offset, copy=False)
+            return operator(maskops.Mask(left), right)
+
+        def check_one(number):
+            left, right = (random_mask(shape[:ndim], 0.5, 2 * number + i) for i in (0, 1))
+            lead = np.ones((*right.shape[:-1], offset), bool)
+            words = np.packbits(np.concatenate([lead, right], -1), -1, "little").view("i1")
+            mask, x = operator(left, right), arrange(random_bits(shape, dtype, number))
+            source = arrange(random_bits((*shape[:dims], size, *shape[ndim:]), dtype, number + 1))
+            scattered, counts = x.copy(), np.zeros(shape[:dims], "i8")
+            rows = np.zeros((*shape[:dims], size, ndim - dims), "i4")
+            for b in np.ndindex(shape[:dims]):
+                at_b = (*b, ...)
+                given = x[at_b], mask[at_b], source[b]
+                scattered[b] = reference.masked_scatter(*given, axis=0, mode="drop")
+                rows[b], counts[b] = reference.nonzero(mask[at_b], size=size, return_count=True)
+
+            def calls(x, left, words, source):
+                mask, options = joined(left, words), {"batch_dims": dims}
+                return (
+                    maskops.masked_scatter(x, mask, source, mode="drop", **options),
+                    maskops.nonzero(mask, size=size, dtype="int32", return_count=True, **options),
+                )
+
+            got = run(path, calls, x, arrange(left), words, source)
+            assert_same_bits(got, (scattered, (rows, counts)))
+            checked = partial(run, path, maskops.masked_scatter, x, mask, source, batch_dims=dims)
+            if overflows := np.count_nonzero(counts > size):
+                with pytest.raises(ValueError, match=f"{overflows} of them need more"):
+                    checked()
+            else:
+                assert_same_bits(checked(), scattered)
+            return 3
 
         return check_one
 

@@ -1,5 +1,7 @@
 """`Mask`, from arrays and from bits."""
 
+from operator import and_, or_, xor
+
 import numpy as np
 import pytest
 
@@ -169,3 +171,62 @@ def test_refused(path, function, error, message):
 
 def test_mask_from_a_list_and_a_dtype_from_a_code():
     assert_same_bits(Mask([[1, 0], [1, 1]]).offsets(dtype="i4"), np.array([0, 1, 3], "i4"))
+
+
+@pytest.mark.parametrize("operator", [and_, or_, xor])
+@pytest.mark.parametrize("shape", [(), (0,), (3, 7), (2 * CHUNK + 5,)])
+def test_algebra(path, operator, shape):
+    left, right = random_mask(shape), random_mask(shape, 0.3, 1)
+    got = run(path, lambda a, b: operator(Mask(a), ~Mask(b)).ranks(dtype=np.int32), left, right)
+    hits = operator(left, ~right)
+    assert_same_bits(got, np.where(hits, hits.cumsum().reshape(shape) - 1, -1).astype("i4"))
+
+
+def test_algebra_needs_two_masks_of_one_shape(path):
+    flags = path.array(np.ones(3, bool))
+    with pytest.raises(TypeError, match=r"__and__: the other operand must be a Mask.* Mask\(\)"):
+        Mask(flags) & flags
+    with pytest.raises(ValueError, match=r"__or__: the Masks have shapes \(3,\) and \(1, 3\)"):
+        Mask(flags) | Mask(flags[None])
+
+
+@pytest.mark.parametrize("layout", ["row-major", "column-major", "cropped"])
+@pytest.mark.parametrize(("length", "offset"), [(128, 0), (77, 11)])
+def test_bits_in_place(path, layout, length, offset):
+    words, x = random_bits((5, 4), "int32"), random_bits((5, length))
+    flags = np.unpackbits(words.view("u1"), -1, bitorder="little")[:, offset:][:, :length]
+
+    def calls(x, mask):
+        return (
+            maskops.masked_fill(x, mask, 1),
+            maskops.masked_select(x, mask),
+            maskops.at(x)[:].get(where=mask),
+            maskops.at(x)[mask].add(1),
+            (~Mask(mask)).offsets(),
+        )
+
+    def in_place(x, words):
+        return calls(x, Mask.from_bits(words, length, offset=offset, copy=False))
+
+    expected = run(path, calls, x, flags.astype(bool))
+    assert_same_bits(run(path, in_place, x, LAYOUTS[layout](words)), expected)
+    with pytest.raises(ValueError, match=r"from_bits: words has 4 int32 .* need 129"):
+        Mask.from_bits(path.array(words), 129, copy=False)
+
+
+@on(KERNEL_PATHS)
+def test_bits_in_place_need_no_pass(path, caplog):
+    x, words = path.array(np.zeros(9)), path.array(np.array([5]))
+    with caplog.at_level("DEBUG", "maskops"):
+        maskops.masked_fill(x, Mask.from_bits(words, 9, copy=False), 1)
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == ["none", "fill"]
+
+
+def test_dtype_of_positions(path):
+    huge = np.broadcast_to(np.zeros(1, bool), 2**31)
+    with pytest.raises(ValueError, match="positions up to 2147483648 do not fit dtype int32"):
+        maskops.nonzero(path.array(huge), dtype="int32")
+    with pytest.raises(TypeError, match="dtype must be int32 or int64, got float32"):
+        Mask(path.array(huge[:2])).ranks(dtype=np.float32)
+    got = run(path, maskops.nonzero, np.eye(2), dtype=np.int32, as_tuple=True)
+    assert_same_bits(got, (np.arange(2, dtype="i4"),) * 2)

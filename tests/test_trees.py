@@ -177,6 +177,13 @@ def test_batch_dims(path, shape, mask_ndim, batch_dims, size, layout):
         return_count=True,
     )
     assert_same_bits(got, (expected, counts))
+    if size >= counts.max(initial=0):
+        back = run(path, maskops.masked_scatter, 0, mask, expected, batch_dims=batch_dims)
+        assert_same_bits(back, reference.masked_fill(x, ~mask, 0, axis=0))
+    listed = run(path, maskops.nonzero, mask, size=size, batch_dims=batch_dims, as_tuple=True)
+    for batch in np.ndindex(batches):
+        alone = reference.nonzero(mask[(*batch, ...)], size=size, as_tuple=True)
+        assert_same_bits(tuple(column[batch] for column in listed), alone)
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
@@ -238,6 +245,18 @@ for _ in range(40):
             lambda: maskops.masked_fill([A, A.astype("u1")], MASK, [0, -1]),
             ValueError,
             r"value\[1\] -1 does not fit",
+        ),
+        (lambda: maskops.nonzero(MASK, batch_dims=1), ValueError, "batch_dims needs size"),
+        (lambda: maskops.nonzero(MASK, size=1, batch_dims=2), ValueError, "batch_dims is 2"),
+        (
+            lambda: maskops.masked_scatter(A, MASK, A, batch_dims=1),
+            ValueError,
+            r"source has shape \(30,\); expected \(30, count\)",
+        ),
+        (
+            lambda: maskops.masked_scatter(A, MASK, A, axis=0, batch_dims=1),
+            ValueError,
+            "batch_dims excludes axis",
         ),
         (lambda: maskops.masked_select(A, MASK, batch_dims=1), ValueError, "batch_dims needs size"),
         (

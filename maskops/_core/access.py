@@ -56,24 +56,38 @@ class Access:
     @property
     def may_repeat(self) -> bool:
         plan = self.plan
-        return plan.mask is None and any(n > 1 for n in plan.shape[plan.first : plan.last])
+        return plan.mask is None and any(n > 1 for n in plan.listed_shape)
 
     @property
     def order_strides(self) -> Strides:
         """Number the positions of the index arrays, in the order in which the last one wins."""
-        return counting_strides(self.plan.shape, range(self.plan.first, self.plan.last))
+        return counting_strides(self.plan.shape, self.plan.listing)
+
+    def has_updates_of(self, other: "Access") -> bool:
+        """Whether the two number the same updates and targets alike. Their rows may differ."""
+        return self._numbering() == other._numbering()
+
+    def _numbering(self) -> list[object]:
+        plan, views = self.plan, [*(index.positions for index in self.plan.indices), *self.where]
+        return [
+            [(plan.shape[axis], axis in plan.listing) for axis in self.keyed],
+            [index.size for index in plan.indices],
+            [(v.address, v.dtype, [v.strides[axis] for axis in self.keyed]) for v in views],
+            [(view.immediate, view.packed, view.first_bit) for view in views],
+        ]
 
 
 def plan_access(plan: IndexPlan, values: View, where: View | None) -> Access:
     masks = [] if plan.mask is None else [plan.mask.broadcast(plan.shape, plan.first)]
     if where is not None:
         masks.append(plan.fit(where, "where"))
+    deciding = [*masks, *(index.positions for index in plan.indices)]
     is_empty = where is not None and where.size == 0  # then its strides say nothing
     keyed = tuple(
         axis
         for axis, extent in enumerate(plan.shape)
-        if plan.first <= axis < plan.last
-        or any(mask.strides[axis] for mask in masks)
+        if axis in plan.listing
+        or any(view.strides[axis] for view in deciding)
         or (is_empty and extent == 0)
     )
     return Access(plan, plan.fit(values, "values"), tuple(masks), keyed)

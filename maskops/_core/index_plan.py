@@ -2,6 +2,7 @@
 
 A key maps each position of the *indexed shape* to an item of `x`. Slices and integers contribute a
 strided window. Index arrays broadcast together to the axes `first:last`, and each adds an offset.
+In a key along an axis, the one index array varies over the window's axes too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import NamedTuple, TypeGuard
 from maskops._core.dtypes import BOOL, INT64
 from maskops._core.errors import BadIndexError, BadValueError
 from maskops._core.limits import check_shape
-from maskops._core.shapes import Shape, broadcast_shapes, broadcasts_to, classified
+from maskops._core.shapes import Shape, broadcast_shapes, broadcasts_to, classified, resolve_axis
 from maskops._core.view import View
 from maskops._symbolic.integers import ceil_div, maximum, minimum
 
@@ -23,12 +24,19 @@ class NewAxisIndex(NamedTuple):
     positions: View
 
 
-KeyPart = View | NewAxisIndex | slice | int | EllipsisType | None
+class Along(NamedTuple):
+    """A whole key, as in `take_along_axis`."""
+
+    positions: View
+    axis: int
+
+
+KeyPart = View | NewAxisIndex | Along | slice | int | EllipsisType | None
 
 
 class Bounds(NamedTuple):
     mode: str
-    wrap: bool
+    wrap: bool  # a negative index counts from the end
 
 
 class Index(NamedTuple):
@@ -56,6 +64,7 @@ class IndexPlan:
     shape: Shape
     first: int
     last: int
+    listing: Shape  # the axes over which a target may repeat; `first:last`, unless along an axis
     sources: tuple[tuple[int | None, int], ...]  # for each indexed axis: x's axis, and the step
     starts: tuple[int, ...]  # for each axis of x
     indices: tuple[Index, ...]
@@ -73,6 +82,10 @@ class IndexPlan:
         return Window(array.with_axes(self.shape, strides, offset), tuple(steps))
 
     @property
+    def listed_shape(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self.listing)
+
+    @property
     def covers_x(self) -> bool:
         """Whether some choice of indices reaches each item of x."""
         reached = {axis: n for (axis, _), n in zip(self.sources, self.shape, strict=True)}
@@ -87,11 +100,7 @@ class IndexPlan:
 
     @property
     def is_checked(self) -> bool:
-        return (
-            self.bounds.mode == "raise"
-            and bool(self.indices)
-            and 0 not in self.shape[self.first : self.last]
-        )
+        return self.bounds.mode == "raise" and bool(self.indices) and 0 not in self.listed_shape
 
     def fit(self, operand: View, name: str) -> View:
         """Broadcast values or `where` to the indexed shape. They must not vary along a mask."""
@@ -132,6 +141,8 @@ def is_mask(part: KeyPart) -> TypeGuard[View]:
 
 def plan_index(x: View, key: Sequence[KeyPart], bounds: Bounds) -> IndexPlan | None:
     """None if a bool array stands beside other arrays, and must first be turned into positions."""
+    if key and isinstance(key[0], Along):
+        return _plan_along(x, *key[0], bounds)
     starts = [0] * len(x.shape)
     basic: list[tuple[int, int | None, int]] = []  # extent, x's axis, step
     indices: list[Index] = []
@@ -147,6 +158,7 @@ def plan_index(x: View, key: Sequence[KeyPart], bounds: Bounds) -> IndexPlan | N
             starts[axes.start], length, step = _resolve_slice(part, x.shape[axes.start])
             basic.append((length, axes.start, step))
         else:
+            assert not isinstance(part, Along)
             advanced.append((place, len(basic)))
             if isinstance(part, NewAxisIndex):
                 indices.append(Index(part.positions, None, 1, place))
@@ -181,7 +193,31 @@ def plan_index(x: View, key: Sequence[KeyPart], bounds: Bounds) -> IndexPlan | N
     )
     sources = tuple((axis, step) for _, axis, step in all_axes)
     mask = masks[0][0] if masks else None
-    return IndexPlan(x, shape, first, last, sources, tuple(starts), tuple(placed), mask, bounds)
+    axes_of_arrays = first, last, tuple(range(first, last))
+    return IndexPlan(x, shape, *axes_of_arrays, sources, tuple(starts), tuple(placed), mask, bounds)
+
+
+def _plan_along(x: View, positions: View, axis: int, bounds: Bounds) -> IndexPlan:
+    ndim, axis = len(x.shape), resolve_axis(axis, len(x.shape))
+    if len(positions.shape) != ndim:
+        raise BadValueError(
+            f"indices has shape {positions.shape}, and x has {x.shape}; give indices {ndim} axes, "
+            "with length 1 for those over which it is the same"
+        )
+    try:
+        shape = broadcast_shapes(x=(*x.shape[:axis], 1, *x.shape[axis + 1 :]), i=positions.shape)
+    except BadValueError:
+        raise BadIndexError(
+            f"indices of shape {positions.shape} and x of shape {x.shape} do not broadcast outside "
+            f"axis {axis}; slice x to the part that indices covers"
+        ) from None
+    check_shape(shape, "the indexed part of x")
+    listing = tuple(a for a in range(ndim) if a == axis or x.shape[a] != shape[a])
+    sources = tuple((None, 0) if a in listing else (a, 1) for a in range(ndim))
+    index = Index(positions.broadcast(shape), axis, x.shape[axis], 0)
+    return IndexPlan(
+        x, shape, axis, axis + 1, listing, sources, (0,) * ndim, (index,), None, bounds
+    )
 
 
 def _with_axes(shape: Shape, key: Sequence[KeyPart]) -> Iterator[tuple[KeyPart, range]]:
@@ -236,6 +272,8 @@ def _resolve_slice(part: slice, size: int) -> tuple[int, int, int]:
 
 
 def _position(index: int, size: int, bounds: Bounds) -> int | None:
+    if bounds.mode == "wrap" and size:
+        return index % size
     if bounds.wrap and index < 0:
         index += size
     if bounds.mode == "clip" and size:

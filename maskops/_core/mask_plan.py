@@ -63,8 +63,11 @@ def plan_batches(x: View, mask: View, batch_dims: int) -> MaskPlan:
     return MaskPlan(x, mask, first, len(mask.shape), False, int(batch_dims))
 
 
-def padded_shape(mask: View, source: View, axis: int) -> Shape:
-    """The shape that `source` has once it is scattered along `axis`."""
+def padded_shape(mask: View, source: View, axis: int | None, batch_dims: int) -> Shape:
+    """The shape that `source` has once it is scattered, along `axis` or else in batches."""
+    if axis is None:
+        check_shape(shape := (*mask.shape, *source.shape[batch_dims + 1 :]), "the result")
+        return shape
     first = resolve_axis(axis, len(source.shape) - 1 + max(len(mask.shape), 1))
     if first >= len(source.shape):
         raise BadValueError(f"source of shape {source.shape} has no axis {first} to list the hits")

@@ -20,7 +20,10 @@ def table_words(length: int) -> int:
 
 
 class PackedMask:
-    """All that the layers below `Mask` need to know of one: its rank table, as an int32 array."""
+    """All that the layers below `Mask` need to know of one.
 
-    def __init__(self, table: Any, shape: Shape) -> None:
-        self._table, self._shape = table, shape
+    `table` is its rank table, as an int32 array; or, with an `offset`, the caller's words.
+    """
+
+    def __init__(self, table: Any, shape: Shape, offset: int | None = None) -> None:
+        self._table, self._shape, self._offset = table, shape, offset

@@ -39,6 +39,7 @@ class View:
     owner: Any = None  # keeps the memory alive
     immediate: bool = False  # a scalar whose bits stand in place of the address
     packed: bool = False  # a mask in the rank table at the address; its strides count bits
+    first_bit: int | None = None  # if packed in plain bytes instead, where it starts in the first
     # The memory holds items of the first dtype, which kernels convert to the second as they load.
     # All else describes an array of the second.
     conversion: tuple[DType, DType] | None = None
@@ -88,8 +89,9 @@ class View:
 
     def with_axes(self, shape: Shape, strides: Strides, offset: int = 0) -> View:
         """Another view of the same memory, starting `offset` bytes further on."""
-        rest = self.dtype, self.device, self.owner, self.immediate, self.packed, self.conversion
-        return View(self.address + offset, shape, strides, *rest)
+        form = self.immediate, self.packed, self.first_bit, self.conversion
+        address = self.address + offset
+        return View(address, shape, strides, self.dtype, self.device, self.owner, *form)
 
     def broadcast(self, shape: Shape, first_axis: int | None = None) -> View:
         """Stretch to `shape`, with this view's axes placed from `first_axis` on, or last."""

@@ -8,7 +8,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import NoneType
 from typing import Any
+
+import numpy as np
 
 from maskops._core.errors import BadValueError
 from maskops._core.limits import MAX_DEPTH
@@ -21,6 +24,7 @@ Split = tuple[Any, Callable[[Any], Any]]
 def split(node: Any) -> Split | None:
     """The children in a plain container, and a function from others in one to a node like this."""
     kind = type(node)
+    parts: Split
     if kind in CONTAINERS:
         return node, kind
     if isinstance(node, tuple):
@@ -29,16 +33,18 @@ def split(node: Any) -> Split | None:
         return list(node), list
     if isinstance(node, Mapping):
         return dict(node), partial(_mapping_like, node)
-    if hasattr(node, "__dlpack__") or isinstance(node, PackedMask | type):
+    if isinstance(node, np.ndarray | PackedMask):
         return None
-    if parts := _split_pytree(
-        node
-    ):  # first, since JAX knows which of a dataclass's fields are data
-        return parts
-    if dataclasses.is_dataclass(kind):
-        fields = {f.name: getattr(node, f.name) for f in dataclasses.fields(kind) if f.init}
-        return fields, lambda others: dataclasses.replace(node, **others)
-    return None
+    if _is_pytree(kind):  # first, since JAX knows which of a dataclass's fields are data
+        flatten = sys.modules["jax"].tree.flatten
+        children, structure = flatten(node, is_leaf=lambda child: child is not node)
+        parts = children, structure.unflatten
+    elif dataclasses.is_dataclass(kind):
+        fields = {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.init}
+        parts = fields, lambda others: dataclasses.replace(node, **others)
+    else:
+        return None
+    return None if hasattr(node, "__dlpack__") else parts
 
 
 def plain_tree(tree: Any, depth: int = 0) -> Any:
@@ -50,7 +56,8 @@ def plain_tree(tree: Any, depth: int = 0) -> Any:
 
 def rebuild(tree: Any, leaves: list[Any]) -> Any:
     """`tree` with its leaves replaced, in order, by the first of `leaves`. None is no leaf."""
-    return leaves[0] if hasattr(type(tree), "__dlpack__") else _rebuild(iter(leaves), tree)
+    is_array = type(tree) is np.ndarray or hasattr(type(tree), "__dlpack__")  # Dynamo needs both
+    return leaves[0] if is_array else _rebuild(iter(leaves), tree)
 
 
 def check_depth(depth: int) -> None:
@@ -59,7 +66,7 @@ def check_depth(depth: int) -> None:
 
 
 def _rebuild(leaves: Iterator[Any], tree: Any) -> Any:
-    if (parts := None if hasattr(type(tree), "__dlpack__") else split(tree)) is None:
+    if (parts := split(tree)) is None:
         return None if tree is None else next(leaves)
     return parts[1](_map_children(partial(_rebuild, leaves), parts[0]))
 
@@ -79,9 +86,8 @@ def _mapping_like(node: Any, items: dict[Any, Any]) -> Any:
     return made if list(made) == list(items) else items
 
 
-def _split_pytree(node: Any) -> Split | None:
+def _is_pytree(kind: type) -> bool:
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
-    if node is None or jax is None or (torch is not None and torch.compiler.is_dynamo_compiling()):
-        return None
-    children, structure = jax.tree.flatten(node, is_leaf=lambda child: child is not node)
-    return None if children and children[0] is node else (children, structure.unflatten)
+    if jax is None or (torch is not None and torch.compiler.is_dynamo_compiling()):
+        return False
+    return kind is not NoneType and bool(jax.tree_util.is_tree_node(kind))

@@ -63,7 +63,7 @@ def _structure(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
     if type(item) is slice:
         return slice, 3, (item.start, item.stop, item.step)
     if isinstance(item, PackedMask):
-        return PackedMask, 1 + len(item._shape), (item._table, *item._shape)
+        return PackedMask, 2 + len(item._shape), (item._table, item._offset, *item._shape)
     if (parts := split(item)) is None:
         return None
     if type(plain := parts[0]) is dict:
@@ -108,7 +108,7 @@ def _join(token: Any, tokens: Iterator[Any], values: Iterator[Any]) -> Any:
     if token is dict:
         return dict(zip(label, children, strict=True))
     if token is PackedMask:
-        return PackedMask(children[0], tuple(children[1:]))
+        return PackedMask(children[0], tuple(children[2:]), children[1])
     return slice(*children) if token is slice else token(children)
 
 
@@ -136,7 +136,7 @@ def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
 
     def visit(leaf: Any) -> Any:
         if isinstance(leaf, PackedMask):
-            return PackedMask(function(leaf._table), leaf._shape)
+            return PackedMask(function(leaf._table), leaf._shape, leaf._offset)
         if type(leaf) is slice:
             return slice(*map(function, (leaf.start, leaf.stop, leaf.step)))
         return function(leaf)

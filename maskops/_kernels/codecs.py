@@ -18,6 +18,7 @@ class Codec(NamedTuple):
     OPERATION: tl.constexpr  # "add", "multiply", "min" or "max"
     WORK: tl.constexpr  # the accumulator's dtype
     SORTED_FLOAT: tl.constexpr
+    NEGATES: tl.constexpr  # the updates, so that "add" subtracts
 
 
 @triton.jit
@@ -28,6 +29,14 @@ def encode(bits: tl.tensor, codec: Codec) -> tl.tensor:
         key = _flip_negatives(number.to(codec.WORK, bitcast=True))
         number = tl.where(number != number, TOP - 1 if codec.OPERATION == "max" else -TOP, key)
     return number.to(codec.WORK)
+
+
+@triton.jit
+def encode_update(bits: tl.tensor, codec: Codec) -> tl.tensor:
+    work = encode(bits, codec)
+    if codec.NEGATES:  # Triton's minus is 0 - x, which leaves 0.0 positive
+        work = work * -1.0 if work.dtype.is_floating() else tl.zeros_like(work) - work
+    return work
 
 
 @triton.jit

@@ -5,22 +5,24 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT
 from maskops._kernels.tiles import Strides, Tile, offsets, offsets_in_bounds
 
 
 class Flags(NamedTuple):
     base: tl.tensor
     strides: Strides
-    PACKED: tl.constexpr  # `base` is a rank table, and the strides count its bits
+    # With these two the strides count bits, as in `pack.Bits`. Both are 0 for whole items.
+    first_bit: tl.tensor
+    UNIT_SHIFT: tl.constexpr
 
 
 @triton.jit
 def read_flags(tile: Tile, flags: Flags) -> tl.tensor:
     offset, guard = offsets(tile, flags.strides), offsets_in_bounds(tile, flags.strides)
-    if flags.PACKED:
-        entry = tl.load(flags.base + (offset >> ENTRY_SHIFT), mask=guard)
-        items = entry & (1 << (offset & (ENTRY_BITS - 1)).to(tl.int32))
-    else:
+    if flags.UNIT_SHIFT == 0:
         items = tl.load(flags.base + offset, mask=guard)
+    else:
+        offset += flags.first_bit
+        unit = tl.load(flags.base + (offset >> flags.UNIT_SHIFT), mask=guard).to(tl.int32)
+        items = unit & (1 << (offset & (2**flags.UNIT_SHIFT - 1)).to(tl.int32))
     return items != 0

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+BOOL, SIGNED, UNSIGNED, FLOAT8, FLOAT16, BFLOAT16, FLOAT = map(tl.constexpr, range(7))
+
 
 class Float8(NamedTuple):
     """An 8-bit format. Triton converts few of them, and only on some GPUs."""
@@ -17,7 +19,7 @@ class Float8(NamedTuple):
 
 
 class Format(NamedTuple):
-    KIND: tl.constexpr  # "bool", "signed", "unsigned", "float8", "float16", "bfloat16" or "float"
+    KIND: tl.constexpr
     float8: Float8 | tl.tuple  # empty for other kinds
 
 
@@ -26,11 +28,10 @@ class Conversion(NamedTuple):
 
     source: Format
     target: Format
-    BITS: tl.constexpr  # the target's signed integer type
-    NAN: tl.constexpr  # its default NaN's bits; None if none can arise
+    WIDTH: tl.constexpr  # the target's, in bits
+    NAN: tl.constexpr  # its default NaN's bits; 0 if none can arise
     NEGATIVE_NAN: tl.constexpr
-    # A word that is read holds a complex item "whole", or else one "part" of an item.
-    WORD: tl.constexpr
+    JOINS: tl.constexpr  # a word that is read holds both parts of a complex item
     ADDS_ZEROS: tl.constexpr  # from real to complex
 
 
@@ -39,7 +40,7 @@ def load_converted(
     base: tl.tensor, offset: tl.tensor, wanted: tl.tensor, conversion: Conversion
 ) -> tl.tensor:
     """`offset` counts the words of an array of the target dtype."""
-    if conversion.WORD == "whole":
+    if conversion.JOINS:
         offset *= 1 if conversion.ADDS_ZEROS else 2
         real = _convert(tl.load(base + offset, mask=wanted), conversion)
         bits = real.to(tl.uint32).to(tl.int64)
@@ -57,17 +58,17 @@ def load_converted(
 def to_number(bits: tl.tensor, form: Format) -> tl.tensor:
     """Narrow floats become float32, which holds them exactly. Wider bits are a float already."""
     WIDTH: tl.constexpr = bits.dtype.primitive_bitwidth
-    if form.KIND == "bool":
+    if form.KIND == BOOL:
         number = (bits != 0).to(tl.int8)
-    elif form.KIND == "signed":
+    elif form.KIND == SIGNED:
         number = bits
-    elif form.KIND == "unsigned":
+    elif form.KIND == UNSIGNED:
         number = bits.to(tl.core.get_int_dtype(WIDTH, False))
     elif WIDTH >= 32:
         number = bits.to(tl.float32 if WIDTH == 32 else tl.float64, bitcast=True)
-    elif form.KIND == "float16":
+    elif form.KIND == FLOAT16:
         number = bits.to(tl.float16, bitcast=True).to(tl.float32)
-    elif form.KIND == "bfloat16":
+    elif form.KIND == BFLOAT16:
         number = (bits.to(tl.int32) << 16).to(tl.float32, bitcast=True)
     else:
         number = _from_float8(bits.to(tl.int32) & 0xFF, form.float8)
@@ -77,17 +78,17 @@ def to_number(bits: tl.tensor, form: Format) -> tl.tensor:
 @triton.jit
 def to_bits(number: tl.tensor, form: Format, BITS: tl.constexpr) -> tl.tensor:
     """Floats round to nearest, once."""
-    if form.KIND == "bool":
+    if form.KIND == BOOL:
         bits = (number != 0).to(BITS)
-    elif form.KIND == "signed" or form.KIND == "unsigned":
+    elif form.KIND == SIGNED or form.KIND == UNSIGNED:
         bits = number.to(BITS)
-    elif form.KIND == "float":
+    elif form.KIND == FLOAT:
         bits = number.to(tl.float32 if tl.int32 == BITS else tl.float64).to(BITS, bitcast=True)
     else:
         single = _rounded_to_odd(number)
-        if form.KIND == "float16":
+        if form.KIND == FLOAT16:
             bits = single.to(tl.float16).to(BITS, bitcast=True)
-        elif form.KIND == "bfloat16":
+        elif form.KIND == BFLOAT16:
             rounded = _round_off(single.to(tl.int32, bitcast=True), 16)
             bits = tl.where(single != single, 0x7FC0, rounded).to(BITS)
         else:
@@ -97,10 +98,11 @@ def to_bits(number: tl.tensor, form: Format, BITS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _convert(bits: tl.tensor, conversion: Conversion) -> tl.tensor:
+    BITS: tl.constexpr = tl.core.get_int_dtype(conversion.WIDTH, True)
     number = to_number(bits, conversion.source)
-    converted = to_bits(number, conversion.target, conversion.BITS)
-    if conversion.NAN is not None:  # a GPU's own NaN is not NumPy's
-        nan = tl.where(bits < 0, conversion.NEGATIVE_NAN, conversion.NAN).to(conversion.BITS)
+    converted = to_bits(number, conversion.target, BITS)
+    if conversion.NAN != 0:  # a GPU's own NaN is not NumPy's
+        nan = tl.where(bits < 0, conversion.NEGATIVE_NAN, conversion.NAN).to(BITS)
         converted = tl.where(number != number, nan, converted)
     return converted
 

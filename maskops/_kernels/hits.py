@@ -1,10 +1,26 @@
 """Kernels that give each lane one hit, so that their cost follows the output and not the mask."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
-from maskops._kernels.ranks import CHUNK_BITS, Table, chunk_start, position_of, ranks_in_run
-from maskops._kernels.tiles import dot, unravel
+from maskops._kernels.ranks import (
+    CHUNK_BITS,
+    Table,
+    chunk_start,
+    position_of,
+    rank_of,
+    ranks_in_run,
+)
+from maskops._kernels.tiles import Extent, divide, dot, unravel
+
+
+class Batches(NamedTuple):
+    """Equal runs of the mask, each with rows of its own in the result."""
+
+    length: Extent
+    places: tl.tensor
 
 
 @triton.jit
@@ -30,6 +46,7 @@ def select_sparse(
 def nonzero(
     table: Table,
     extents: tl.tuple,
+    batches: Batches,
     outs: tl.tuple,
     limit: tl.tensor,
     DENSE_FROM: tl.constexpr,
@@ -42,22 +59,34 @@ def nonzero(
         while done < hits:
             rank = done + tl.arange(0, BLOCK)
             position = position_of(table, chunk, rank)
-            _store_coordinates(unravel(position, extents), outs, start + rank, rank < hits)
+            _store_hits(table, position, extents, batches, outs, start + rank, rank < hits)
             done += BLOCK
     else:
         while done < CHUNK_BITS:
             first = chunk * CHUNK_BITS + done
             position = first + tl.arange(0, BLOCK)
             hit, rank = ranks_in_run(table, first, tl.arange(0, BLOCK))
-            _store_coordinates(unravel(position, extents), outs, start + rank, hit & (rank < hits))
+            _store_hits(table, position, extents, batches, outs, start + rank, hit & (rank < hits))
             done += BLOCK
 
 
 @triton.jit
-def _store_coordinates(
-    coordinates: tl.tuple, outs: tl.tuple, row: tl.tensor, wanted: tl.tensor
+def _store_hits(
+    table: Table,
+    position: tl.tensor,
+    extents: tl.tuple,
+    batches: Batches,
+    outs: tl.tuple,
+    row: tl.tensor,
+    wanted: tl.tensor,
 ) -> None:
-    """One to each of `outs`, or all as a row if there is only one."""
+    """One coordinate to each of `outs`, or all as a row if there is only one."""
+    if len(batches) > 0:
+        batch, position = divide(position, batches.length)
+        row -= rank_of(table, batch * batches.length.size, wanted)[1]
+        wanted &= row < batches.places
+        row += batch * batches.places
+    coordinates = unravel(position, extents)
     NDIM: tl.constexpr = len(coordinates)
     if len(outs) == NDIM:
         for axis in tl.static_range(NDIM):

@@ -33,8 +33,8 @@ class Key(NamedTuple):
     # Either of these two tells the host of an index that is out of range.
     report: Report | tl.tuple  # of the number of programs that met one
     error_flag: tl.tensor | None  # host memory that gets a 1
-    WRAP: tl.constexpr
-    CLIP: tl.constexpr
+    WRAP: tl.constexpr  # a negative index counts from the end
+    MODE: tl.constexpr  # "clip", "wrap", or "drop" to leave an index out of range
 
 
 @triton.jit
@@ -101,10 +101,16 @@ def resolve(tile: Tile, key: Key) -> tl.tuple:
     valid = tl.full([1, 1], 1, tl.int1)
     for i in tl.static_range(len(key.indices)):
         size = key.indices[i].size
-        position = _widen(read(tile, key.indices[i].positions), size)
-        if key.WRAP:
+        given = read(tile, key.indices[i].positions)
+        if key.MODE == "wrap":
+            if given.dtype == tl.uint64:
+                given %= size.to(tl.uint64)
+            position = _widen(given, size) % size  # which has the index's sign
+        else:
+            position = _widen(given, size)
+        if key.WRAP or key.MODE == "wrap":
             position = tl.where(position < 0, position + size, position)
-        if key.CLIP:
+        if key.MODE == "clip":
             position = tl.minimum(tl.maximum(position, 0), size - 1)
         valid &= (position >= 0) & (position < size)
         offset += position.to(size.dtype) * key.indices[i].step  # narrowed only after the check

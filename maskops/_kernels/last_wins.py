@@ -3,6 +3,8 @@
 The table of winners has one place for each target or, where targets far outnumber updates, one for
 each that is marked in a rank table. A result that has one word for each target can serve as the
 table, since each tile reads its places before it writes them.
+
+Updates that are very few beside x need no such table: `drop_losers` leaves a plain write.
 """
 
 from typing import NamedTuple
@@ -196,6 +198,46 @@ def find_and_merge(
     winner = tl.load(winners + (own_target - first), mask=guard, other=-1, cache_modifier=".cg")
     tl.debug_barrier()
     _write_winners(tile, sides, kept, winner)
+
+
+@triton.jit
+def drop_losers(
+    space: Space,
+    key: Key,
+    target_base: Strides,
+    numbers: Strides,
+    number_bits: tl.tensor,
+    slots: tl.tensor,
+    slot_bits: tl.tensor,
+    survivors: tl.tensor,
+) -> None:
+    """Clear the flag in `survivors` of each update that is not its target's last.
+
+    `slots` is a hash table, all -1 at first, of a target and a number in one word. A slot keeps the
+    larger word, and the smaller moves on to the next. So two words of one target always meet.
+    """
+    tile = own_tile(space)
+    target, active = locate(tile, key)
+    target, active = tl.broadcast((target + offsets(tile, target_base)).to(tl.int64), active)
+    number = offsets(tile, numbers).to(tl.int64)
+    # A much repeated target is likely the tile's last one, and would queue at one address.
+    last = tl.max(tl.where(active, number, -1))
+    lost = active & (target == tl.max(tl.where(number == last, target, -1))) & (number < last)
+    tl.store(survivors + number + tl.zeros_like(target), 0, mask=lost)
+    active &= ~lost
+
+    word = target << number_bits | number
+    slot = (target.to(tl.uint64) * 0x9E3779B97F4A7C15 >> (64 - slot_bits).to(tl.uint64)).to(
+        tl.int64
+    )
+    while tl.max(active.to(tl.int32)) > 0:
+        held = tl.atomic_max(slots + slot, word, mask=active, sem="relaxed")
+        met = active & (held >> number_bits == word >> number_bits)
+        word = tl.minimum(held, word)
+        tl.store(survivors + (word - (word >> number_bits << number_bits)), 0, mask=met)
+        active &= (held >= 0) & ~met
+        slot += 1
+        slot -= slot >> slot_bits << slot_bits
 
 
 @triton.jit

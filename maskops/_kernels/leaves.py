@@ -1,4 +1,7 @@
-"""Select the rows of several small arrays in one launch."""
+"""Select or gather the rows of several arrays in one launch.
+
+The programs go through one leaf after another. Any that are left over do nothing.
+"""
 
 from typing import NamedTuple
 
@@ -14,12 +17,12 @@ class Leaf(NamedTuple):
     x: tl.tensor
     out: tl.tensor
     width: tl.tensor
-    limit: tl.tensor  # the words in `out`
+    limit: tl.tensor  # for a selection, the words in `out`
+    fill_value: tl.tensor  # for a gather
 
 
 @triton.jit
 def select_leaves(table: Table, rows: tl.tensor, leaves: tl.tuple, BLOCK: tl.constexpr) -> None:
-    """The programs go through one leaf after another. Any that are left over do nothing."""
     block = tl.program_id(0)
     for i in tl.static_range(len(leaves)):
         blocks = tl.cdiv(rows * leaves[i].width, BLOCK)
@@ -35,3 +38,26 @@ def _select_words(table: Table, rows: tl.tensor, leaf: Leaf, word: tl.tensor) ->
     hit, rank = rank_of(table, row, row < rows)
     place = word - (row - rank) * leaf.width
     tl.store(leaf.out + place, values, mask=hit & (place < leaf.limit))
+
+
+@triton.jit
+def gather_leaves(
+    targets: tl.tensor, unused: tl.tensor, rows: tl.tensor, leaves: tl.tuple, BLOCK: tl.constexpr
+) -> None:
+    """`targets` is from `list_targets`."""
+    block = tl.program_id(0)
+    for i in tl.static_range(len(leaves)):
+        blocks = tl.cdiv(rows * leaves[i].width, BLOCK)
+        if (block >= 0) & (block < blocks):
+            _gather_words(targets, unused, rows, leaves[i], block * BLOCK + tl.arange(0, BLOCK))
+        block -= blocks
+
+
+@triton.jit
+def _gather_words(
+    targets: tl.tensor, unused: tl.tensor, rows: tl.tensor, leaf: Leaf, word: tl.tensor
+) -> None:
+    row = (word.to(tl.uint32) // leaf.width.to(tl.uint32)).to(tl.int32)
+    target = tl.load(targets + row, mask=row < rows, other=unused)
+    values = tl.load(leaf.x + (word + (target - row) * leaf.width), mask=target != unused)
+    tl.store(leaf.out + word, tl.where(target != unused, values, leaf.fill_value), mask=row < rows)

@@ -48,17 +48,31 @@ class Bits(NamedTuple):
 
 
 @triton.jit
-def pack(source: Items | Bits, table: Table, report: Report, SCANS: tl.constexpr) -> None:
+def pack(
+    source: Items | Bits,
+    other: Bits,
+    table: Table,
+    report: Report,
+    OPERATOR: tl.constexpr,
+    SCANS: tl.constexpr,
+) -> None:
     """Write one chunk's entries, and its count where a scan will put the next chunk's start.
 
     With a `report`, send the host the mask's count. SCANS: the last program then does that scan.
-    The source may be the table itself, with its bits set and nothing else.
+    The source may be the table itself, with its bits set and nothing else. An OPERATOR joins it
+    with `other`.
     """
     chunk = tl.program_id(0).to(source.length.dtype)
     if source.PACKED:
         bits = _from_bits(source, chunk)
     else:
         bits = _from_items(source, chunk)
+    if OPERATOR == "and":
+        bits &= _from_bits(other, chunk)
+    elif OPERATOR == "or":
+        bits |= _from_bits(other, chunk)
+    elif OPERATOR == "xor":
+        bits ^= _from_bits(other, chunk)
     hits = intrinsics.popcount(bits)
     total = tl.sum(hits, 0)
     starts = chunk_starts(table)

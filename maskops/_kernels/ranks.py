@@ -15,6 +15,7 @@ import triton.language as tl
 
 from maskops._core import rank_table
 from maskops._kernels import intrinsics
+from maskops._kernels.report import Report, report_sum
 
 ENTRY_SHIFT = tl.constexpr(rank_table.ENTRY_SHIFT)
 ENTRY_BITS = tl.constexpr(rank_table.ENTRY_BITS)
@@ -112,3 +113,20 @@ def count_hits(
     if not STARTS:
         hits = (rank_of(table, (run + 1) * run_length, in_bounds)[1] - hits) * scale
     tl.store(out + run, hits, mask=in_bounds)
+
+
+@triton.jit
+def count_overflows(
+    table: Table,
+    report: Report,
+    runs: tl.tensor,
+    run_length: tl.tensor,
+    limit: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Report how many runs of the mask have more than `limit` hits."""
+    run = tl.program_id(0).to(runs.dtype) * BLOCK + tl.arange(0, BLOCK)
+    in_bounds = run < runs
+    _, before = rank_of(table, run * run_length, in_bounds)
+    _, through = rank_of(table, (run + 1) * run_length, in_bounds)
+    report_sum(report, tl.sum((in_bounds & (through - before > limit)).to(tl.int32), 0), "relaxed")

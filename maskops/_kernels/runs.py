@@ -10,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, encode
+from maskops._kernels.codecs import Codec, encode_update
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -106,7 +106,7 @@ def _load_value(
     else:
         update = tl.load(updates + index, mask=wanted, other=0)
         real, imag = _load(values, _row_offsets(tile, values, update), wanted, COMPLEX)
-        real, imag = encode(real, codec), encode(imag, codec)
+        real, imag = encode_update(real, codec), encode_update(imag, codec)
     return real, imag
 
 

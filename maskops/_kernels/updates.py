@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, decode, encode, same_bits
+from maskops._kernels.codecs import Codec, decode, encode, encode_update, same_bits
 from maskops._kernels.indices import Key, check_all, count_votes, locate, resolve
 from maskops._kernels.tiles import (
     Operand,
@@ -45,7 +45,7 @@ def apply(
     if REDUCE:
         stored = tl.load(out.base + offset, mask=active)
         before = encode(stored, codec)
-        after = combine(before, encode(bits, codec), codec.OPERATION)
+        after = combine(before, encode_update(bits, codec), codec.OPERATION)
         bits = decode(after, codec, out.base.dtype.element_ty)
         bits = tl.where(same_bits(after, before), stored, bits)  # as in `decode_all`
     tl.store(out.base + offset, bits, mask=active)
@@ -72,7 +72,7 @@ def accumulate(
     """
     tile = own_tile(space)
     base = sums.base + (tl.program_id(0) & replica_mask) * replica_step
-    work = encode(read(tile, values, ONCE=True), codec)  # so that `sums` stays in the L2
+    work = encode_update(read(tile, values, ONCE=True), codec)  # so that `sums` stays in the L2
     offset, active = locate(tile, key)
     target, along_row = _split_offset(tile, offset, sums, BY_ROW)
 
@@ -151,7 +151,7 @@ def copy_and_accumulate(
         offset, active, _ = resolve(tile, key)
         offset += window_start + offsets(tile, window)
         active &= (offset >= first) & (offset < first + BLOCK)
-        _atomic(out, offset, encode(read(tile, values), codec), active, codec.OPERATION)
+        _atomic(out, offset, encode_update(read(tile, values), codec), active, codec.OPERATION)
         number += 1
 
 

@@ -1,10 +1,9 @@
 """The back end's methods. NumPy makes each result itself, and the waiting view adopts it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from maskops._core.access import Access
 from maskops._core.conversion import convert_items
 from maskops._core.dtypes import BOOL, DType
 from maskops._core.mask_plan import FillPlan, MaskPlan
@@ -12,8 +11,10 @@ from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
 from maskops._numpy import indexing, masks, rank_tables
 from maskops._numpy.items import Array
-from maskops._ops.backend import Backend, ScannedMask, Selection, Update
+from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update
 from maskops._ops.operation import Input
+
+_UNSET = -1
 
 
 class NumPyBackend(Backend):
@@ -31,7 +32,7 @@ class NumPyBackend(Backend):
         return View.dense(0, shape, dtype, CPU, order)
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
-        return self.empty(shape, dtype)
+        return View.dense(_UNSET, shape, dtype, CPU)
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
         flags = rank_tables.flags_of(mask)
@@ -40,6 +41,11 @@ class NumPyBackend(Backend):
 
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
         _adopt(out, masks.count(hits.mask.owner, scale, out))
+
+    def count_overflows(self, hits: ScannedMask, batches: int, limit: int) -> Callable[[], int]:
+        flags = hits.mask.owner
+        counts = flags.reshape(batches, flags.size // (batches or 1)).sum(axis=1)
+        return lambda: int(np.count_nonzero(counts > limit))
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
         for plan, padding, out in leaves:
@@ -57,19 +63,22 @@ class NumPyBackend(Backend):
     def fill(self, plan: FillPlan, out: View) -> None:
         _adopt(out, masks.fill(plan, out))
 
-    def nonzero(self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View]) -> None:
-        for out, positions in zip(
-            outs, masks.nonzero(hits.mask.owner, paddings, outs), strict=True
-        ):
+    def nonzero(
+        self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0
+    ) -> None:
+        found = masks.nonzero(hits.mask.owner, paddings, outs, batch_dims)
+        for out, positions in zip(outs, found, strict=True):
             _adopt(out, positions)
-            out.address = positions.ctypes.data  # they may go on to be a key
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         flags = rank_tables.flags_of(mask)
         _adopt(out, rank_tables.pack(~flags if invert else flags))
 
-    def pack_words(self, words: View, length: int, offset: int, out: View) -> None:
-        _adopt(out, rank_tables.pack(rank_tables.bits_in(words)[..., offset : offset + length]))
+    def combine(self, left: View, right: View, operator: str, out: View) -> None:
+        _adopt(out, rank_tables.combine(left, right, operator))
+
+    def bits(self, words: View, length: int, offset: int) -> View:
+        return View.of_numpy(rank_tables.bits_in(words)[..., offset : offset + length].view(bool))
 
     def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None:
         flags = hits.mask.owner
@@ -80,12 +89,20 @@ class NumPyBackend(Backend):
         ends = hits.mask.owner.sum(axis=-1).cumsum()
         _adopt(out, np.concatenate([[0], ends]).astype(out.dtype))
 
-    def gather(self, access: Access, out: View) -> None:
-        _adopt(out, indexing.gather(access))
+    def gather(self, leaves: Sequence[Transfer]) -> None:
+        for (_, out), items in zip(leaves, indexing.gather(leaves), strict=True):
+            _adopt(out, items)
 
-    def update(self, access: Access, how: Update, out: View) -> None:
-        _adopt(out, indexing.update(access, how.kind, out))
+    def update(self, leaves: Sequence[Transfer], how: Update) -> None:
+        for (_, out), items in zip(leaves, indexing.update(leaves, how.kind), strict=True):
+            _adopt(out, items)
+
+    def adopt(self, out: View, flat: View) -> None:
+        if flat is not out:
+            _adopt(out, flat.owner.reshape(out.shape))
 
 
 def _adopt(out: View, items: Array) -> None:
     out.owner = items.view(out.dtype)
+    if out.address == _UNSET:  # a temporary, which is read again
+        out.address = items.ctypes.data

@@ -40,7 +40,12 @@ def select(plan: MaskPlan, flags: Array, padding: View | None, out: View) -> Arr
 
 
 def scatter(plan: MaskPlan, flags: Array, source: View, out: View) -> Array:
-    result, hits = copy_of(bits_of(plan.x), out), int(np.count_nonzero(flags))
+    result = copy_of(bits_of(plan.x), out)
+    if plan.batch_dims:
+        kept, taken = _within_batches(flags, plan.batch_dims, source.shape[plan.compact_axis])
+        result[kept] = bits_of(source)[taken]
+        return result
+    hits = int(np.count_nonzero(flags))
     key, supply = _key(plan, flags), bits_of(source)
     axis, needed = plan.compact_axis, hits * plan.items_per_hit
     if plan.flat:
@@ -52,27 +57,41 @@ def scatter(plan: MaskPlan, flags: Array, source: View, out: View) -> Array:
     return result
 
 
-def nonzero(flags: Array, paddings: Sequence[View], outs: Sequence[View]) -> list[Array]:
+def nonzero(
+    flags: Array, paddings: Sequence[View], outs: Sequence[View], batch_dims: int
+) -> list[Array]:
     shape, dtype = outs[0].shape, outs[0].dtype
-    if flags.ndim == 0:
+    if flags.ndim == batch_dims:
         return [np.empty(shape, dtype)]
-    columns: Sequence[Array] = np.nonzero(flags)
-    if paddings:
+    columns: Sequence[Array]
+    if batch_dims:
+        kept, taken = _within_batches(flags, batch_dims, shape[batch_dims])
+        columns = [np.full(taken.shape, value.numpy()) for value in paddings]
+        for column, positions in zip(columns, np.nonzero(kept)[batch_dims:], strict=True):
+            column[taken] = positions
+    else:
+        columns = np.nonzero(flags)
+    if paddings and not batch_dims:
         pairs = zip(columns, paddings, strict=True)
         columns = [_resized(column, 0, shape[0], value.numpy()) for column, value in pairs]
-    if len(shape) == 1:
+    if len(shape) == batch_dims + 1:
         return [np.ascontiguousarray(column, dtype) for column in columns]
-    rows = columns[0][:, None] if len(columns) == 1 else np.stack(columns, axis=1)
+    rows = columns[0][..., None] if len(columns) == 1 else np.stack(columns, axis=-1)
     return [rows.astype(dtype, copy=False)]
 
 
 def _select_batches(plan: MaskPlan, items: Array, flags: Array, size: int, padding: Array) -> Array:
-    batch_shape = flags.shape[: plan.batch_dims]
-    rows = flags.reshape(*batch_shape, math.prod(flags.shape[plan.batch_dims :]))
-    kept = rows & (rows.cumsum(axis=-1) <= size)
+    kept, taken = _within_batches(flags, plan.batch_dims, size)
     out = np.full(plan.compact_shape(size), padding, items.dtype)
-    out[np.arange(size) < kept.sum(axis=-1, keepdims=True)] = items[kept.reshape(flags.shape)]
+    out[taken] = items[kept]
     return out
+
+
+def _within_batches(flags: Array, batch_dims: int, size: int) -> tuple[Array, Array]:
+    """Each batch's first `size` hits, and the places that they take on the compact side."""
+    rows = flags.reshape(*flags.shape[:batch_dims], math.prod(flags.shape[batch_dims:]))
+    kept = rows & (rows.cumsum(axis=-1) <= size)
+    return kept.reshape(flags.shape), np.arange(size) < kept.sum(axis=-1, keepdims=True)
 
 
 def _key(plan: MaskPlan, flags: Array) -> tuple[Any, ...]:

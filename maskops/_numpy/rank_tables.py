@@ -29,11 +29,20 @@ def bits_in(words: View) -> Array:
 def pack(flags: Array) -> Array:
     chunks = chunk_count(flags.size)
     octets = np.packbits(flags.reshape(-1), bitorder="little")
-    bits = (
-        np.pad(octets, (0, 2 * chunks * CHUNK_ENTRIES - len(octets)))
-        .view(np.uint16)
-        .reshape(chunks, -1)
-    )
+    return _table_of(np.pad(octets, (0, 2 * chunks * CHUNK_ENTRIES - len(octets))).view(np.uint16))
+
+
+def combine(left: View, right: View, operator: str) -> Array:
+    ufunc = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}[operator]
+    if not (left.packed and right.packed):
+        return pack(ufunc(flags_of(left), flags_of(right)))
+    shape = (chunk_count(left.size) * CHUNK_ENTRIES,)
+    low_halves = (View(m.address, shape, (4,), np.dtype("u2"), CPU).numpy() for m in (left, right))
+    return _table_of(ufunc(*low_halves))
+
+
+def _table_of(halves: Array) -> Array:
+    bits = halves.reshape(-1, CHUNK_ENTRIES)
     hits = np.bitwise_count(bits)
     through = hits.cumsum(axis=1, dtype=np.int32)
     starts = np.concatenate([[0], through[:, -1].cumsum(dtype=np.int64)])

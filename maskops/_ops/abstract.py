@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from maskops._core.dtypes import DType
+from maskops._core.dtypes import BOOL, DType
 from maskops._core.errors import BadSettingError
 from maskops._core.shapes import Shape
 from maskops._core.view import View
@@ -33,6 +33,9 @@ class AbstractBackend(Backend):
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
         return self.empty(shape, dtype)
+
+    def bits(self, words: View, length: int, offset: int) -> View:
+        return self.empty((*words.shape[:-1], length), BOOL)
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
         return ScannedMask(mask, self._unknown_count or int)

@@ -10,7 +10,7 @@ from maskops._core.shapes import Shape
 from maskops._core.view import View
 from maskops._ops.operation import Input
 
-UpdateKind = Literal["set", "add", "multiply", "min", "max"]
+UpdateKind = Literal["set", "add", "subtract", "multiply", "min", "max"]
 
 
 class ScannedMask(NamedTuple):
@@ -21,6 +21,13 @@ class ScannedMask(NamedTuple):
 class Selection(NamedTuple):
     plan: MaskPlan
     padding: View | None  # None if `out` is as long as the hits make it
+    out: View
+
+
+class Transfer(NamedTuple):
+    """One leaf of an indexed read or update."""
+
+    access: Access
     out: View
 
 
@@ -70,6 +77,9 @@ class Backend(Protocol):
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
         """Split the mask evenly among out's items, and store each part's hits times `scale`."""
 
+    def count_overflows(self, hits: ScannedMask, batches: int, limit: int) -> Callable[[], int]:
+        """A function that waits, and says how many equal parts have more than `limit` hits."""
+
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None: ...
 
     def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None: ...
@@ -79,22 +89,31 @@ class Backend(Protocol):
 
     def fill(self, plan: FillPlan, out: View) -> None: ...
 
-    def nonzero(self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View]) -> None:
-        """Coordinates: a 1-D array for each axis, or one array of rows."""
+    def nonzero(
+        self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0
+    ) -> None:
+        """Coordinates within each batch: an array for each axis, or one of rows."""
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         """Write a rank table. Only a packed mask can be inverted."""
 
-    def pack_words(self, words: View, length: int, offset: int, out: View) -> None:
-        """`pack`, from the bits along the last axis of `words`."""
+    def combine(self, left: View, right: View, operator: str, out: View) -> None:
+        """`pack` of "and", "or" or "xor" of two `Mask`s."""
+
+    def bits(self, words: View, length: int, offset: int) -> View:
+        """The mask that the bits along the last axis of `words` make."""
 
     def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None: ...
 
     def list_offsets(self, hits: ScannedMask, out: View) -> None: ...
 
-    def gather(self, access: Access, out: View) -> None: ...
+    def gather(self, leaves: Sequence[Transfer]) -> None: ...
 
-    def update(self, access: Access, how: Update, out: View) -> None: ...
+    def update(self, leaves: Sequence[Transfer], how: Update) -> None: ...
+
+    def adopt(self, out: View, flat: View) -> None:
+        """`flat`, a 1-D view of the row-major result `out`, has been filled in its place."""
+        return
 
 
 def empty_like(backend: Backend, x: View) -> View:

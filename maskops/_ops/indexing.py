@@ -7,62 +7,109 @@ import numpy as np
 
 from maskops._core.access import plan_access
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import COMPLEX, FLOAT32, INTEGERS, DType, is_time
+from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_time
 from maskops._core.errors import BadTypeError, BadValueError, type_name
-from maskops._core.index_plan import Bounds, IndexPlan, KeyPart, NewAxisIndex, plan_index
-from maskops._core.mask_plan import plan_fill, plan_mask
-from maskops._core.shapes import resolve_axis
+from maskops._core.index_plan import Bounds, KeyPart, NewAxisIndex, plan_index
+from maskops._core.shapes import is_contiguous, resolve_axis
 from maskops._core.view import View
-from maskops._ops import operands
-from maskops._ops.backend import Backend, Selection, Update, UpdateKind, empty_like
-from maskops._ops.keys import masks_to_positions, plan_key, read_key, with_an_axis
-from maskops._ops.leaves import is_container, opened
+from maskops._ops import bool_keys, operands
+from maskops._ops.backend import Backend, Transfer, Update, UpdateKind, empty_like
+from maskops._ops.keys import masks_to_positions, plan_keys, read_along, read_key
+from maskops._ops.leaves import (
+    Leaf,
+    first_of_tree,
+    for_each,
+    is_container,
+    leaves_of,
+    one_or_mirror,
+    opened,
+)
 from maskops._ops.operation import Operation, first_argument, operation
 from maskops._ops.options import check_mode, flag, integer, is_integer
 from maskops._symbolic.values import Value
 
 _X = first_argument("x")
+# In `_get` and `_update_at`, an `along` holds an axis, and `key` is then the indices along it.
+Along = tuple[Any] | None
 
 
-@operation("at[...].get", _X)
-def get(
-    backend: Backend, x: Any, key: Any, where: Any, mode: Any, fill_value: Any, wrap: Any
+def _get(
+    backend: Backend,
+    x: Any,
+    key: Any,
+    where: Any,
+    mode: Any,
+    fill_value: Any,
+    wrap: Any,
+    along: Along = None,
 ) -> list[View]:
-    x, bounds = operands.subject(backend, x), _bounds(backend, mode, wrap)
-    where = None if where is None else operands.mask(backend, where, "where")
-    key = read_key(backend, key)
-    plan = plan_key(backend, x, key, bounds, where is not None)
-    if plan.mask is not None:
+    leaves, bounds = leaves_of(x, "x"), _bounds(backend, mode, wrap)
+    views = [operands.subject(backend, given, name) for name, given in leaves]
+    wheres = _read_wheres(backend, x, views, where)
+    views, key = _read_key_for(backend, views, key, along)
+    plans = plan_keys(backend, leaves, views, key, bounds, wheres)
+    if plans[0].mask is not None:
         backend.will_shape_by_count("use masked_select with size=")
-        if where is None:
-            return [_select(backend, plan, plan.mask)]
-        plan = plan_key(backend, x, masks_to_positions(backend, key), bounds, True)
-    if where or mode == "drop":
-        fill = operands.scalar(backend, fill_value, "fill_value", x.dtype)
-    else:  # it is never stored, and one dtype would refuse the default of 0
-        fill = backend.place(View.of_bits(0, x.dtype), "fill_value")
-    access = plan_access(plan, fill, where)
-    out = backend.empty(plan.shape, x.dtype)
-    backend.gather(access, out)
-    return [out]
+        if not any(wheres):
+            return bool_keys.select(backend, plans, plans[0].mask)
+        plans = plan_keys(backend, leaves, views, masks_to_positions(backend, key), bounds, wheres)
+
+    fills = one_or_mirror(backend, x, fill_value, "fill_value")
+    paddings = [
+        operands.scalar(backend, given, name, view.dtype)
+        if where or mode == "drop"
+        # It is never stored, and one dtype would refuse the default of 0.
+        else backend.place(View.of_bits(0, view.dtype), name)
+        for (name, given), view, where in zip(fills, views, wheres, strict=True)
+    ]
+    parts = zip(plans, paddings, wheres, strict=True)
+    reads = [
+        Transfer(access, backend.empty(access.plan.shape, access.plan.x.dtype))
+        for access in for_each(leaves, lambda part: plan_access(*part), parts)
+    ]
+    backend.gather(reads)
+    return [read.out for read in reads]
 
 
 def _update_at(
-    backend: Backend, x: Any, key: Any, values: Any, where: Any, kind: UpdateKind, *options: Any
+    backend: Backend,
+    x: Any,
+    key: Any,
+    values: Any,
+    where: Any,
+    kind: UpdateKind,
+    mode: Any,
+    wrap: Any,
+    unique: Any = False,
+    deterministic: Any = False,
+    along: Along = None,
 ) -> list[View]:
-    x, key = operands.subject(backend, x), read_key(backend, key)
-    _check_arithmetic(kind, x.dtype)
-    rounds_late = kind in ("add", "multiply") and is_narrow_float(x.dtype)
-    values = operands.values(backend, values, "values", x.dtype, FLOAT32 if rounds_late else None)
-    where = None if where is None else operands.mask(backend, where, "where")
-    return [_update(backend, x, key, values, where, kind, *options)]
+    leaves = leaves_of(x, "x")
+    views = [operands.subject(backend, given, name) for name, given in leaves]
+    walked, key = _read_key_for(backend, views, key, along)
+    operands_of_leaves = []
+    for leaf, view, (name, given) in zip(
+        leaves, views, one_or_mirror(backend, x, values, "values"), strict=True
+    ):
+        _check_arithmetic(kind, view.dtype, leaf.name)
+        rounds_late = kind in ("add", "subtract", "multiply") and is_narrow_float(view.dtype)
+        accumulator = FLOAT32 if rounds_late else None
+        operands_of_leaves.append(operands.values(backend, given, name, view.dtype, accumulator))
+    wheres = _read_wheres(backend, x, views, where)
+    how = Update(kind, flag(backend, unique), flag(backend, deterministic))
+    bounds = _bounds(backend, mode, wrap)
+    return _update(backend, leaves, views, walked, key, operands_of_leaves, wheres, bounds, how)
 
 
-at_set = Operation("at[...].set", _update_at, _X)
-at_add = Operation("at[...].add", _update_at, _X)
-at_multiply = Operation("at[...].multiply", _update_at, _X)
-at_min = Operation("at[...].min", _update_at, _X)
-at_max = Operation("at[...].max", _update_at, _X)
+get = Operation("at[...].get", _get, first_of_tree)
+at_set = Operation("at[...].set", _update_at, first_of_tree)
+at_add = Operation("at[...].add", _update_at, first_of_tree)
+at_subtract = Operation("at[...].subtract", _update_at, first_of_tree)
+at_multiply = Operation("at[...].multiply", _update_at, first_of_tree)
+at_min = Operation("at[...].min", _update_at, first_of_tree)
+at_max = Operation("at[...].max", _update_at, first_of_tree)
+take_along = Operation("take_along_axis", _get, first_of_tree)
+put_along = Operation("put_along_axis", _update_at, first_of_tree)
 
 
 @operation("index_put", _X)
@@ -88,7 +135,16 @@ def put(backend: Backend, x: Any, indices: Any, values: Any, *options: Any) -> l
 
 
 @operation("index_fill", _X)
-def fill(backend: Backend, x: Any, axis: Any, index: Any, value: Any, *options: Any) -> list[View]:
+def fill(
+    backend: Backend,
+    x: Any,
+    axis: Any,
+    index: Any,
+    value: Any,
+    kind: UpdateKind,
+    mode: Any,
+    wrap: Any,
+) -> list[View]:
     x = operands.subject(backend, x)
     axis = resolve_axis(integer(backend, axis, "axis"), max(len(x.shape), 1))
     (part,) = read_key(backend, (index,))
@@ -101,22 +157,28 @@ def fill(backend: Backend, x: Any, axis: Any, index: Any, value: Any, *options: 
         positions = part if isinstance(part, View) else operands.array(backend, part, "index")
         part = NewAxisIndex(positions)
     value = operands.scalar(backend, value, "value", x.dtype)
-    return [_update(backend, x, [*[slice(None)] * axis, part], value, None, *options)]
+    key, bounds = [*[slice(None)] * axis, part], _bounds(backend, mode, wrap)
+    views, how = [x], Update(kind, unique=False, deterministic=False)
+    return _update(backend, [Leaf("x", x)], views, views, key, [value], [None], bounds, how)
 
 
 def _bounds(backend: Backend, mode: Any, wrap: Any) -> Bounds:
-    check_mode(mode, ("raise", "drop", "clip"))
+    check_mode(mode, ("raise", "drop", "clip", "wrap"))
     return Bounds(mode, flag(backend, wrap))
 
 
-def _check_arithmetic(kind: UpdateKind, dtype: DType) -> None:
+def _check_arithmetic(kind: UpdateKind, dtype: DType, name: str) -> None:
+    if dtype == BOOL and kind == "subtract":
+        raise BadTypeError(
+            f"{name} has dtype {dtype}, which has no difference; cast it to an integer"
+        )
     if dtype in COMPLEX and kind in ("min", "max"):
-        raise BadTypeError(f"x has dtype {dtype}, which has no order; expected a real dtype")
+        raise BadTypeError(f"{name} has dtype {dtype}, which has no order; expected a real dtype")
     if kind != "set" and is_time(dtype):
-        raise BadTypeError(f"x has dtype {dtype}, which can only be moved; view it as int64")
+        raise BadTypeError(f"{name} has dtype {dtype}, which can only be moved; view it as int64")
     if kind != "set" and dtype.name == "float8_e8m0fnu":
         raise BadTypeError(
-            f"x has dtype {dtype}, which only stores scales; expected one with arithmetic"
+            f"{name} has dtype {dtype}, which only stores scales; expected one with arithmetic"
         )
 
 
@@ -128,87 +190,65 @@ def _is_bare_list(items: Any) -> bool:
     )
 
 
-def _select(backend: Backend, plan: IndexPlan, mask: View) -> View:
-    mask_plan = plan_mask(plan.window(plan.x).view, mask, plan.first)
-    hits = backend.scan(mask, counted=True)
-    out = backend.empty(mask_plan.compact_shape(hits.wait()), plan.x.dtype)
-    backend.select(hits, [Selection(mask_plan, None, out)])
-    return out
+def _read_wheres(backend: Backend, x: Any, views: Sequence[View], where: Any) -> list[View | None]:
+    if is_container(where) and is_container(x):
+        named = one_or_mirror(backend, x, where, "where")
+        return [None if w is None else operands.mask(backend, w, name) for name, w in named]
+    view = None if where is None else operands.mask(backend, where, "where")
+    if view and view.shape and len({len(leaf.shape) for leaf in views}) > 1:
+        raise BadValueError(
+            "where is one array, and would lie over other axes in leaves of different ranks; "
+            "pass a tree of them that mirrors x"
+        )
+    return [view] * len(views)
+
+
+def _read_key_for(
+    backend: Backend, views: list[View], key: Any, along: Along
+) -> tuple[list[View], list[KeyPart]]:
+    """The key, and the views that it applies to. As in NumPy, an axis of None flattens them."""
+    if along is None:
+        return views, read_key(backend, key)
+    if along[0] is None:
+        return [_flattened(backend, view) for view in views], read_along(backend, key, 0)
+    return views, read_along(backend, key, along[0])
+
+
+def _flattened(backend: Backend, x: View) -> View:
+    if not backend.abstract and not is_contiguous(x.shape, x.item_strides):
+        whole = plan_index(x, (), Bounds("drop", True))
+        assert whole is not None
+        unused = backend.place(View.of_bits(0, x.dtype), "x")
+        x = backend.temporary(x.shape, x.dtype)
+        backend.gather([Transfer(plan_access(whole, unused, None), x)])
+    return x.with_axes((x.size,), (x.dtype.itemsize,))
 
 
 def _update(
     backend: Backend,
-    x: View,
+    leaves: Sequence[Leaf],
+    views: Sequence[View],
+    walked: Sequence[View],
     key: Sequence[KeyPart],
-    values: View,
-    where: View | None,
-    kind: UpdateKind,
-    mode: Any,
-    wrap: Any,
-    unique: Any = False,
-    deterministic: Any = False,
-) -> View:
-    bounds = _bounds(backend, mode, wrap)
-    how = Update(kind, flag(backend, unique), flag(backend, deterministic))
-    if backend.abstract and plan_index(x, key, bounds) is None:
-        return empty_like(backend, x)  # the rest depends on a count
-    plan = plan_key(backend, x, key, bounds, where is not None)
-    if plan.mask is not None:
-        for name, operand in (("values", values), ("where", where)):
-            if operand and (given := plan.length_along_hits(operand)) != 1:
-                return _update_each_hit(backend, plan, key, values, where, how, name, given)
-        if _is_plain_set(plan, where, how):
-            fill_plan = plan_fill(x, plan.mask, plan.fit(values, "values"), plan.first)
-            out = empty_like(backend, x)
-            backend.fill(fill_plan, out)
-            return out
-    return _update_by_index(backend, plan, values, where, how)
-
-
-def _is_plain_set(plan: IndexPlan, where: View | None, how: Update) -> bool:
-    """Whether an update by a lone bool key is a `masked_fill` or a `masked_scatter`."""
-    return how.kind == "set" and where is None and plan.is_whole_x
-
-
-def _update_by_index(
-    backend: Backend, plan: IndexPlan, values: View, where: View | None, how: Update
-) -> View:
-    access, out = plan_access(plan, values, where), empty_like(backend, plan.x)
-    backend.update(access, how, out)
-    return out
-
-
-def _update_each_hit(
-    backend: Backend,
-    plan: IndexPlan,
-    key: Sequence[KeyPart],
-    values: View,
-    where: View | None,
+    values: Sequence[View],
+    wheres: Sequence[View | None],
+    bounds: Bounds,
     how: Update,
-    name: str,
-    given: int,
-) -> View:
-    """A lone bool key, where the operand `name` states that there are `given` hits."""
-    assert plan.mask is not None
-    if plan.bounds.mode == "clip":
-        raise BadValueError(
-            f'mode must be "raise" or "drop" when {name} has one item for each hit of a bool key; '
-            'got "clip", which is for integer indices'
-        )
-    checked = plan.bounds.mode == "raise" and not backend.abstract
-    if checked:
-        backend.will_wait('pass mode="drop"')
-    if _is_plain_set(plan, where, how):
-        source = plan.fit_hits(values, "values", given)
-        hits, out = backend.scan(plan.mask, checked), empty_like(backend, plan.x)
-        backend.scatter(hits, plan_mask(plan.x, plan.mask, plan.first), source, out)
+) -> list[View]:
+    """The key applies to `walked`, which are `views` themselves or else those flattened."""
+    if backend.abstract and not all(plan_index(x, key, bounds) for x in walked):
+        return [empty_like(backend, x) for x in views]  # the rest depends on a count
+    plans = plan_keys(backend, leaves, walked, key, bounds, wheres)
+    if walked is views:
+        results = outs = [empty_like(backend, x) for x in views]
     else:
-        hits = backend.scan(with_an_axis(plan.mask), checked)
-        key = masks_to_positions(backend, key, (hits, given))
-        plan = plan_key(backend, plan.x, key, Bounds("drop", True), where is not None)
-        out = _update_by_index(backend, plan, values, where, how._replace(unique=True))
-    if checked and (needed := hits.wait()) != given:
-        raise BadValueError(
-            f"{name} must have one item for each hit of the key: {needed} needed, {given} given"
-        )
-    return out
+        results = [backend.empty(x.shape, x.dtype) for x in views]
+        outs = [out.with_axes(x.shape, x.strides) for out, x in zip(results, walked, strict=True)]
+    writes = [*map(bool_keys.Write, plans, values, wheres, outs)]
+    if plans[0].mask is None:
+        backend.update(for_each(leaves, bool_keys.Write.transfer, writes), how)
+    else:
+        bool_keys.update(backend, key, writes, how, plans[0].mask)
+    for result, out in zip(results, outs, strict=True):
+        backend.adopt(result, out)
+    return results

@@ -6,6 +6,7 @@ from typing import Any
 from maskops._core.dtypes import BOOL, INT64, INTEGERS, UINT8
 from maskops._core.errors import BadIndexError, BadTypeError, BadValueError, RefusalError, type_name
 from maskops._core.index_plan import (
+    Along,
     Bounds,
     IndexPlan,
     KeyPart,
@@ -19,7 +20,7 @@ from maskops._core.shapes import classified
 from maskops._core.view import CPU, View
 from maskops._ops import operands
 from maskops._ops.backend import Backend, ScannedMask
-from maskops._ops.leaves import opened
+from maskops._ops.leaves import Leaf, for_each, opened
 from maskops._ops.operation import Input
 from maskops._ops.options import integer, is_integer
 from maskops._symbolic.values import example_of
@@ -32,27 +33,45 @@ def read_key(backend: Backend, key: Any) -> list[KeyPart]:
     return [_read_part(backend, item) for item in parts]
 
 
-def plan_key(
-    backend: Backend, x: View, key: Sequence[KeyPart], bounds: Bounds, has_where: bool
-) -> IndexPlan:
-    """A `where` may excuse an integer that is out of range."""
-    plan = plan_index(x, key, bounds)
-    if plan is None:
+def read_along(backend: Backend, indices: Any, axis: Any) -> list[KeyPart]:
+    positions = _positions(backend, indices, "indices")
+    if positions.dtype not in INTEGERS:
+        raise BadTypeError(f"indices has dtype {positions.dtype}; expected an integer")
+    return [Along(positions, integer(backend, axis, "axis"))]
+
+
+def plan_keys(
+    backend: Backend,
+    leaves: Sequence[Leaf],
+    views: Sequence[View],
+    key: Sequence[KeyPart],
+    bounds: Bounds,
+    wheres: Sequence[View | None],
+) -> list[IndexPlan]:
+    """A plan for each leaf. Either all have a mask or none has."""
+
+    def plan_all(key: Sequence[KeyPart]) -> Any:
+        return for_each(leaves, lambda x: plan_index(x, key, bounds), views)
+
+    plans: list[IndexPlan] = plan_all(key)
+    if not all(plans):
         backend.will_shape_by_count("give positions from nonzero(size=) in place of the bool index")
-        plan = plan_index(x, masks_to_positions(backend, key), bounds)
-    assert plan is not None
-    for index in plan.indices:
-        if bounds.mode == "raise" and index.constant is not None and not has_where:
-            raise out_of_range(index.constant, index.axis, index.size)
-        if (
-            bounds.mode == "clip"
-            and index.size == 0
-            and 0 not in plan.shape[plan.first : plan.last]
-        ):
-            raise BadIndexError(f"axis {index.axis} has size 0, so no index can be clipped to it")
-    if not backend.abstract and plan.is_checked:
+        plans = plan_all(masks_to_positions(backend, key))
+    for_each(leaves, lambda pair: _check_on_host(*pair), zip(plans, wheres, strict=True))
+    if not backend.abstract and any(plan.is_checked for plan in plans):
         backend.will_wait('pass mode="drop" or mode="clip"')
-    return plan
+    return plans
+
+
+def _check_on_host(plan: IndexPlan, where: View | None) -> None:
+    """A `where` may excuse an integer that is out of range."""
+    mode = plan.bounds.mode
+    for index in plan.indices:
+        if mode == "raise" and index.constant is not None and where is None:
+            raise out_of_range(index.constant, index.axis, index.size)
+        if mode in ("clip", "wrap") and index.size == 0 and 0 not in plan.listed_shape:
+            done = "clipped" if mode == "clip" else "wrapped"
+            raise BadIndexError(f"axis {index.axis} has size 0, so no index can be {done} to it")
 
 
 def masks_to_positions(
@@ -102,17 +121,22 @@ def _read_part(backend: Backend, item: Any) -> KeyPart:
             "an index must be an integer, a slice, None, ..., or an integer or bool array, "
             f"got {type_name(item)}"
         )
-    if type(item) is Input:
-        view = item.view
-        if view.dtype == UINT8 and item.type.uint8_may_be_a_mask:
-            raise BadTypeError(
-                "a uint8 index is ambiguous, a mask to torch; use .bool() or .long()"
-            )
-        # A NumPy integer needs no upload and no check on the device.
-        on_host = view.device == CPU and not operands.is_traced(backend, item)
-        if on_host and not view.shape and view.dtype in INTEGERS:
+    # A NumPy integer needs no upload and no check on the device.
+    if type(item) is Input and item.view.device == CPU and not item.shape:
+        dtype, is_known = item.view.dtype, not operands.is_traced(backend, item)
+        if (
+            is_known
+            and dtype in INTEGERS
+            and not (dtype == UINT8 and item.type.uint8_may_be_a_mask)
+        ):
             return integer(backend, item, "an index")
-    view = operands.array(backend, item, "an index", INT64)
+    view = _positions(backend, item, "an index")
     if view.dtype not in INTEGERS and view.dtype != BOOL:
         raise BadTypeError(f"an index has dtype {view.dtype}; expected an integer or bool")
     return view
+
+
+def _positions(backend: Backend, given: Any, name: str) -> View:
+    if type(given) is Input and given.view.dtype == UINT8 and given.type.uint8_may_be_a_mask:
+        raise BadTypeError("a uint8 index is ambiguous, a mask to torch; use .bool() or .long()")
+    return operands.array(backend, given, name, INT64)

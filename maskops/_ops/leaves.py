@@ -1,13 +1,15 @@
 """The leaves of x's tree, each with its name, and those of arguments that mirror it."""
 
 import operator
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from maskops._core.errors import BadValueError, type_name
+from maskops._core.errors import BadValueError, RefusalError, type_name
 from maskops._core.trees import CONTAINERS, keys_of
 from maskops._ops.backend import Backend
 from maskops._symbolic.values import Value, example_of
+
+T = TypeVar("T")
 
 
 class Leaf(NamedTuple):
@@ -41,6 +43,25 @@ def one_or_mirror(backend: Backend, tree: Any, given: Any, name: str) -> list[Le
     if is_container(given):
         return mirror(backend, tree, given, name)
     return [Leaf(name, given)] * len(leaves_of(tree, name))
+
+
+def first_of_tree(arguments: Sequence[Any], name: str = "x") -> Leaf:
+    if not (leaves := leaves_of(arguments[0], name)):
+        raise BadValueError(f"{name} holds no array")
+    return leaves[0]
+
+
+def for_each(leaves: Sequence[Leaf], plan: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Plan one item for each leaf. In a tree, a refusal names the leaf."""
+    plans: list[T] = []
+    try:
+        for item in items:
+            plans.append(plan(item))
+    except RefusalError as refusal:
+        if leaves[0].name == "x":
+            raise
+        raise refusal.of_argument(f"for {leaves[len(plans)].name},") from None
+    return plans
 
 
 def _walk(backend: Backend | None, tree: Any, other: Any, name: str) -> Iterator[Leaf]:

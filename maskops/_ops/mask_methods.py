@@ -1,20 +1,20 @@
 """The methods of `Mask`."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from maskops._core.dtypes import INT32, INTEGERS
 from maskops._core.errors import BadTypeError, BadValueError
-from maskops._core.limits import check_shape
 from maskops._core.mask_plan import plan_mask
-from maskops._core.rank_table import table_words
+from maskops._core.rank_table import PackedMask, table_words
 from maskops._core.view import View
 from maskops._ops import masks, operands
 from maskops._ops.backend import Backend
-from maskops._ops.operation import first_argument, operation
-from maskops._ops.options import index_dtype, length
+from maskops._ops.operation import Operation, first_argument, operation
+from maskops._ops.options import flag, index_dtype, length, position_dtype
 
 _MASK = first_argument("mask")
 _INTEGERS_BY_NAME = {dtype.name: dtype for dtype in INTEGERS}
@@ -29,23 +29,33 @@ def pack(backend: Backend, mask: Any, invert: bool) -> list[View]:
 
 
 @operation("Mask.from_bits", first_argument("words"))
-def from_bits(backend: Backend, words: Any, bits: Any, offset: Any) -> list[View]:
+def from_bits(backend: Backend, words: Any, bits: Any, offset: Any, copy: Any = True) -> list[View]:
     view = operands.subject(backend, words, "words")
-    shape, dtype = view.shape, view.dtype
     bits, offset = length(backend, bits, "length"), length(backend, offset, "offset")
-    if dtype not in INTEGERS:
-        raise BadTypeError(f"words has dtype {dtype}; expected an integer")
-    if not shape:
-        raise BadValueError("words is 0-d; expected a last axis of words")
-    if offset + bits > (available := 8 * dtype.itemsize * shape[-1]):
-        raise BadValueError(
-            f"words has {shape[-1]} {dtype} along its last axis, which is {available} bits; "
-            f"offset {offset} and length {bits} need {offset + bits}"
-        )
-    check_shape((*shape[:-1], bits), "the mask")
-    table = backend.empty((table_words(math.prod(shape[:-1]) * bits),), INT32)
-    backend.pack_words(view, bits, offset, table)
+    operands.check_words(view, bits, offset)
+    if not flag(backend, copy):
+        return []
+    table = backend.empty((table_words(math.prod(view.shape[:-1]) * bits),), INT32)
+    backend.pack(backend.bits(view, bits, offset), False, table)
     return [table]
+
+
+def _combine(operator: str, backend: Backend, mask: Any, other: Any) -> list[View]:
+    if not isinstance(other, PackedMask):
+        raise BadTypeError("the other operand must be a Mask too; wrap it in Mask()")
+    left, right = operands.mask(backend, mask), operands.mask(backend, other, "the other operand")
+    if left.shape != right.shape:
+        raise BadValueError(
+            f"the Masks have shapes {left.shape} and {right.shape}; make both from arrays of one"
+        )
+    table = backend.empty((table_words(left.size),), INT32)
+    backend.combine(left, right, operator, table)
+    return [table]
+
+
+both = Operation("Mask.__and__", partial(_combine, "and"), _MASK)
+either = Operation("Mask.__or__", partial(_combine, "or"), _MASK)
+just_one = Operation("Mask.__xor__", partial(_combine, "xor"), _MASK)
 
 
 @operation("Mask.count", _MASK)
@@ -55,9 +65,10 @@ def count(backend: Backend, mask: Any) -> list[View]:
 
 
 @operation("Mask.ranks", _MASK)
-def ranks(backend: Backend, mask: Any, fill_value: Any) -> list[View]:
+def ranks(backend: Backend, mask: Any, fill_value: Any, dtype: str | None = None) -> list[View]:
     view = operands.mask(backend, mask)
-    fill = operands.scalar(backend, fill_value, "fill_value", index_dtype(backend, view.size))
+    chosen = position_dtype(backend, dtype, view.size)
+    fill = operands.scalar(backend, fill_value, "fill_value", chosen)
     out = backend.empty(view.shape, fill.dtype)
     backend.list_ranks(backend.scan(view, counted=False), fill, out)
     return [out]

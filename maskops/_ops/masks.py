@@ -1,10 +1,11 @@
 """The mask functions."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from maskops._core.dtypes import is_time
-from maskops._core.errors import BadTypeError, BadValueError, RefusalError
+from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.limits import check_shape
 from maskops._core.mask_plan import (
     MaskPlan,
@@ -21,22 +22,23 @@ from maskops._core.trees import CONTAINERS, first_leaf, map_tree
 from maskops._core.view import View
 from maskops._ops import operands
 from maskops._ops.backend import Backend, ScannedMask, Selection, empty_like
-from maskops._ops.leaves import Leaf, is_container, leaves_of, mirror, one_or_mirror, opened
+from maskops._ops.leaves import (
+    Leaf,
+    first_of_tree,
+    for_each,
+    is_container,
+    leaves_of,
+    mirror,
+    one_or_mirror,
+    opened,
+)
 from maskops._ops.operation import first_argument, operation
-from maskops._ops.options import check_mode, flag, index_dtype, integer, length
+from maskops._ops.options import check_mode, flag, index_dtype, integer, length, position_dtype
 from maskops._symbolic.integers import maximum
 from maskops._symbolic.values import example_of
 
-T = TypeVar("T")
 
-
-def _first_leaf(arguments: Sequence[Any], name: str = "x") -> Leaf:
-    if not (leaves := leaves_of(arguments[0], name)):
-        raise BadValueError(f"{name} holds no array")
-    return leaves[0]
-
-
-@operation("masked_select", _first_leaf)
+@operation("masked_select", first_of_tree)
 def select(
     backend: Backend,
     x: Any,
@@ -56,10 +58,7 @@ def select(
         )
     size, return_count = _size(backend, size), flag(backend, return_count)
     mask = operands.mask(backend, mask)
-    if batch_dims:
-        plans = _for_each(leaves, lambda view: plan_batches(view, mask, batch_dims), views)
-    else:
-        plans = _plan_leaves(leaves, views, mask, axis)
+    plans = _plan_leaves(leaves, views, mask, axis, batch_dims)
     count_scale = plans[0].items_per_hit
 
     def selection(plan: MaskPlan, padding: View | None, size: int) -> Selection:
@@ -96,43 +95,59 @@ def pads_each(x: Any, source: Any, plain: Callable[[Any], Any] = lambda tree: tr
 
 
 def _scatter_subject(arguments: Sequence[Any]) -> Leaf:
-    x, mask, source, axis, _ = arguments
-    leaf = _first_leaf([x])
+    x, mask, source, axis, _, *batch_dims = arguments
+    is_placed = axis is not None or any(given is not None for given in batch_dims)
+    leaf = first_of_tree([x])
     # In a list of numbers, each pads one leaf.
-    if _is_padding(first_leaf(example_of(leaf.given)), mask, axis):
-        return _first_leaf([source], "source")
+    if _is_padding(first_leaf(example_of(leaf.given)), mask, is_placed):
+        return first_of_tree([source], "source")
     return leaf
 
 
 @operation("masked_scatter", _scatter_subject)
-def scatter(backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: Any) -> list[View]:
+def scatter(
+    backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: Any, batch_dims: Any = None
+) -> list[View]:
     check_mode(mode, ("raise", "drop"))
+    batch_dims = 0 if batch_dims is None else int(length(backend, batch_dims, "batch_dims"))
+    if batch_dims and axis is not None:
+        raise BadValueError(f"batch_dims excludes axis, got axis={axis}")
     x = _opened_tree(backend, x)
     axis, tree = _axis(backend, axis), source if pads_each(x, source) else x
     leaves, sources = one_or_mirror(backend, tree, x, "x"), mirror(backend, tree, source, "source")
-    padded = [_is_padding(given, mask, axis) for _, given in leaves]
+    padded = [_is_padding(given, mask, axis is not None or batch_dims > 0) for _, given in leaves]
     mask, views, supplies = operands.mask(backend, mask), [], []
     for (name, given), (source_name, source), pads in zip(leaves, sources, padded, strict=True):
         if pads:
             supplies.append(operands.subject(backend, source, source_name))
             padding = operands.scalar(backend, given, name, supplies[-1].dtype)
-            views.append(padding.broadcast(padded_shape(mask, supplies[-1], axis)))
+            views.append(padding.broadcast(padded_shape(mask, supplies[-1], axis, batch_dims)))
         else:
             views.append(operands.subject(backend, given, name))
             supplies.append(operands.values(backend, source, source_name, views[-1].dtype))
 
-    plans = _plan_leaves(leaves, views, mask, axis)
+    plans = _plan_leaves(leaves, views, mask, axis, batch_dims)
     lengths = [*map(source_length, plans, supplies, (leaf.name for leaf in sources))]
-    most = plans[0].mask.size * plans[0].items_per_hit
+    most = math.prod(plans[0].mask.shape[batch_dims:]) * plans[0].items_per_hit
     checked = mode == "raise" and not backend.abstract and any(given < most for given in lengths)
     if checked:
         backend.will_wait('pass mode="drop"')
-    hits = backend.scan(plans[0].mask, checked)
+    hits = backend.scan(plans[0].mask, checked and not batch_dims)
+    if checked and batch_dims:
+        shortest = min(range(len(lengths)), key=lengths.__getitem__)
+        overflows = backend.count_overflows(
+            hits, math.prod(mask.shape[:batch_dims]), lengths[shortest]
+        )
     # The writes are safe with any source, so they need not wait for the check.
     results = [empty_like(backend, plan.x) for plan in plans]
     for plan, supply, out in zip(plans, supplies, results, strict=True):
         backend.scatter(hits, plan, supply, out)
-    if checked:
+    if checked and batch_dims and (batches := overflows()):
+        raise BadValueError(
+            f"{sources[shortest].name} is too short for the mask: {lengths[shortest]} given for "
+            f'each batch, and {batches} of them need more; lengthen it, or pass mode="drop"'
+        )
+    if checked and not batch_dims:
         needed = hits.wait() * plans[0].items_per_hit
         for (name, _), given in zip(sources, lengths, strict=True):
             if needed > given:
@@ -142,7 +157,7 @@ def scatter(backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: A
     return results
 
 
-@operation("masked_fill", _first_leaf)
+@operation("masked_fill", first_of_tree)
 def fill(backend: Backend, x: Any, mask: Any, value: Any, axis: Any) -> list[View]:
     leaves, axis = leaves_of(x, "x"), _axis(backend, axis)
     views = [operands.subject(backend, given, name) for name, given in leaves]
@@ -153,7 +168,7 @@ def fill(backend: Backend, x: Any, mask: Any, value: Any, axis: Any) -> list[Vie
     read = operands.scalar if is_tree and not is_container(value) else operands.values
     named = zip(one_or_mirror(backend, x, value, "value"), views, strict=True)
     pairs = [(view, read(backend, given, name, view.dtype)) for (name, given), view in named]
-    plans = _for_each(leaves, lambda pair: plan_fill(pair[0], mask, pair[1], axis), pairs)
+    plans = for_each(leaves, lambda pair: plan_fill(pair[0], mask, pair[1], axis), pairs)
     results = [empty_like(backend, plan.x) for plan in plans]
     for plan, out in zip(plans, results, strict=True):
         backend.fill(plan, out)
@@ -162,28 +177,42 @@ def fill(backend: Backend, x: Any, mask: Any, value: Any, axis: Any) -> list[Vie
 
 @operation("nonzero", first_argument("x"))
 def nonzero(
-    backend: Backend, x: Any, size: Any, fill_value: Any, as_tuple: Any, return_count: Any
+    backend: Backend,
+    x: Any,
+    size: Any,
+    fill_value: Any,
+    as_tuple: Any,
+    return_count: Any,
+    batch_dims: Any = 0,
+    dtype_name: str | None = None,
 ) -> list[View]:
-    x, size = operands.array(backend, x, "x"), _size(backend, size)
+    x, batch_dims = operands.array(backend, x, "x"), int(length(backend, batch_dims, "batch_dims"))
     if is_time(x.dtype):
         raise BadTypeError(f"x has dtype {x.dtype}, which has no zero; compare it with a time")
+    if batch_dims and size is None:
+        raise BadValueError("batch_dims needs size")
+    if batch_dims > len(x.shape):
+        raise BadValueError(f"batch_dims is {batch_dims}, but x has shape {x.shape}")
+    size = _size(backend, size)
     as_tuple, return_count = flag(backend, as_tuple), flag(backend, return_count)
-    if as_tuple and not x.shape:  # as in torch, which reads it as one item along one axis
-        x = x.with_axes((1,), (0,))
-    ndim, paddings = len(x.shape), []
-    wide_enough = backend.subject.type.index_dtype.itemsize == 8
-    dtype = index_dtype(backend, 0 if wide_enough else maximum(0, *x.shape))
+    if as_tuple and len(x.shape) == batch_dims:  # as in torch: one item along one axis
+        x = x.with_axes((*x.shape, 1), (*x.strides, 0))
+    batches, shape, paddings = x.shape[:batch_dims], x.shape[batch_dims:], []
+    wide_enough = dtype_name != "int32" and backend.subject.type.index_dtype.itemsize == 8
+    dtype = position_dtype(backend, dtype_name, 0 if wide_enough else maximum(0, *shape))
     if size is not None:
-        check_shape((size, ndim), "the result")
+        check_shape((*batches, size, len(shape)), "the result")
         if not (fill_value is None and backend.abstract):  # the lengths always fit
-            fills = _for_each_axis(backend, fill_value, x.shape)
+            fills = _for_each_axis(backend, fill_value, shape)
             paddings = [operands.scalar(backend, value, "fill_value", dtype) for value in fills]
     hits = backend.scan(x, counted=size is None)
-    size = hits.wait() if size is None else size
-    shapes = [(size,)] * ndim if as_tuple else [(size, ndim)]
+    listed = (*batches, hits.wait() if size is None else size)
+    shapes = [listed] * len(shape) if as_tuple else [(*listed, len(shape))]
     results = [backend.empty(shape, dtype) for shape in shapes]
-    backend.nonzero(hits, paddings, results)
-    return [*results, count(backend, plan_mask(x, x, 0), hits)] if return_count else results
+    backend.nonzero(hits, paddings, results, batch_dims)
+    if return_count:
+        results.append(count(backend, plan_mask(x, x, 0)._replace(batch_dims=batch_dims), hits))
+    return results
 
 
 def count(backend: Backend, plan: MaskPlan, hits: ScannedMask) -> View:
@@ -198,11 +227,13 @@ def _empty_counts(backend: Backend, plan: MaskPlan) -> View:
 
 
 def _plan_leaves(
-    leaves: Sequence[Leaf], views: Sequence[View], mask: View, axis: int | None
+    leaves: Sequence[Leaf], views: Sequence[View], mask: View, axis: int | None, batch_dims: int
 ) -> list[MaskPlan]:
     """The plans all see the mask alike, so one scan serves them."""
+    if batch_dims:
+        return for_each(leaves, lambda view: plan_batches(view, mask, batch_dims), views)
     _require_one_shape(leaves, views, axis)
-    return _for_each(leaves, lambda view: plan_mask(view, mask, axis), views)
+    return for_each(leaves, lambda view: plan_mask(view, mask, axis), views)
 
 
 def _require_one_shape(leaves: Sequence[Leaf], views: Sequence[View], axis: int | None) -> None:
@@ -214,19 +245,6 @@ def _require_one_shape(leaves: Sequence[Leaf], views: Sequence[View], axis: int 
             )
 
 
-def _for_each(leaves: Sequence[Leaf], plan: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Plan one item for each leaf. In a tree, a refusal names the leaf."""
-    plans: list[T] = []
-    try:
-        for item in items:
-            plans.append(plan(item))
-    except RefusalError as refusal:
-        if leaves[0].name == "x":
-            raise
-        raise refusal.of_argument(f"for {leaves[len(plans)].name},") from None
-    return plans
-
-
 def _opened_tree(backend: Backend, tree: Any) -> Any:
     """For an x that may be a list of scalars."""
     return map_tree(
@@ -235,15 +253,15 @@ def _opened_tree(backend: Backend, tree: Any) -> Any:
     )
 
 
-def _is_padding(x: Any, mask: Any, axis: Any) -> bool:
-    """Whether x is a scalar, for which the source stands in."""
+def _is_padding(x: Any, mask: Any, is_placed: bool) -> bool:
+    """Whether x is a scalar, for which the source stands in. Axis or batch_dims places a mask."""
     if type(example_of(x)) in PYTHON_SCALARS:
-        if axis is None:
+        if not is_placed:
             raise BadTypeError("x is a scalar, which needs axis to give the result a shape")
         return True
     shape = mask._shape if isinstance(mask, PackedMask) else getattr(mask, "shape", None)
     mask_has_axes = not isinstance(example_of(mask), int) and shape != ()
-    return axis is not None and getattr(x, "shape", None) == () and mask_has_axes
+    return is_placed and getattr(x, "shape", None) == () and mask_has_axes
 
 
 def _axis(backend: Backend, axis: Any) -> int | None:

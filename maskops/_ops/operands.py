@@ -104,6 +104,21 @@ def scalar(backend: Backend, given: Any, name: str, dtype: DType) -> View:
     return view
 
 
+def check_words(words: View, length: int, offset: int) -> None:
+    """That `words` holds a mask's bits along its last axis."""
+    shape, dtype = words.shape, words.dtype
+    if dtype not in INTEGERS:
+        raise BadTypeError(f"words has dtype {dtype}; expected an integer")
+    if not shape:
+        raise BadValueError("words is 0-d; expected a last axis of words")
+    if offset + length > (available := 8 * dtype.itemsize * shape[-1]):
+        raise BadValueError(
+            f"words has {shape[-1]} {dtype} along its last axis, which is {available} bits; "
+            f"offset {offset} and length {length} need {offset + length}"
+        )
+    check_shape((*shape[:-1], length), "the mask")
+
+
 def is_traced(backend: Backend, given: Any) -> bool:
     return (
         backend.abstract and type(given) is Input and given.framework is backend.subject.framework
@@ -174,11 +189,19 @@ def _place(backend: Backend, view: View, name: str) -> View:
 
 def _unpacked(backend: Backend, table: View, given: PackedMask) -> View:
     shape = tuple(given._shape if backend.abstract else map(classified, given._shape))
-    if (table.shape, table.strides, table.dtype) != ((table_words(math.prod(shape)),), (4,), INT32):
+    if given._offset is None:
+        expected = (table_words(math.prod(shape)),), (4,), INT32
+        is_intact = (table.shape, table.strides, table.dtype) == expected
+    else:
+        check_words(table, shape[-1], given._offset)
+        is_intact = table.shape[:-1] == shape[:-1]
+    if not is_intact:
         raise BadValueError(
             f"a Mask of shape {shape} was stacked or changed as a pytree; "
             "use it inside the transformation that made it"
         )
+    if given._offset is not None:
+        return backend.bits(table, shape[-1], given._offset)
     strides = dense_strides(shape)
     return View(table.address, shape, strides, BOOL, table.device, table.owner, packed=True)
 

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from maskops._core.dtypes import INTEGERS, DType
+from maskops._core.dtypes import INTEGERS, DType, by_name
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.limits import MAX_ITEMS
 from maskops._ops.backend import Backend
@@ -57,6 +57,19 @@ def flag(backend: Backend, value: Any) -> bool:
 def check_mode(mode: Any, allowed: tuple[str, ...]) -> None:
     if not isinstance(mode, str) or mode not in allowed:
         raise BadValueError(f"mode must be {' or '.join(map(repr, allowed))}, got {mode!r}")
+
+
+def position_dtype(backend: Backend, name: str | None, largest: int) -> DType:
+    """The user's choice, or else the framework's."""
+    if name is None:
+        return index_dtype(backend, largest)
+    if name not in ("int32", "int64"):
+        raise BadTypeError(f"dtype must be int32 or int64, got {name}")
+    if (dtype := by_name(name)).itemsize > backend.subject.type.index_dtype.itemsize:
+        raise BadValueError(f"dtype {dtype} needs jax_enable_x64")
+    if dtype.itemsize < 8 and largest > np.iinfo(dtype).max:
+        raise BadValueError(f"positions up to {largest} do not fit dtype {dtype}; use int64")
+    return dtype
 
 
 def index_dtype(backend: Backend, largest: int) -> DType:

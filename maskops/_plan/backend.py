@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from maskops._core.access import Access
 from maskops._core.dtypes import DType
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.shapes import Shape
 from maskops._core.view import View
 from maskops._cuda.transfer import refuse_capture
-from maskops._ops.backend import Backend, ScannedMask, Selection, Update
+from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update
 from maskops._ops.operation import Input
 from maskops._plan import elementwise, staging
 from maskops._plan.indices import gather, update
@@ -48,6 +47,9 @@ class TritonBackend(Backend):
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
         ranks.count(self._trace, hits.mask, scale, out)
 
+    def count_overflows(self, hits: ScannedMask, batches: int, limit: int) -> Callable[[], int]:
+        return ranks.count_overflows(self._trace, hits.mask, batches, limit)
+
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
         select.select(self._trace, hits.mask, leaves)
 
@@ -60,16 +62,21 @@ class TritonBackend(Backend):
     def fill(self, plan: FillPlan, out: View) -> None:
         elementwise.fill(self._trace, plan, out)
 
-    def nonzero(self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View]) -> None:
-        nonzero.nonzero(self._trace, hits.mask, paddings, outs)
+    def nonzero(
+        self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0
+    ) -> None:
+        nonzero.nonzero(self._trace, hits.mask, paddings, outs, batch_dims)
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         packing.build_table(self._trace, mask, out.address, invert=invert)
         self._hold_for_graph(out)
 
-    def pack_words(self, words: View, length: int, offset: int, out: View) -> None:
-        packing.build_table_from_words(self._trace, words, length, offset, out.address)
+    def combine(self, left: View, right: View, operator: str, out: View) -> None:
+        packing.combine_tables(self._trace, left, right, operator, out.address)
         self._hold_for_graph(out)
+
+    def bits(self, words: View, length: int, offset: int) -> View:
+        return packing.bits_in(self._trace, words, length, offset)
 
     def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None:
         ranks.list_ranks(self._trace, hits.mask, fill_value, out)
@@ -77,11 +84,11 @@ class TritonBackend(Backend):
     def list_offsets(self, hits: ScannedMask, out: View) -> None:
         ranks.list_offsets(self._trace, hits.mask, out)
 
-    def gather(self, access: Access, out: View) -> None:
-        gather.gather(self._trace, access, out)
+    def gather(self, leaves: Sequence[Transfer]) -> None:
+        gather.gather(self._trace, leaves)
 
-    def update(self, access: Access, how: Update, out: View) -> None:
-        update.update(self._trace, access, how, out)
+    def update(self, leaves: Sequence[Transfer], how: Update) -> None:
+        update.update(self._trace, leaves, how)
 
     def _hold_for_graph(self, table: View) -> None:
         """A `Mask` is often a temporary, and its table is nothing that the caller sees."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from maskops._core.index_plan import Window
+from maskops._core.rank_table import ENTRY_SHIFT
 from maskops._core.shapes import Shape, Strides, is_contiguous, merge_axes
 from maskops._core.view import View
 from maskops._kernels import tiles
@@ -25,6 +26,11 @@ def window_in_words(window: Window, halves: bool = False) -> Window:
     words = as_words(window.view, halves)
     per_item = window.view.dtype.itemsize // words.dtype.itemsize
     return Window(words, tuple(step * per_item for step in window.steps))
+
+
+def bit_unit(mask: View) -> tuple[str, Constant]:
+    """The type that a packed mask is read in, and the log of the bits that one holds."""
+    return ("i32", Constant(ENTRY_SHIFT)) if mask.first_bit is None else ("u8", Constant(3))
 
 
 def is_row_major(view: View) -> bool:

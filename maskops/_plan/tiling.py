@@ -21,7 +21,7 @@ from maskops._kernels import flags, tiles
 from maskops._plan import tuning
 from maskops._plan.formats import conversion_of, stored_size
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
-from maskops._plan.offsets import extent, extents
+from maskops._plan.offsets import bit_unit, extent, extents
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, minimum
 
@@ -116,10 +116,13 @@ class Tiling:
         return tiles.Operand(base, self.strides(strides, addresses=True), conversion_of(view))
 
     def flags(self, mask: View) -> flags.Flags:
-        if mask.packed:
-            strides = self.strides(mask.strides, addresses=True)
-            return flags.Flags(pointer(mask.address, "i32"), strides, PACKED=True)
-        return flags.Flags(*self.operand(mask)[:2], PACKED=False)
+        if not mask.packed:
+            return flags.Flags(*self.operand(mask)[:2], Constant(0), Constant(0))
+        unit, shift = bit_unit(mask)
+        strides = self.strides(mask.strides, addresses=True)
+        return flags.Flags(
+            pointer(mask.address, unit), strides, mask.first_bit or Constant(0), shift
+        )
 
     def runs_in_order(self, strides: Strides) -> bool:
         """Whether the offsets count up from zero, through one tile after another."""

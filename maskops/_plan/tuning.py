@@ -39,6 +39,8 @@ SELECT_TILE = TileConfig(2, 16)
 SCATTER_TILE = TileConfig(4, 4)
 # Accumulate into 1M and 256 bins: (4, 4) 241, 186; (4, 2) 248, 191; (8, 2) 241, 185.
 INDEX_TILE = TileConfig(4, 4)
+# A gather along an axis reads within a row, which one large tile finds in its L1.
+ALONG_TILE = TileConfig(8, 16)
 # Transposed select: (4, 16) 203, (4, 8) 207, (4, 32) 275; with 16 rows 210.
 TRANSPOSED_TILE = TileConfig(4, 16)
 TRANSPOSED_ROWS = 32
@@ -108,6 +110,9 @@ ONE_PASS_RATIO = 64
 WIDE_ROW_BYTES = 64
 WINNER_TABLE_TARGETS = 2**23
 TARGETS_PER_UPDATE = 2
+SPARSE_TARGETS_PER_UPDATE = 64  # with more, the updates go into a hash table
+SLOTS_PER_UPDATE = 4  # at least; a tile takes as many rounds as its longest probe
+HASHING = TileConfig(4, 1)
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
 WINNER_BAND_BYTES = 24 * 2**20

@@ -55,12 +55,12 @@ def index_dtype() -> DType:
 def register_pytree(kind: type[PackedMask]) -> None:
     """Let masks of this class be arguments and results of jitted functions."""
 
-    def restore(shape: tuple[int, ...], children: Any) -> PackedMask:
+    def restore(form: Any, children: Any) -> PackedMask:
         mask = kind.__new__(kind)
-        PackedMask.__init__(mask, children[0], shape)
+        PackedMask.__init__(mask, children[0], *form)
         return mask
 
-    jax.tree_util.register_pytree_node(kind, lambda m: ([m._table], m._shape), restore)
+    jax.tree_util.register_pytree_node(kind, lambda m: ([m._table], (m._shape, m._offset)), restore)
 
 
 FRAMEWORK = Jax(jax.dlpack.from_dlpack)

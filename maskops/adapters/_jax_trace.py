@@ -50,6 +50,8 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
 
     staged = map_arrays(stand_in, plain_tree(tuple(arguments)))
     results = result_shapes(operation, staged, unknown_count=None)
+    if not results:  # the checks were all
+        return []
     shapes = [jax.ShapeDtypeStruct(view.shape, view.dtype) for view in results]
     function = buffer_callback(
         _callback(operation, staged),

@@ -69,7 +69,7 @@ def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     if value is ...:
         return "('literal', ...)"
     if isinstance(value, PackedMask):
-        kind, items = "snapshot", [value._table, value._shape]
+        kind, items = "snapshot", [value._table, value._shape, value._offset]
     elif isinstance(value, slice):
         kind, items = "slice", [value.start, value.stop, value.step]
     elif isinstance(value, dict):

@@ -1,6 +1,6 @@
 """The public functions. None writes to an input, and none returns memory that an input shares."""
 
-from maskops.functional._indexing import at, index_fill, index_put
+from maskops.functional._indexing import at, index_fill, index_put, put_along_axis, take_along_axis
 from maskops.functional._mask_class import Mask
 from maskops.functional._masks import masked_fill, masked_scatter, masked_select, nonzero
 
@@ -13,4 +13,6 @@ __all__ = [
     "masked_scatter",
     "masked_select",
     "nonzero",
+    "put_along_axis",
+    "take_along_axis",
 ]

@@ -1,12 +1,14 @@
 """The public index functions."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Never, TypeVar
 
+from maskops._dispatch.containers import rebuild
 from maskops._ops import indexing
-from maskops.functional._run import run
+from maskops._ops.operation import Operation
+from maskops.functional._run import refuse_keywords, run
 
 ArrayT = TypeVar("ArrayT")
-Mode = Literal["raise", "drop", "clip"]
+Mode = Literal["raise", "drop", "clip", "wrap"]
 
 
 def index_put(
@@ -30,7 +32,8 @@ def index_put(
         indices: An array, or a tuple or list of integer or bool arrays and None (a whole axis).
         values: A scalar, or an array that broadcasts to the indexed shape.
         accumulate: Add every value to its target.
-        mode: What an index out of range does: "raise" an IndexError, "drop" the write, or "clip".
+        mode: What an index out of range does: "raise" an IndexError, "drop" the write, "clip"
+            to the nearest position, or "wrap" around.
         wrap_negative_indices: Count negative indices from the end; if False they are out of range.
         unique_indices: A promise that no target repeats, which allows a faster path.
         deterministic: Give float sums the same bits on every run, at the cost of a sort.
@@ -69,11 +72,64 @@ def index_fill(
     return result
 
 
+def take_along_axis(
+    x: ArrayT,
+    indices: Any,
+    axis: int | None = -1,
+    *,
+    mode: Mode = "raise",
+    fill_value: Any = 0,
+    **unexpected: Never,
+) -> ArrayT:
+    """The items of `x` at `indices` along `axis`. On the other axes, the two broadcast.
+
+    NumPy: `np.take_along_axis(x, indices, axis)`.
+    With `mode="raise"` the host waits for the bounds check. `"drop"` gives `fill_value`.
+
+    >>> import numpy as np
+    >>> take_along_axis(np.array([[1, 2, 3], [4, 5, 6]]), [[2], [0]])
+    array([[3],
+           [4]])
+    """
+    if unexpected:
+        refuse_keywords("take_along_axis", unexpected)
+    results = run(indexing.take_along, x, indices, None, mode, fill_value, True, (axis,))
+    result: ArrayT = rebuild(x, results)
+    return result
+
+
+def put_along_axis(
+    x: ArrayT,
+    indices: Any,
+    values: Any,
+    axis: int | None = -1,
+    *,
+    mode: Mode = "raise",
+    **unexpected: Never,
+) -> ArrayT:
+    """A copy of `x` with `values` at `indices` along `axis`. Of repeated indices, the last wins.
+
+    NumPy: `y = x.copy(); np.put_along_axis(y, indices, values, axis)`.
+    With `mode="raise"` the host waits for the bounds check.
+
+    >>> import numpy as np
+    >>> put_along_axis(np.zeros((2, 3), int), [[2], [0]], 7)
+    array([[0, 0, 7],
+           [7, 0, 0]])
+    """
+    if unexpected:
+        refuse_keywords("put_along_axis", unexpected)
+    options = ("set", mode, True, False, False, (axis,))
+    result: ArrayT = rebuild(x, run(indexing.put_along, x, indices, values, None, *options))
+    return result
+
+
 def at(x: ArrayT) -> "_Indexable[ArrayT]":
     """JAX-style indexing with NumPy's grammar: `at(x)[key].get()`, `.set(values)`, `.add(values)`.
 
     The methods take the options of `index_put`, and `where`: a mask that broadcasts to the indexed
     shape and switches single reads and writes off. An index that is switched off is not checked.
+    `x` may be a tree, whose leaves share the index work. Other operands mirror it, or serve all.
 
     NumPy: `x[key]`. Each method says whether the host waits.
 
@@ -95,12 +151,28 @@ class _Indexable(Generic[ArrayT]):
     def __getitem__(self, key: Any) -> "_Selection[ArrayT]":
         return _Selection(self._x, key)
 
+    def along(
+        self, indices: Any, axis: int | None = -1, **unexpected: Never
+    ) -> "_Selection[ArrayT]":
+        """A key that has a position along `axis` for each position on the other axes.
+
+        NumPy: `np.take_along_axis(x, indices, axis)`. Each method says whether the host waits.
+
+        >>> import numpy as np
+        >>> at(np.zeros((2, 3), int)).along([[0, 0], [2, 1]]).add(1)
+        array([[2, 0, 0],
+               [0, 1, 1]])
+        """
+        if unexpected:
+            refuse_keywords("at.along", unexpected)
+        return _Selection(self._x, indices, (axis,))
+
 
 class _Selection(Generic[ArrayT]):
-    __slots__ = ("_key", "_x")
+    __slots__ = ("_along", "_key", "_x")
 
-    def __init__(self, x: ArrayT, key: Any) -> None:
-        self._x, self._key = x, key
+    def __init__(self, x: ArrayT, key: Any, along: indexing.Along = None) -> None:
+        self._x, self._key, self._along = x, key, along
 
     def get(
         self,
@@ -118,8 +190,8 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([10, 20]))[[1, 5]].get(mode="drop", fill_value=-1)
         array([20, -1])
         """
-        arguments = (self._x, self._key, where, mode, fill_value, wrap_negative_indices)
-        result: ArrayT = run(indexing.get, *arguments)[0]
+        x, options = self._x, (mode, fill_value, wrap_negative_indices, self._along)
+        result: ArrayT = rebuild(x, run(indexing.get, x, self._key, where, *options))
         return result
 
     def set(
@@ -139,9 +211,8 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.zeros(4, int))[::-2].set([1, 2])
         array([0, 2, 0, 1])
         """
-        options = ("set", mode, wrap_negative_indices, unique_indices)
-        result: ArrayT = run(indexing.at_set, self._x, self._key, values, where, *options)[0]
-        return result
+        options = ("set", mode, wrap_negative_indices, unique_indices, False)
+        return self._update(indexing.at_set, values, where, options)
 
     def add(
         self,
@@ -162,8 +233,28 @@ class _Selection(Generic[ArrayT]):
         array([10,  3])
         """
         options = ("add", mode, wrap_negative_indices, unique_indices, deterministic)
-        result: ArrayT = run(indexing.at_add, self._x, self._key, values, where, *options)[0]
-        return result
+        return self._update(indexing.at_add, values, where, options)
+
+    def subtract(
+        self,
+        values: Any,
+        *,
+        where: Any = None,
+        mode: Mode = "raise",
+        unique_indices: bool = False,
+        wrap_negative_indices: bool = True,
+        deterministic: bool = False,
+    ) -> ArrayT:
+        """A copy of x with every value taken from its target. Narrow floats round once.
+
+        NumPy: `y = x.copy(); np.subtract.at(y, key, values)`. The host waits for the bounds check.
+
+        >>> import numpy as np
+        >>> at(np.array([3, 3]))[[0, 0]].subtract([2, 5])
+        array([-4,  3])
+        """
+        options = ("subtract", mode, wrap_negative_indices, unique_indices, deterministic)
+        return self._update(indexing.at_subtract, values, where, options)
 
     def multiply(
         self,
@@ -184,8 +275,7 @@ class _Selection(Generic[ArrayT]):
         array([30,  3])
         """
         options = ("multiply", mode, wrap_negative_indices, unique_indices, deterministic)
-        result: ArrayT = run(indexing.at_multiply, self._x, self._key, values, where, *options)[0]
-        return result
+        return self._update(indexing.at_multiply, values, where, options)
 
     def min(
         self,
@@ -206,8 +296,7 @@ class _Selection(Generic[ArrayT]):
         array([2, 3])
         """
         options = ("min", mode, wrap_negative_indices, unique_indices, deterministic)
-        result: ArrayT = run(indexing.at_min, self._x, self._key, values, where, *options)[0]
-        return result
+        return self._update(indexing.at_min, values, where, options)
 
     def max(
         self,
@@ -228,5 +317,11 @@ class _Selection(Generic[ArrayT]):
         array([5, 3])
         """
         options = ("max", mode, wrap_negative_indices, unique_indices, deterministic)
-        result: ArrayT = run(indexing.at_max, self._x, self._key, values, where, *options)[0]
+        return self._update(indexing.at_max, values, where, options)
+
+    def _update(self, operation: Operation, values: Any, where: Any, options: Any) -> ArrayT:
+        x = self._x
+        result: ArrayT = rebuild(
+            x, run(operation, x, self._key, values, where, *options, self._along)
+        )
         return result

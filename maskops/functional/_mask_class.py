@@ -2,8 +2,6 @@
 
 from typing import Any, Generic, TypeVar, overload
 
-import numpy as np
-
 from maskops._core.errors import RefusalError
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import as_array
@@ -12,7 +10,7 @@ from maskops._ops import mask_methods
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import let_compilers_see_inside
 from maskops.adapters._producer import shape_of
-from maskops.functional._run import run
+from maskops.functional._run import dtype_name, run
 
 ArrayT = TypeVar("ArrayT")
 
@@ -24,6 +22,7 @@ class Mask(PackedMask, Generic[ArrayT]):
 
     Later changes to the array do not reach it. Built inside a CUDA graph, it is taken afresh at
     each replay. Its results have the framework and the device of the array that it was made from.
+    `&`, `|` and `^` join it with another Mask of its shape.
 
     >>> import numpy as np
     >>> keep = Mask(np.array([[True, False, True], [False, False, True]]))
@@ -37,24 +36,30 @@ class Mask(PackedMask, Generic[ArrayT]):
     def __init__(self, mask: ArrayT) -> None: ...
     def __init__(self, mask: Any) -> None:
         if isinstance(mask, PackedMask):
-            self._hold(mask._table, mask._shape)
+            self._hold(mask._table, mask._shape, mask._offset)
         else:
             mask = _from_list(mask) if isinstance(mask, list | tuple) else mask
             self._hold(run(mask_methods.pack, mask, False)[0], shape_of(mask))
 
     @classmethod
-    def from_bits(cls, words: ArrayT, length: int, *, offset: int = 0) -> "Mask[ArrayT]":
+    def from_bits(
+        cls, words: ArrayT, length: int, *, offset: int = 0, copy: bool = True
+    ) -> "Mask[ArrayT]":
         """Read `length` bits along the last axis of integer `words`, low bit first, from `offset`.
 
         NumPy: `np.unpackbits(words.view("u1"), -1, bitorder="little")[..., offset:][..., :length]`.
-        The host never waits.
+        The host never waits. With `copy=False` the Mask reads `words` at each use, so they must
+        stay unchanged.
 
         >>> import numpy as np
         >>> Mask.from_bits(np.array([0b1010], np.uint8), 3, offset=1).ranks()
         array([ 0, -1,  1])
         """
-        table = run(mask_methods.from_bits, words, length, offset)[0]
-        return cls(PackedMask(table, (*shape_of(words)[:-1], int(length))))
+        tables = run(mask_methods.from_bits, words, length, offset, copy)
+        shape = (*shape_of(words)[:-1], int(length))
+        return cls(
+            PackedMask(tables[0], shape) if tables else PackedMask(words, shape, int(offset))
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +76,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         """
         return self._ask(mask_methods.count)
 
-    def ranks(self, *, fill_value: Any = -1) -> ArrayT:
+    def ranks(self, *, fill_value: Any = -1, dtype: Any = None) -> ArrayT:
         """Each element's position after compaction, or `fill_value` where it is false.
 
         NumPy: `np.where(mask, mask.cumsum().reshape(mask.shape) - 1, fill_value)`.
@@ -80,7 +85,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> Mask([True, False, True]).ranks()
         array([ 0, -1,  1])
         """
-        return self._ask(mask_methods.ranks, fill_value)
+        return self._ask(mask_methods.ranks, fill_value, dtype_name(dtype))
 
     def offsets(self, *, dtype: Any = None) -> ArrayT:
         """The running count at the start of each row of the last axis, and then the total.
@@ -91,7 +96,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> Mask([[True, True], [False, True]]).offsets(dtype="int32")
         array([0, 2, 3], dtype=int32)
         """
-        return self._ask(mask_methods.offsets, None if dtype is None else _dtype_name(dtype))
+        return self._ask(mask_methods.offsets, dtype_name(dtype))
 
     def __invert__(self) -> "Mask[ArrayT]":
         """The complement, as a new snapshot.
@@ -101,7 +106,16 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> (~Mask([True, False, True])).count
         array(1)
         """
-        return Mask(PackedMask(run(mask_methods.pack, self, True)[0], self._shape))
+        return self._derive(mask_methods.pack, True)
+
+    def __and__(self, other: "Mask[Any]") -> "Mask[ArrayT]":
+        return self._derive(mask_methods.both, other)
+
+    def __or__(self, other: "Mask[Any]") -> "Mask[ArrayT]":
+        return self._derive(mask_methods.either, other)
+
+    def __xor__(self, other: "Mask[Any]") -> "Mask[ArrayT]":
+        return self._derive(mask_methods.just_one, other)
 
     def __repr__(self) -> str:
         return f"maskops.Mask(shape={self._shape})"
@@ -110,8 +124,11 @@ class Mask(PackedMask, Generic[ArrayT]):
         result: ArrayT = run(operation, self, *arguments)[0]
         return result
 
-    def _hold(self, table: Any, shape: tuple[int, ...]) -> None:
-        self._table, self._shape = table, shape
+    def _derive(self, operation: Operation, argument: Any) -> "Mask[ArrayT]":
+        return Mask(PackedMask(run(operation, self, argument)[0], self._shape))
+
+    def _hold(self, table: Any, shape: tuple[int, ...], offset: int | None = None) -> None:
+        self._table, self._shape, self._offset = table, shape, offset
         let_compilers_see_inside(type(self), table)
 
 
@@ -125,13 +142,3 @@ def _from_list(items: Any) -> Any:
     except RefusalError as refusal:
         raise refusal.of_argument("mask").for_function("Mask") from None
     return array if array.size else array.astype(bool)
-
-
-def _dtype_name(dtype: Any) -> str:
-    """Of any framework's dtype."""
-    if not isinstance(dtype, type | str):
-        return str(dtype).removeprefix("torch.")
-    try:
-        return np.dtype(dtype).name
-    except TypeError:
-        return str(dtype)

@@ -5,7 +5,7 @@ from typing import Any, Literal, Never, TypeVar, overload
 from maskops._dispatch.containers import plain_tree, rebuild
 from maskops._ops import masks
 from maskops.functional._mask_class import Mask
-from maskops.functional._run import refuse_keywords, run
+from maskops.functional._run import dtype_name, refuse_keywords, run
 
 ArrayT = TypeVar("ArrayT")
 
@@ -71,7 +71,13 @@ def masked_select(
 
 @overload
 def masked_scatter(
-    x: complex, mask: Any, source: ArrayT, *, axis: int, mode: Literal["raise", "drop"] = "raise"
+    x: complex,
+    mask: Any,
+    source: ArrayT,
+    *,
+    axis: int | None = None,
+    mode: Literal["raise", "drop"] = "raise",
+    batch_dims: int = 0,
 ) -> ArrayT: ...
 @overload
 def masked_scatter(
@@ -81,6 +87,7 @@ def masked_scatter(
     *,
     axis: int | None = None,
     mode: Literal["raise", "drop"] = "raise",
+    batch_dims: int = 0,
 ) -> ArrayT: ...
 def masked_scatter(
     x: Any,
@@ -89,6 +96,7 @@ def masked_scatter(
     *,
     axis: int | None = None,
     mode: Literal["raise", "drop"] = "raise",
+    batch_dims: int = 0,
     **unexpected: Never,
 ) -> Any:
     """A copy of `x` with the items of `source`, in order, where `mask` is true.
@@ -98,12 +106,13 @@ def masked_scatter(
 
     Args:
         x: The array whose other items are kept, or a tree of them that `source` mirrors.
-            With `axis` it may be a scalar, and the result is then of source's kind.
+            With `axis` or `batch_dims` it may be a scalar, and the result is of source's kind.
         mask: Bool or integer, where any non-zero value is true; or a `Mask`.
         source: It may be longer than needed. Without `axis` it is read in row-major order;
             with `axis` it has the shape that `masked_select` would return.
         axis: The mask's first axis in `x`. If None, `x` and `mask` broadcast against each other.
         mode: What too short a source does: "raise" a ValueError, or "drop" the remaining writes.
+        batch_dims: Undo `masked_select` with the same: each batch reads its own row of `source`.
 
     >>> import numpy as np
     >>> masked_scatter(np.array([10, 20, 30, 40]), [False, True, False, True], [1, 2])
@@ -111,7 +120,8 @@ def masked_scatter(
     """
     if unexpected:
         refuse_keywords("masked_scatter", unexpected)
-    results = run(masks.scatter, x, mask, source, axis, mode)
+    batches = None if type(batch_dims) is int and batch_dims == 0 else batch_dims
+    results = run(masks.scatter, x, mask, source, axis, mode, batches)
     return rebuild(source if masks.pads_each(x, source, plain_tree) else x, results)
 
 
@@ -147,6 +157,8 @@ def nonzero(
     fill_value: Any = None,
     as_tuple: bool = False,
     return_count: bool = False,
+    batch_dims: int = 0,
+    dtype: Any = None,
 ) -> Any: ...
 @overload
 def nonzero(
@@ -156,6 +168,8 @@ def nonzero(
     fill_value: Any = None,
     as_tuple: Literal[False] = False,
     return_count: Literal[False] = False,
+    batch_dims: int = 0,
+    dtype: Any = None,
 ) -> ArrayT: ...
 @overload
 def nonzero(
@@ -165,6 +179,8 @@ def nonzero(
     fill_value: Any = None,
     as_tuple: Literal[True],
     return_count: Literal[False] = False,
+    batch_dims: int = 0,
+    dtype: Any = None,
 ) -> tuple[ArrayT, ...]: ...
 @overload
 def nonzero(
@@ -174,6 +190,8 @@ def nonzero(
     fill_value: Any = None,
     as_tuple: Literal[False] = False,
     return_count: Literal[True],
+    batch_dims: int = 0,
+    dtype: Any = None,
 ) -> tuple[ArrayT, ArrayT]: ...
 @overload
 def nonzero(
@@ -183,6 +201,8 @@ def nonzero(
     fill_value: Any = None,
     as_tuple: Literal[True],
     return_count: Literal[True],
+    batch_dims: int = 0,
+    dtype: Any = None,
 ) -> tuple[tuple[ArrayT, ...], ArrayT]: ...
 def nonzero(
     x: Any,
@@ -191,6 +211,8 @@ def nonzero(
     fill_value: Any = None,
     as_tuple: bool = False,
     return_count: bool = False,
+    batch_dims: int = 0,
+    dtype: Any = None,
 ) -> Any:
     """The coordinates of the non-zero items of `x`, as an array of shape (count, x.ndim).
 
@@ -204,12 +226,17 @@ def nonzero(
             which is never a valid index.
         as_tuple: Return one 1-D array for each axis.
         return_count: Also return the true count, on the device, even if it exceeds `size`.
+        batch_dims: List each position of the first `batch_dims` axes alone, with coordinates in
+            the other axes. Needs `size`.
+        dtype: int32 or int64, for the coordinates.
 
     >>> import numpy as np
     >>> nonzero(np.array([0, 7, 0]), size=2, as_tuple=True)
     (array([1, 3]),)
     """
-    results = run(masks.nonzero, x, size, fill_value, as_tuple, return_count)
+    results = run(
+        masks.nonzero, x, size, fill_value, as_tuple, return_count, batch_dims, dtype_name(dtype)
+    )
     arrays = results[:-1] if return_count else results
     coordinates = tuple(arrays) if as_tuple else arrays[0]
     return (coordinates, results[-1]) if return_count else coordinates

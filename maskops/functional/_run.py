@@ -2,6 +2,8 @@
 
 from typing import Any, NoReturn
 
+import numpy as np
+
 from maskops._core.errors import RefusalError
 from maskops._dispatch.dispatch import dispatch
 from maskops._dispatch.framework import TracerFound
@@ -35,3 +37,13 @@ def refuse_keywords(function: str, unexpected: dict[str, Any]) -> NoReturn:
     name = next(iter(unexpected))
     advice = "; it is called axis here" if name == "dim" else ""
     raise TypeError(f"maskops.{function}: got an unexpected keyword argument {name!r}{advice}")
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """Of any framework's dtype."""
+    if not isinstance(dtype, type | str):
+        return None if dtype is None else str(dtype).removeprefix("torch.")
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype)

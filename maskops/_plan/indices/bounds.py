@@ -79,12 +79,12 @@ class BoundsCheck:
             tiling.launch(trace, kernel, first=tail, key=tiling.key(), **named)
         self._is_due, self._wait = False, (Cell.wait_for_flag, cell, trace.device.ordinal, event)
 
-    def finish(self) -> None:
+    def wait(self) -> int:
+        """Zero if no index was out of range."""
         assert not self._is_due
-        if self._wait and self._trace.wait(*self._wait, guess=0):
-            self._raise_first()
+        return self._trace.wait(*self._wait, guess=0) if self._wait else 0
 
-    def _raise_first(self) -> None:
+    def raise_first(self) -> None:
         trace, access = self._trace, self._access
         numbers = counting_strides(access.keyed_shape, access.keyed)
         tiling, first = target_tiling(access, [numbers]), trace.scratch(8)

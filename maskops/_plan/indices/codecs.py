@@ -34,6 +34,7 @@ class Accumulation(NamedTuple):
 
 def accumulation(dtype: DType, operation: str) -> Accumulation:
     part = part_of(dtype)
+    negates, operation = operation == "subtract", operation.replace("subtract", "add")
     if dtype == BOOL:
         operation = {"add": "max", "multiply": "min"}.get(operation, operation)
     sorted_float = is_float(part) and operation in ("min", "max")
@@ -46,6 +47,7 @@ def accumulation(dtype: DType, operation: str) -> Accumulation:
         OPERATION=operation,
         WORK=Constant(getattr(tl, work.name)),
         SORTED_FLOAT=sorted_float,
+        NEGATES=negates,
     )
     identity = int.from_bytes(_identity(work, operation).tobytes(), "little")
     return Accumulation(codec, work, work != part, identity)

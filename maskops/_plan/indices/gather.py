@@ -1,21 +1,46 @@
-"""An indexed read."""
+"""Indexed reads."""
+
+import math
+from collections.abc import Sequence
 
 from maskops._core.access import Access
+from maskops._core.shapes import is_contiguous
 from maskops._core.view import View
 from maskops._kernels import indices as kernels
+from maskops._kernels.leaves import Leaf, gather_leaves
+from maskops._ops.backend import Transfer
 from maskops._plan import tuning
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.keys import KeyedTiling
+from maskops._plan.indices.sharing import IndexWork, share_index_work
+from maskops._plan.indices.sorting import list_targets
+from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.offsets import as_words, window_in_words
+from maskops._plan.tiling import TileOptions
 from maskops._program.trace import Trace
 
 
-def gather(trace: Trace, access: Access, out: View) -> None:
+def gather(trace: Trace, leaves: Sequence[Transfer]) -> None:
+    def plan(work: IndexWork) -> None:
+        together = [*filter(_has_dense_rows, work.leaves)] if len(work.leaves) > 1 else []
+        if len(together) > 1:
+            _gather_together(trace, work.check, together)
+        for leaf in work.leaves:
+            if len(together) < 2 or not any(leaf is other for other in together):
+                _gather(work.check, *leaf)
+
+    share_index_work(trace, leaves, plan)
+
+
+def _gather(check: BoundsCheck, access: Access, out: View) -> None:
     x, steps = window_in_words(access.plan.window(access.plan.x))
     out, fill_value = as_words(out), as_words(access.values)
-    check = BoundsCheck(trace, access)
     check.check_ahead()
-    tiling = KeyedTiling(access, out.shape, steps, x, [out, fill_value])
+    options = TileOptions()
+    if access.keyed_window_axes and access.updates == out.size:
+        is_large = out.size >= tuning.UNWAITED_ITEMS
+        options = TileOptions(scalar=tuning.ALONG_TILE if is_large else None, flat=True)
+    tiling = KeyedTiling(access, out.shape, steps, x, [out, fill_value], options=options)
     check.launch(
         tiling,
         kernels.gather,
@@ -24,4 +49,48 @@ def gather(trace: Trace, access: Access, out: View) -> None:
         fill_value=tiling.operand(fill_value),
         out=tiling.operand(out),
     )
-    check.finish()
+
+
+def _has_dense_rows(leaf: Transfer) -> bool:
+    """Whether a target's row lies at its number times the width, and can do without vectors."""
+    (access, out), first = leaf, len(leaf.access.keyed)
+    window, steps = access.plan.window(access.plan.x)
+    width = math.prod(out.shape[first:])
+    return (
+        access.keyed == access.plan.listing == tuple(range(first))
+        and access.values.immediate
+        and out.size > 0
+        and is_contiguous(window.shape[first:], window.item_strides[first:])
+        and steps == tuple(step * width for step in access.target_steps)
+        and not needs_wide_offsets(out.size, access.targets * width)
+        and (
+            out.size <= tuning.SMALL_LEAF_WORDS
+            or width * out.dtype.itemsize < tuning.WIDE_ROW_BYTES
+        )
+    )
+
+
+def _gather_together(trace: Trace, check: BoundsCheck, leaves: Sequence[Transfer]) -> None:
+    first = leaves[0].access
+    targets = list_targets(trace, check, first, 4)
+    leaves = sorted(leaves, key=lambda leaf: leaf.out.dtype.itemsize)  # for fewer variants
+    for start in range(0, len(leaves), tuning.LEAVES_PER_LAUNCH):
+        arguments, words = [], 0
+        for access, out in leaves[start : start + tuning.LEAVES_PER_LAUNCH]:
+            word, x = word_type(out.dtype.itemsize), access.plan.window(access.plan.x).view
+            arrays = pointer(x.address, word), pointer(out.address, word)
+            width = math.prod(out.shape[len(access.keyed) :])
+            arguments.append(Leaf(*arrays, width, Constant(0), Number(access.values.address, word)))
+            words += out.size
+        launch(
+            trace,
+            gather_leaves,
+            grid=words // tuning.LEAVES.items + len(arguments),
+            warps=tuning.LEAVES.warps,
+            wide=False,
+            targets=pointer(targets, "i32"),
+            unused=first.targets,
+            rows=first.updates,
+            leaves=tuple(arguments),
+            BLOCK=Constant(tuning.LEAVES.items),
+        )

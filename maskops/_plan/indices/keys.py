@@ -76,7 +76,7 @@ class KeyedTiling(Tiling):
             report=report or (),
             error_flag=error_flag,
             WRAP=self._plan.bounds.wrap,
-            CLIP=self._plan.bounds.mode == "clip",
+            MODE="drop" if self._plan.bounds.mode == "raise" else self._plan.bounds.mode,
         )
 
 

@@ -1,10 +1,11 @@
 """Set by finding each target's last update. See `_kernels.last_wins`."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskops._core.access import Access
 from maskops._core.rank_table import table_words
+from maskops._core.shapes import counting_strides
 from maskops._core.view import View
 from maskops._kernels import last_wins as kernels
 from maskops._plan import tuning
@@ -12,7 +13,8 @@ from maskops._plan.elementwise import copy, set_words
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.keys import KeyedTiling, target_tiling
 from maskops._plan.indices.merging import Merge
-from maskops._plan.launch import Constant, needs_wide_offsets, pointer, word_type
+from maskops._plan.indices.sharing import IndexWork
+from maskops._plan.launch import Constant, Number, needs_wide_offsets, pointer, word_type
 from maskops._plan.masks.packing import blank_table, build_table, table_argument
 from maskops._plan.offsets import extent
 from maskops._plan.tiling import TileOptions
@@ -20,27 +22,87 @@ from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, maximum
 
 
-def set_by_winners(trace: Trace, check: BoundsCheck, access: Access, out: View) -> None:
-    plan, itemsize = access.plan, out.dtype.itemsize
-    by_rank = access.targets > maximum(
+class _Winners(NamedTuple):
+    places: Number  # a pointer
+    table: Any  # the rank table that numbers the places; empty if there is one for each target
+    carry_values: bool
+    in_result: bool
+
+
+def set_by_winners(trace: Trace, work: IndexWork, access: Access, out: View) -> None:
+    merge, is_alone = Merge(access, out, TileOptions()), len(work.leaves) == 1
+    room = out if is_alone and merge.out_is_by_target else None
+    winners = work.once(_find_winners, trace, work.check, access, is_alone, room)
+    if not access.plan.covers_x:
+        copy(trace, access.plan.x, out)
+    merge.tiling.launch(
+        trace,
+        kernels.merge,
+        sides=merge.sides,
+        table=winners.table,
+        winners=winners.places,
+        updates=access.updates if winners.carry_values else None,
+        IN_RESULT=winners.in_result,
+    )
+
+
+def are_sparse(access: Access) -> bool:
+    """Whether a table with something for each target would cost more than one of the updates."""
+    return (
+        _is_by_rank(access)
+        and access.targets > tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
+        and access.targets * access.updates < 2**61  # both fit one word
+    )
+
+
+def find_survivors(trace: Trace, check: BoundsCheck, access: Access) -> int:
+    """The address of a bool for each update: whether it is its target's last."""
+    slot_bits = (tuning.SLOTS_PER_UPDATE * access.updates - 1).bit_length()
+    slots, flag_words = 1 << slot_bits, ceil_div(access.updates, 8)
+    address = trace.scratch(8 * (slots + flag_words))
+    set_words(trace, address, slots + flag_words, 8, 2**64 - 1)
+    numbers = counting_strides(access.keyed_shape, access.keyed)
+    tiling = target_tiling(access, [numbers], options=TileOptions(scalar=tuning.HASHING))
+    check.launch(
+        tiling,
+        kernels.drop_losers,
+        target_base=tiling.strides(access.target_base),
+        numbers=tiling.strides(numbers),
+        number_bits=Number(access.updates.bit_length(), "i64"),
+        slots=pointer(address, "i64"),
+        slot_bits=Number(slot_bits, "i64"),
+        survivors=pointer(address + 8 * slots, "i8"),
+    )
+    return address + 8 * slots
+
+
+def _is_by_rank(access: Access) -> bool:
+    return access.targets > maximum(
         tuning.WINNER_TABLE_TARGETS,
         tuning.TARGETS_PER_UPDATE * access.updates,
-        plan.x.nbytes // tuning.WIDE_ROW_BYTES,
+        access.plan.x.nbytes // tuning.WIDE_ROW_BYTES,
     )
-    carries_values = by_rank and itemsize <= 8 and math.prod(plan.shape) == access.updates
+
+
+def _find_winners(
+    trace: Trace, check: BoundsCheck, access: Access, is_alone: bool, room: View | None
+) -> _Winners:
+    """`room` is a result that could hold them."""
+    plan, itemsize, by_rank = access.plan, access.plan.x.dtype.itemsize, _is_by_rank(access)
+    one_word_each = itemsize <= 8 and math.prod(plan.shape) == access.updates
+    carries_values = by_rank and is_alone and one_word_each
     places = access.updates if by_rank else access.targets
     place_size = max(8 if needs_wide_offsets(access.updates) else 4, itemsize * carries_values)
-    merge = Merge(access, out, TileOptions())
-    in_result = not by_rank and merge.out_is_by_target and itemsize == place_size
-    address = out.address if in_result else trace.scratch(places * place_size)
+    in_result = room is not None and not by_rank and itemsize == place_size
+    address = room.address if room and in_result else trace.scratch(places * place_size)
     winners = pointer(address, word_type(place_size))
 
     tiling = target_tiling(access, [access.order_strides], [access.values] * carries_values)
-    base, table, table_bytes = tiling.strides(access.target_base), (), 0
+    base, table_bytes = tiling.strides(access.target_base), 0
+    table: Any = ()
     if by_rank:
         marks, table_bytes = blank_table(trace, access.targets), 4 * table_words(access.targets)
-        table = table_argument(marks)  # type: ignore[assignment]
-        bands = _in_bands(tiling, access.targets, table_bytes)
+        table, bands = table_argument(marks), _in_bands(tiling, access.targets, table_bytes)
         check.launch(
             tiling, kernels.mark, target_base=base, table=table, **tiling.sample(), **bands
         )
@@ -57,17 +119,7 @@ def set_by_winners(trace: Trace, check: BoundsCheck, access: Access, out: View) 
         values=tiling.operand(access.values) if carries_values else (),
         **_in_bands(tiling, access.targets, table_bytes + places * place_size),
     )
-    if not plan.covers_x:
-        copy(trace, plan.x, out)
-    merge.tiling.launch(
-        trace,
-        kernels.merge,
-        sides=merge.sides,
-        table=table,
-        winners=winners,
-        updates=access.updates if carries_values else None,
-        IN_RESULT=in_result,
-    )
+    return _Winners(winners, table, carries_values, in_result)
 
 
 def try_in_one_launch(trace: Trace, check: BoundsCheck, access: Access, out: View) -> bool:

@@ -16,7 +16,7 @@ class Merge:
 
     def __init__(self, access: Access, result: View, options: TileOptions) -> None:
         plan, count = access.plan, len(access.plan.indices)
-        outside = [axis for axis in range(len(plan.shape)) if not plan.first <= axis < plan.last]
+        outside = [axis for axis in range(len(plan.shape)) if axis not in plan.listing]
         shape = (*(index.size for index in plan.indices), *(plan.shape[a] for a in outside))
 
         def reachable(view: View, steps: Sequence[int]) -> View:
@@ -26,11 +26,11 @@ class Merge:
 
         x, out = reachable(*plan.window(plan.x)), reachable(*plan.window(result))
         values = reachable(access.values, [0] * count)
-        base = access.target_base[: plan.first] + access.target_base[plan.last :]
+        base = [access.target_base[axis] for axis in outside]
         self.targets = (*access.target_steps, *base, 0)[: len(out.shape)]
 
-        update_shape = plan.shape[plan.first : plan.last]
-        update_strides = as_words(access.values).item_strides[plan.first : plan.last]
+        update_shape = plan.listed_shape
+        update_strides = tuple(as_words(access.values).item_strides[a] for a in plan.listing)
         values_contiguous = 1 in values.item_strides
         self.tiling = tiling = Tiling(
             out.shape,

@@ -9,8 +9,8 @@ from maskops._core.shapes import Shape, Strides, span
 from maskops._core.view import View
 from maskops._kernels import runs as kernels
 from maskops._plan import tuning
-from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
+from maskops._plan.indices.sharing import IndexWork
 from maskops._plan.indices.sorting import sort_by_target
 from maskops._plan.launch import pointer, word_type
 from maskops._plan.offsets import as_words, row_major_walk, window_in_words
@@ -32,7 +32,7 @@ class _Rows(NamedTuple):
 
 
 def reduce_sorted(
-    trace: Trace, check: BoundsCheck, access: Access, form: Accumulation, accumulator: View
+    trace: Trace, work: IndexWork, access: Access, form: Accumulation, accumulator: View
 ) -> None:
     halves = accumulator.dtype in COMPLEX
     is_complex_product = halves and form.codec.OPERATION == "multiply"
@@ -48,7 +48,7 @@ def reduce_sorted(
     # Long runs where rows are many or wide keep the carries within a fixed budget.
     most_runs = maximum(tuning.CARRY_WORDS // sums.row.size, 1)
 
-    targets, updates, itemsize = sort_by_target(trace, check, access)
+    targets, updates, itemsize = work.once(sort_by_target, trace, work.check, access)
     length, number, is_first = access.updates, word_type(itemsize), True
     while True:
         run_length = maximum(tuning.RUN_LENGTH, ceil_div(length, most_runs))

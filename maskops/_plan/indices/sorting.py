@@ -24,15 +24,10 @@ class Sorted(NamedTuple):
     itemsize: int
 
 
-def sort_by_target(trace: Trace, check: BoundsCheck, access: Access) -> Sorted:
-    length, block = access.updates, tuning.SORT.items
-    wide = needs_wide_offsets(access.targets, length)
-    itemsize, tiles = 8 if wide else 4, ceil_div(length, block)
-    item, counters = word_type(itemsize), kernels.DIGITS.value * tiles
-    targets, updates, *spare = (trace.scratch(length * itemsize) for _ in range(4))
-    starts = trace.scratch(8 * (counters + 1))
-
-    listed = View.dense(targets, access.keyed_shape, np.dtype(f"i{itemsize}"), trace.device)
+def list_targets(trace: Trace, check: BoundsCheck, access: Access, itemsize: int) -> int:
+    """The address of each update's target, or of `access.targets` for one that takes no part."""
+    address = trace.scratch(access.updates * itemsize)
+    listed = View.dense(address, access.keyed_shape, np.dtype(f"i{itemsize}"), trace.device)
     tiling = target_tiling(access, arrays=[listed])
     check.launch(
         tiling,
@@ -41,6 +36,17 @@ def sort_by_target(trace: Trace, check: BoundsCheck, access: Access) -> Sorted:
         unused=access.targets,
         out=tiling.operand(listed),
     )
+    return address
+
+
+def sort_by_target(trace: Trace, check: BoundsCheck, access: Access) -> Sorted:
+    length, block = access.updates, tuning.SORT.items
+    wide = needs_wide_offsets(access.targets, length)
+    itemsize, tiles = 8 if wide else 4, ceil_div(length, block)
+    item, counters = word_type(itemsize), kernels.DIGITS.value * tiles
+    targets = list_targets(trace, check, access, itemsize)
+    updates, *spare = (trace.scratch(length * itemsize) for _ in range(3))
+    starts = trace.scratch(8 * (counters + 1))
     shift = 0
     while access.targets >= 1 << shift:
         both: dict[str, Any] = {

@@ -1,14 +1,17 @@
 """Choose how to carry out an indexed update."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from maskops._core.access import Access
 from maskops._core.dtypes import BOOL, COMPLEX, INTEGERS
+from maskops._core.shapes import counting_strides
 from maskops._core.view import View
 from maskops._kernels import updates as kernels
-from maskops._ops.backend import Update
+from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
 from maskops._plan.elementwise import copy
 from maskops._plan.indices import atomics, last_wins
@@ -16,6 +19,7 @@ from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import accumulation
 from maskops._plan.indices.keys import KeyedTiling
 from maskops._plan.indices.runs import reduce_sorted
+from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.offsets import as_words, window_in_words
 from maskops._plan.staging import in_memory
 from maskops._plan.tiling import Tiling
@@ -23,35 +27,50 @@ from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum
 
 
-def update(trace: Trace, access: Access, how: Update, out: View) -> None:
+def update(trace: Trace, leaves: Sequence[Transfer], how: Update) -> None:
+    def plan(work: IndexWork) -> None:
+        for access, out in work.leaves:
+            _update_leaf(trace, work, access, how, out)
+
+    share_index_work(trace, leaves, plan)
+
+
+def _update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out: View) -> None:
     kind, dtype = how.kind, out.dtype
-    repeats = access.may_repeat and not how.unique
+    repeats, is_sum = access.may_repeat and not how.unique, kind in ("add", "subtract")
     # There is no atomic product, and atomic float sums depend on their order.
-    exact = dtype == BOOL or (kind == "add" and dtype in INTEGERS) or kind in ("min", "max")
-    by_sorting = not exact and (kind == "multiply" or (how.deterministic and kind == "add"))
+    exact = dtype == BOOL or (is_sum and dtype in INTEGERS) or kind in ("min", "max")
+    by_sorting = not exact and (kind == "multiply" or (how.deterministic and is_sum))
     if kind != "set" and (dtype in COMPLEX or (by_sorting and repeats)):  # these need an address
         access = replace(access, values=in_memory(trace, access.values))
 
-    check = BoundsCheck(trace, access)
     if not (access.targets and math.prod(access.plan.shape)):  # perhaps still something to check
-        _write_directly(trace, check, access, "set", out)
+        _write_directly(trace, work.check, access, "set", out)
     elif kind == "set":
-        _set(trace, check, access, repeats, out)
+        _set(trace, work, access, repeats, out)
     elif repeats or (kind == "multiply" and dtype in COMPLEX):
-        _reduce(trace, check, access, kind, by_sorting, out)
+        _reduce(trace, work, access, kind, by_sorting, out)
     else:
-        _write_directly(trace, check, access, kind, out)
-    check.finish()
+        _write_directly(trace, work.check, access, kind, out)
 
 
-def _set(trace: Trace, check: BoundsCheck, access: Access, repeats: bool, out: View) -> None:
-    plan = access.plan
-    order_matters = repeats and any(access.values.strides[plan.first : plan.last])
+def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View) -> None:
+    plan, check = access.plan, work.check
+    order_matters = repeats and any(access.values.strides[axis] for axis in plan.listing)
     may_merge = order_matters or (plan.indices and plan.covers_x)
-    if may_merge and last_wins.try_in_one_launch(trace, check, access, out):
+    if (
+        may_merge
+        and len(work.leaves) == 1
+        and last_wins.try_in_one_launch(trace, check, access, out)
+    ):
         return
-    if order_matters or (may_merge and _one_pass_pays(access)):
-        last_wins.set_by_winners(trace, check, access, out)
+    if order_matters and last_wins.are_sparse(access):
+        address = work.once(last_wins.find_survivors, trace, check, access)
+        numbers = counting_strides(plan.shape, access.keyed)
+        survivors = View(address, plan.shape, numbers, BOOL, trace.device)
+        _write_directly(trace, check, replace(access, where=(*access.where, survivors)), "set", out)
+    elif order_matters or (may_merge and _one_pass_pays(access)):
+        last_wins.set_by_winners(trace, work, access, out)
     else:
         _write_directly(trace, check, access, "set", out)
 
@@ -83,18 +102,20 @@ def _write_directly(trace: Trace, check: BoundsCheck, access: Access, kind: str,
 
 
 def _reduce(
-    trace: Trace, check: BoundsCheck, access: Access, kind: str, by_sorting: bool, out: View
+    trace: Trace, work: IndexWork, access: Access, kind: str, by_sorting: bool, out: View
 ) -> None:
     """Bring x into the accumulating form, reduce, and bring it back."""
-    x, form = access.plan.x, accumulation(out.dtype, kind)
-    reduce = reduce_sorted if by_sorting else atomics.accumulate
-    if not by_sorting:
+    x, form, check = access.plan.x, accumulation(out.dtype, kind), work.check
+    if by_sorting:
+        reduce = partial(reduce_sorted, trace, work, access, form)
+    else:
+        reduce = partial(atomics.accumulate, trace, check, access, form)
         if not form.encoded and atomics.try_in_one_launch(trace, check, access, form, out):
             return
         check.check_ahead(out.size)
     if not form.encoded:
         copy(trace, x, out)
-        reduce(trace, check, access, form, out)
+        reduce(out)
         return
 
     # An accumulator as wide as the items lives in the result.
@@ -104,5 +125,5 @@ def _reduce(
     tiling = Tiling(x.shape, [sums, x, out], order=out.order)
     both: dict[str, Any] = {"x": tiling.operand(x), "sums": tiling.operand(sums, form.type)}
     tiling.launch(trace, kernels.encode_all, codec=form.codec, **both)
-    reduce(trace, check, access, form, sums)
+    reduce(sums)
     tiling.launch(trace, kernels.decode_all, out=tiling.operand(out), codec=form.codec, **both)

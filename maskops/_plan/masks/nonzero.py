@@ -1,5 +1,6 @@
 """List the coordinates of the hits."""
 
+import math
 from collections.abc import Sequence
 
 from maskops._core.mask_plan import plan_mask
@@ -10,17 +11,20 @@ from maskops._plan import tuning
 from maskops._plan.launch import Constant, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.masks.packing import table_argument
 from maskops._plan.masks.select import pad
-from maskops._plan.offsets import extents
+from maskops._plan.offsets import extent, extents
 from maskops._program.trace import Trace
-from maskops._symbolic.integers import minimum
+from maskops._symbolic.integers import maximum, minimum
 
 
-def nonzero(trace: Trace, table: View, paddings: Sequence[View], outs: Sequence[View]) -> None:
-    ndim, length, itemsize = len(table.shape), outs[0].shape[0], outs[0].dtype.itemsize
-    if not ndim:
+def nonzero(
+    trace: Trace, table: View, paddings: Sequence[View], outs: Sequence[View], batch_dims: int
+) -> None:
+    shape, listed = table.shape[batch_dims:], outs[0].shape[: batch_dims + 1]
+    if not shape:
         return
-    in_rows = len(outs) < ndim
-    wide = needs_wide_offsets(table.size * (ndim if in_rows else 1))
+    in_rows, itemsize = len(outs) < len(shape), outs[0].dtype.itemsize
+    rows = maximum(table.size, math.prod(listed)) if batch_dims else table.size
+    wide = needs_wide_offsets(rows * (len(shape) if in_rows else 1))
     alignment = 2 * itemsize if in_rows else 1
     launch(
         trace,
@@ -29,13 +33,14 @@ def nonzero(trace: Trace, table: View, paddings: Sequence[View], outs: Sequence[
         warps=tuning.HITS.warps,
         wide=wide,
         table=table_argument(table),
-        limit=minimum(length, table.size),
-        extents=extents(table.shape, wide),
+        limit=table.size if batch_dims else minimum(listed[0], table.size),
+        extents=extents(shape, wide),
+        batches=hits.Batches(extent(math.prod(shape), wide), listed[-1]) if batch_dims else (),
         outs=tuple(pointer(out.address, word_type(itemsize), alignment) for out in outs),
         DENSE_FROM=Constant(CHUNK_BITS // tuning.NONZERO_DENSE_RATIO),
         BLOCK=Constant(tuning.HITS.items),
     )
+    plan = plan_mask(table, table, 0)._replace(batch_dims=batch_dims)
     for axis, value in enumerate(paddings):
         out, offset = (outs[0], axis * itemsize) if in_rows else (outs[axis], 0)
-        column = out.with_axes((length,), out.strides[:1], offset)
-        pad(trace, table, plan_mask(table, table, 0), value, column)
+        pad(trace, table, plan, value, out.with_axes(listed, out.strides[: len(listed)], offset))

@@ -7,7 +7,6 @@ from maskops._core.rank_table import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
     ENTRY_BITS,
-    ENTRY_SHIFT,
     chunk_count,
     table_words,
 )
@@ -18,7 +17,7 @@ from maskops._kernels.report import Report
 from maskops._plan import tuning
 from maskops._plan.elementwise import set_words
 from maskops._plan.launch import Constant, launch, needs_wide_offsets, pointer, word_type
-from maskops._plan.offsets import is_row_major, row_major_walk
+from maskops._plan.offsets import bit_unit, is_row_major, row_major_walk
 from maskops._plan.staging import row_major_copy
 from maskops._program.trace import Trace
 
@@ -53,15 +52,19 @@ def build_table(
     _pack(trace, mask, source, wide, table, report, upcoming)
 
 
-def build_table_from_words(trace: Trace, words: View, length: int, offset: int, table: int) -> None:
+def combine_tables(trace: Trace, left: View, right: View, operator: str, table: int) -> None:
+    wide = needs_wide_offsets(left.size, *(span(m.shape, m.strides) for m in (left, right)))
+    _pack(trace, left, _bits(left, wide), wide, table, other=_bits(right, wide), operator=operator)
+
+
+def bits_in(trace: Trace, words: View, length: int, offset: int) -> View:
     if words.shape[-1] > 1 and words.strides[-1] != words.dtype.itemsize:
         words = row_major_copy(trace, words)
     # Words are little-endian, so a row of them is a row of bytes with the same bit numbers.
     shape = (*words.shape[:-1], classified(length))
     strides = (*(8 * stride for stride in words.strides[:-1]), 1)
-    mask = View(words.address + offset // 8, shape, strides, BOOL, trace.device, packed=True)
-    wide = needs_wide_offsets(mask.size, span(shape, strides))
-    _pack(trace, mask, _bits(mask, wide, in_bytes=True, offset=offset % 8), wide, table)
+    address, first_bit = words.address + offset // 8, offset % 8
+    return View(address, shape, strides, BOOL, trace.device, packed=True, first_bit=first_bit)
 
 
 def blank_table(trace: Trace, length: int) -> View:
@@ -111,19 +114,17 @@ def items_argument(mask: View, wide: bool) -> pack.Items:
     )
 
 
-def _bits(
-    mask: View, wide: bool, *, in_bytes: bool = False, offset: int = 0, invert: bool = False
-) -> pack.Bits:
-    """By default the bits are those of another rank table."""
+def _bits(mask: View, wide: bool, *, invert: bool = False) -> pack.Bits:
+    offset, (unit, unit_shift) = mask.first_bit or 0, bit_unit(mask)
     extents, axes = merge_axes(mask.shape, [mask.strides])
     in_order = not axes or mask.strides[axes[-1]] == 1
     contiguous = in_order and len(axes) == 1 and offset == 0 and mask.address % ALIGNMENT == 0
     return pack.Bits(
-        pointer(mask.address, "u8" if in_bytes else "i32", ALIGNMENT if contiguous else 1),
+        pointer(mask.address, unit, ALIGNMENT if contiguous else 1),
         *row_major_walk(mask.shape, mask.strides, wide),
         length=mask.size,
         offset=offset,
-        UNIT_SHIFT=Constant(3 if in_bytes else ENTRY_SHIFT),
+        UNIT_SHIFT=unit_shift,
         WHOLE_ENTRIES=in_order and (len(axes) <= 1 or extents[-1] % ENTRY_BITS == 0),
         CONTIGUOUS=contiguous,
         INVERT=invert,
@@ -139,6 +140,8 @@ def _pack(
     table: int,
     report: Report | None = None,
     upcoming: View | None = None,
+    other: pack.Bits | None = None,
+    operator: str = "",
 ) -> None:
     chunks = chunk_count(mask.size)
     # A report tells which program is the last, and that one can scan the chunks' counts.
@@ -152,8 +155,10 @@ def _pack(
         warps=tuning.PACK_WARPS[mask.dtype.itemsize],
         wide=wide,
         source=source,
+        other=other or (),
         table=ranks.Table(entries, chunks),
         report=report or (),
+        OPERATOR=operator,
         SCANS=scans,
     )
     if not scans and chunks > 1:

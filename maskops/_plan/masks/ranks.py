@@ -1,5 +1,6 @@
 """Scan a mask for one call, and read counts and ranks from its rank table."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from maskops._core.shapes import is_contiguous
@@ -24,7 +25,8 @@ from maskops._symbolic.values import example_of
 
 
 def scan(trace: Trace, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
-    is_table = mask.packed and mask.size > 0 and is_contiguous(mask.shape, mask.strides)
+    is_table = mask.packed and mask.first_bit is None
+    is_table = is_table and mask.size > 0 and is_contiguous(mask.shape, mask.strides)
     table = mask if is_table else new_table(trace, mask.shape)
     cell, report = new_report(trace) if counted else (None, None)
     packing_reports = counted and not is_table and mask.size < tuning.REPORT_LIMIT
@@ -43,6 +45,26 @@ def scan(trace: Trace, mask: View, counted: bool, upcoming: View | None = None) 
 
 def count(trace: Trace, table: View, scale: int, out: View) -> None:
     _count_runs(trace, table, pointer(out.address, word_type(out.dtype.itemsize)), out.size, scale)
+
+
+def count_overflows(trace: Trace, table: View, runs: int, limit: int) -> Callable[[], int]:
+    if runs == 0:
+        return int
+    cell, report = new_report(trace)
+    launch(
+        trace,
+        ranks.count_overflows,
+        grid=ceil_div(runs, tuning.SCALAR_TILE.items),
+        warps=tuning.SCALAR_TILE.warps,
+        wide=needs_wide_offsets(table.size, runs),
+        table=table_argument(table),
+        report=report,
+        runs=runs,
+        run_length=table.size // runs,
+        limit=limit,
+        BLOCK=Constant(tuning.SCALAR_TILE.items),
+    )
+    return lambda: trace.wait(Cell.wait_for_report, cell, trace.stream, guess=0)
 
 
 def list_offsets(trace: Trace, table: View, out: View) -> None:

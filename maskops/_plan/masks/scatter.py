@@ -21,7 +21,7 @@ def scatter(trace: Trace, table: View, plan: MaskPlan, source: View, out: View) 
         # The source has x's other axes, so it is addressed by their coordinates and the rank.
         axis, zeros = plan.compact_axis, (0,) * len(out.shape)
         limit = minimum(source.shape[axis], table.size)
-        within = source.strides[:axis] + zeros[plan.first : plan.last] + source.strides[axis + 1 :]
+        within = source.strides[:axis] + zeros[axis : plan.last] + source.strides[axis + 1 :]
         side = side._replace(
             repeat=zeros, within=source.with_axes(out.shape, within), step=strides[axis]
         )

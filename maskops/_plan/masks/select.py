@@ -120,7 +120,9 @@ def _select_together(trace: Trace, table: View, selections: Sequence[Selection])
         x, word = as_words(plan.x), word_type(out.dtype.itemsize)
         width, limit = math.prod(x.shape[plan.last :]), as_words(out).size
         arguments.append(
-            leaves.Leaf(pointer(x.address, word), pointer(out.address, word), width, limit)
+            leaves.Leaf(
+                pointer(x.address, word), pointer(out.address, word), width, limit, Constant(0)
+            )
         )
         words += x.size
     launch(

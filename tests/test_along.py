@@ -1,0 +1,100 @@
+"""Gather and scatter along an axis, wrapping, and subtraction. test_random.py has many more."""
+
+import numpy as np
+import pytest
+
+import maskops as mo
+from tests.checks import assert_same_bits, at, check_get, check_update, run
+from tests.data import LAYOUTS, random_bits, random_indices
+from tests.paths import KERNEL_PATHS, on
+
+X = random_bits((4, 5, 6))
+
+
+@pytest.mark.parametrize("layout", ["row-major", "column-major", "cropped"])
+@pytest.mark.parametrize(
+    ("axis", "shape"),
+    [(-1, (4, 5, 9)), (0, (2, 5, 6)), (1, (4, 3, 1)), (1, (1, 3, 1)), (2, (4, 5, 0)), (None, (7,))],
+)
+def test_as_numpy(path, axis, shape, layout):
+    x, size = LAYOUTS[layout](X), X.size if axis is None else X.shape[axis]
+    index = random_indices(shape, 2 * size) - size
+    taken = np.take_along_axis(X, index, axis)
+    assert_same_bits(run(path, mo.take_along_axis, x, index, axis), taken)
+    values, expected = random_bits(taken.shape, seed=1), X.copy()
+    np.put_along_axis(expected, index, values, axis)
+    assert_same_bits(run(path, mo.put_along_axis, x, index, values, axis), expected)
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+def test_large_rows(path, tune, dtype):
+    tune(UNWAITED_ITEMS=2000)
+    x, index = random_bits((5, 3001), dtype), random_indices((5, 2000), 3001)
+    assert_same_bits(run(path, mo.take_along_axis, x, index), np.take_along_axis(x, index, 1))
+
+
+@on(KERNEL_PATHS[:1])
+def test_one_launch_and_no_scratch(path, monkeypatch, caplog):
+    monkeypatch.setattr("maskops._dispatch.framework.Allocator.scratch", None)
+    with caplog.at_level("DEBUG", "maskops"):
+        mo.take_along_axis(X, random_indices((4, 5, 2), 6))
+    assert caplog.messages[0].endswith("kernels: gather")
+
+
+def test_fill_value_and_lists(path):
+    got = run(path, mo.take_along_axis, np.eye(2), [[1, 2], [-1, -3]], mode="drop", fill_value=7)
+    assert got.tolist() == [[0, 7], [1, 7]]
+
+
+@pytest.mark.parametrize(
+    ("index", "options", "error", "message"),
+    [
+        ([[[6]]], {}, IndexError, "index 6 is out of range for axis 2 of size 6"),
+        ([0], {}, ValueError, r"indices has shape \(1,\).* give indices 3 axes"),
+        (np.zeros((3, 5, 1), int), {}, IndexError, "do not broadcast outside axis 2; slice x"),
+        ([[[0.5]]], {}, TypeError, "indices has dtype float64; expected an integer"),
+        ([[[True]]], {}, TypeError, "indices has dtype bool"),
+        ([[[0]]], {"axis": 3}, IndexError, "axis 3 is out of range"),
+        ([[[0]]], {"dim": 0}, TypeError, "it is called axis here"),
+        ([[[0]]], {"mode": "fill"}, ValueError, "mode must be .*'wrap'"),
+    ],
+)
+def test_refused(path, index, options, error, message):
+    with pytest.raises(error, match=rf"^maskops\.take_along_axis: .*{message}"):
+        run(path, mo.take_along_axis, X, index, **options)
+    with pytest.raises(error, match=rf"^maskops\.put_along_axis: .*{message}"):
+        run(path, mo.put_along_axis, X, index, 0, **options)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint32", "uint64"])
+def test_wrap_takes_any_index(path, dtype):
+    limits, x = np.iinfo(dtype), np.arange(301)
+    index = np.array([limits.min, limits.min + 1, 0, 127, limits.max - 1, limits.max], dtype)
+    check_get(path, x, index, mode="wrap", wrap_negative_indices=False)
+    check_update(path, "add", x, index, 1, mode="wrap")
+    for number in (-302, 301, 10**30):
+        assert run(path, at("get"), x, number, mode="wrap") == number % 301
+
+
+def test_wrap_needs_an_item_and_an_integer_key(path):
+    with pytest.raises(IndexError, match="axis 0 has size 0, so no index can be wrapped"):
+        run(path, at("get"), np.zeros(0), np.array([1]), mode="wrap")
+    with pytest.raises(ValueError, match='got "wrap", which is for integer indices'):
+        run(path, at("set"), np.zeros(2), np.ones(2, bool), np.ones(2), mode="wrap")
+
+
+@pytest.mark.parametrize("options", [{}, {"deterministic": True}], ids=str)
+@pytest.mark.parametrize("key", [np.array([0, 0, 1, 2]), np.s_[:]], ids=["repeats", "slice"])
+def test_subtract(path, key, options):
+    zeros = np.array([0.0, -0.0, -0.0, 0.0])
+    for dtype in ("float16", "float64", "complex64"):
+        for values in (zeros, -zeros, np.arange(4)):
+            check_update(
+                path, "subtract", zeros.astype(dtype), key, values.astype(dtype), **options
+            )
+    for dtype in ("uint8", "int64", "uint64"):
+        x, values = random_bits(4, dtype), random_bits(4, dtype, 1)
+        check_update(path, "subtract", x, key, values, **options)
+    with pytest.raises(TypeError, match="x has dtype bool, which has no difference"):
+        run(path, at("subtract"), np.ones(4, bool), key, True)

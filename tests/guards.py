@@ -38,9 +38,9 @@ def watch_allocations(monkeypatch, notify):
     for kind in kinds:
         kinds += kind.__subclasses__()
         if "empty" in vars(kind):
-            watch(kind, "empty", lambda shape, dtype, *_: math.prod(shape) * dtype.itemsize)
+            watch(kind, "empty", lambda shape, _, dtype, *__: math.prod(shape) * dtype.itemsize)
         if "scratch" in vars(kind):
-            watch(kind, "scratch", lambda nbytes, _: nbytes)
+            watch(kind, "scratch", lambda nbytes, *_: nbytes)
 
 
 def poison(framework, device, address, nbytes):

@@ -42,6 +42,14 @@ def test_one_launch_and_no_scratch(path, monkeypatch, caplog):
     assert caplog.messages[0].endswith("kernels: gather")
 
 
+@pytest.mark.parametrize("mode", ["raise", "wrap"])
+@pytest.mark.parametrize("width", [0, 5])
+def test_empty_batch(path, mode, width):
+    x, index = np.zeros((0, width)), np.broadcast_to(np.full(3, 99), (0, 3))
+    assert run(path, mo.take_along_axis, x, index, mode=mode).shape == (0, 3)
+    assert run(path, mo.put_along_axis, x, index, 1, mode=mode).shape == x.shape
+
+
 def test_fill_value_and_lists(path):
     got = run(path, mo.take_along_axis, np.eye(2), [[1, 2], [-1, -3]], mode="drop", fill_value=7)
     assert got.tolist() == [[0, 7], [1, 7]]

@@ -1,6 +1,7 @@
 """Each kind of operand, in each role, gives the clean array's result or an error with its fix."""
 
 import array
+import dataclasses
 from collections import deque
 from types import SimpleNamespace
 
@@ -49,9 +50,9 @@ class Seconds(np.ndarray):
         return NotImplemented
 
 
+@dataclasses.dataclass
 class Holder:
-    def __init__(self, items):
-        self._items = items
+    _items: object
 
     def __array__(self, dtype=None, copy=None):
         if self._items is None:
@@ -85,6 +86,7 @@ REFUSED = {
     "__array_function__": (lambda a: a.view(Seconds), "Seconds.* units.* pass numpy.asarray"),
     "units behind __array__": (lambda a: Holder(a.view(Metres)), "Metres.* units"),
     "units in a list": (lambda a: [n[...].view(Metres) for n in a[:, None]], "Metres.* units"),
+    "units in a deque": (lambda a: deque(a[:, None].view(Metres)), "Metres.* units"),
     "masked": (np.ma.array, r"MaskedArray.* pass \.filled"),
     "missing in pandas": (lambda _: pd.Series([True, None] * 2, dtype="boolean"), "no missing"),
     "missing in Arrow": (lambda _: pa.array([True, None] * 2), "no missing"),

@@ -4,6 +4,8 @@ import dataclasses
 from collections import deque
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 import maskops
@@ -138,6 +140,35 @@ def test_array_like_is_a_constant_of_the_trace(device):
     traced = jax.jit(lambda x: maskops.at(x)[:2].set(values)).lower(jnp.zeros(3))
     values[0] = 9.0
     assert traced.compile()(jnp.zeros(3)).tolist() == [1, 2, 0]
+
+
+def test_operands_that_a_trace_closes_over(device):
+    two, series, flags = jnp.array(2), pd.Series([5, 6]), pa.array([True, False])
+
+    @jax.jit
+    def function(x):
+        first = maskops.masked_select(x, True, size=two)
+        return maskops.at(x)[:two].get(), maskops.masked_fill(first, flags, series)
+
+    assert [result.tolist() for result in function(jnp.arange(4))] == [[0, 1], [5, 1]]
+
+
+def test_weak_integer_on_the_host_must_fit():
+    with jax.default_device(jax.devices("cpu")[0]), pytest.raises(ValueError, match="not fit"):
+        maskops.masked_fill(jnp.zeros(2, "uint8"), True, jnp.asarray(300))
+
+
+def test_registered_dict_keeps_what_else_it_holds():
+    class Tagged(dict):
+        def __init__(self, items, tag=None):
+            super().__init__(items)
+            self.tag = tag
+
+    jax.tree_util.register_pytree_node(
+        Tagged, lambda d: ([d["a"]], d.tag), lambda tag, leaves: Tagged({"a": leaves[0]}, tag)
+    )
+    got = maskops.masked_fill(Tagged({"a": jnp.zeros(1)}, "mine"), True, 1)
+    assert (got.tag, got["a"].tolist()) == ("mine", [1])
 
 
 def test_input_can_be_donated_after_an_eager_call(device):

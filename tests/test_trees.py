@@ -85,13 +85,29 @@ def test_containers_and_none_come_back(path, make):
     assert tree["a"] is a
 
 
-def test_mapping_with_a_constructor_of_its_own_gives_a_dict():
-    class Named(dict):
-        def __init__(self, name, **items):
-            super().__init__(items)
+@pytest.mark.parametrize("base", [dict, UserDict])
+def test_mapping_with_a_constructor_of_its_own_gives_a_dict(base):
+    class Batch(base):
+        def __init__(self, ids):
+            super().__init__(ids=ids)
 
-    got = maskops.masked_fill(Named("table", a=np.arange(2)), True, 4)
-    assert (type(got), got["a"].tolist()) == (dict, [4, 4])
+    got = maskops.masked_fill(Batch(np.arange(2)), True, 4)
+    assert (type(got), got["ids"].tolist()) == (dict, [4, 4])
+
+
+def test_dataclass_holds_just_the_results():
+    @dataclasses.dataclass
+    class Scaled:
+        a: object
+        extra: object = dataclasses.field(init=False, default=None)
+
+        def __post_init__(self):
+            self.a = self.a * 2
+
+    tree = Scaled(np.arange(3))
+    tree.extra = np.arange(3)
+    got = maskops.masked_select(tree, [False, True, True])
+    assert (got.a.tolist(), got.extra.tolist()) == ([2, 4], [1, 2])
 
 
 @on(KERNEL_PATHS)

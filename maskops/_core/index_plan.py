@@ -212,7 +212,8 @@ def _plan_along(x: View, positions: View, axis: int, bounds: Bounds) -> IndexPla
             f"axis {axis}; slice x to the part that indices covers"
         ) from None
     check_shape(shape, "the indexed part of x")
-    listing = tuple(a for a in range(ndim) if a == axis or x.shape[a] != shape[a])
+    # An empty axis leaves no index to read, whatever its stride says.
+    listing = tuple(a for a in range(ndim) if a == axis or x.shape[a] != shape[a] or not shape[a])
     sources = tuple((None, 0) if a in listing else (a, 1) for a in range(ndim))
     index = Index(positions.broadcast(shape), axis, x.shape[axis], 0)
     return IndexPlan(

@@ -15,5 +15,6 @@ def check_shape(shape: Shape, name: str) -> None:
     if len(shape) > MAX_RANK:
         raise BadValueError(f"{name} has {len(shape)} axes; expected at most {MAX_RANK}")
     # Comparing one of torch.compile's sizes would tie its graph to the answer.
-    if type(items := math.prod(shape)) in (int, Symbol) and items > MAX_ITEMS:
+    # The first comparison is quicker in a program, and settles later ones too.
+    if type(items := math.prod(shape)) in (int, Symbol) and items >= 2**30 and items > MAX_ITEMS:
         raise BadValueError(f"{name} has shape {shape}; expected at most 2**40 items")

@@ -60,7 +60,7 @@ def plan_batches(x: View, mask: View, batch_dims: int) -> MaskPlan:
     if batch_dims > len(mask.shape):
         raise BadValueError(f"batch_dims is {batch_dims}, but mask has shape {mask.shape}")
     first = _first_masked_axis(x, mask, 0)
-    return MaskPlan(x, mask, first, len(mask.shape), False, int(batch_dims))
+    return MaskPlan(x, mask, first, len(mask.shape), False, batch_dims)
 
 
 def padded_shape(mask: View, source: View, axis: int | None, batch_dims: int) -> Shape:

@@ -29,9 +29,9 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 
 def resolve_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= axis < ndim:
+    if not -ndim <= (axis := int(axis)) < ndim:
         raise BadAxisError(f"axis {axis} is out of range for x with {ndim} dimensions")
-    return int(axis) % ndim
+    return axis % ndim
 
 
 def classified(extent: int) -> int:

@@ -268,6 +268,7 @@ class Function(NamedTuple):
 # A CUlaunchConfig: grid, block and shared bytes; then the stream and an empty attribute list.
 _CONFIG = struct.Struct("7I4xP16x")
 _STREAM_WORD = 4
+_Form = tuple[memoryview, Callable[..., None], Callable[[], int]]
 
 
 def bind_launch(
@@ -279,11 +280,10 @@ def bind_launch(
     """
     count = len({place for _, place in parameters if place is not None})
     # From the stream on, the configuration and the varying words are written at once.
-    changing = struct.Struct(f"P16x{count}P")
-    pack_into = changing.pack_into
+    pack_into = struct.Struct(f"P16x{count}P").pack_into
 
-    def new_form() -> tuple[memoryview, memoryview, Callable[[], int]]:
-        """The grid, the bytes from the stream on, and the call that launches with them."""
+    def new_form() -> _Form:
+        """The grid, a function that writes the rest, and the call that launches with them."""
         handle, threads, shared_bytes = load()
         fixed = [value % 2**64 for value, place in parameters if place is None]
         image = _CONFIG.pack(1, 1, 1, threads, 1, 1, shared_bytes, 0)
@@ -296,19 +296,19 @@ def bind_launch(
         converted = (byref(words), c_void_p.from_param(handle), byref(pointers), None)
         octets = memoryview(words).cast("B")
         submit = partial(_library().cuLaunchKernelEx, *converted)
-        return octets.cast("I"), octets[8 * _STREAM_WORD :], submit
+        return octets.cast("I"), partial(pack_into, octets, 8 * _STREAM_WORD), submit
 
     # A thread has a form to itself while it launches. A lock would cost a tenth of the launch.
-    idle_forms: list[tuple[memoryview, memoryview, Callable[[], int]]] = []
+    idle_forms: list[_Form] = []
 
     def launch(grid: int, *values: int) -> None:
         try:
             form = idle_forms.pop()
         except IndexError:
             form = new_form()
-        dimensions, blanks, submit = form
+        dimensions, write, submit = form
         dimensions[0] = grid
-        pack_into(blanks, 0, *values)
+        write(*values)
         status = submit()
         idle_forms.append(form)
         if status:

@@ -63,10 +63,14 @@ def _reclaim(ordinal: int) -> None:
             lease = ended.popleft()
         except IndexError:  # another thread was quicker
             return
-        del _leases[lease.address]
-        if lease.is_shared:
+        try:
             # A consumer may let go while its kernels still run, on a stream that may be gone.
-            driver.order_after_device(ordinal, 0)
+            if lease.is_shared:
+                driver.order_after_device(ordinal, 0)
+        except BaseException:
+            ended.append(lease)
+            raise
+        del _leases[lease.address]
         is_small = lease.nbytes <= _LARGEST_SPARE_BYTES
         if is_small and len(spares := _spares[ordinal, lease.nbytes]) < _SPARES_PER_SIZE:
             spares.append(lease.address)

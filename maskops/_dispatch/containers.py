@@ -5,10 +5,9 @@ torch.compile traces this file.
 
 import dataclasses
 import sys
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -27,24 +26,24 @@ def split(node: Any) -> Split | None:
     parts: Split
     if kind in CONTAINERS:
         return node, kind
-    if isinstance(node, tuple):
-        return tuple(node), (lambda items: kind(*items)) if hasattr(kind, "_fields") else tuple
-    if isinstance(node, list):
-        return list(node), list
-    if isinstance(node, Mapping):
-        return dict(node), partial(_mapping_like, node)
-    if isinstance(node, np.ndarray | PackedMask):
+    if not issubclass(kind, CONTAINERS) and _is_leaf(node):
         return None
-    if _is_pytree(kind):  # first, since JAX knows which of a dataclass's fields are data
+    if isinstance(node, tuple) and hasattr(kind, "_fields"):
+        return tuple(node), lambda items: kind(*items)
+    if kind not in (OrderedDict, defaultdict) and _is_pytree(kind):  # JAX knows what else it holds
         flatten = sys.modules["jax"].tree.flatten
         children, structure = flatten(node, is_leaf=lambda child: child is not node)
         parts = children, structure.unflatten
+    elif isinstance(node, tuple | list):
+        plain = tuple if isinstance(node, tuple) else list
+        return plain(node), plain
+    elif isinstance(node, Mapping):
+        return dict(node), partial(_mapping_like, node)
     elif dataclasses.is_dataclass(kind):
-        fields = {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.init}
-        parts = fields, lambda others: dataclasses.replace(node, **others)
+        parts = _fields_of(node), partial(_dataclass_like, node)
     else:
         return None
-    return None if hasattr(node, "__dlpack__") else parts
+    return None if hasattr(kind, "__array__") else parts
 
 
 def plain_tree(tree: Any, depth: int = 0) -> Any:
@@ -56,8 +55,10 @@ def plain_tree(tree: Any, depth: int = 0) -> Any:
 
 def rebuild(tree: Any, leaves: list[Any]) -> Any:
     """`tree` with its leaves replaced, in order, by the first of `leaves`. None is no leaf."""
-    is_array = type(tree) is np.ndarray or hasattr(type(tree), "__dlpack__")  # Dynamo needs both
-    return leaves[0] if is_array else _rebuild(iter(leaves), tree)
+    kind = type(tree)  # Dynamo cannot ask the first kinds for an attribute
+    if kind is np.ndarray or (not issubclass(kind, CONTAINERS) and hasattr(kind, "__dlpack__")):
+        return leaves[0]
+    return _rebuild(iter(leaves), tree)
 
 
 def check_depth(depth: int) -> None:
@@ -77,17 +78,47 @@ def _map_children(function: Callable[[Any], Any], plain: Any) -> Any:
 
 
 def _mapping_like(node: Any, items: dict[Any, Any]) -> Any:
-    """A plain dict, if the class cannot be made from one."""
+    """A plain dict, unless the class can be made from one."""
+    kind = type(node)
+    if kind is defaultdict:
+        return defaultdict(node.default_factory, items)
+    if isinstance(node, dict):
+        return kind(items) if kind is OrderedDict or "__init__" not in _own_names(kind) else items
     try:
-        first = [node.default_factory] if isinstance(node, defaultdict) else []
-        made = type(node)(*first, items)
-    except TypeError:
+        made = kind(items)
+    except (TypeError, ValueError, AttributeError):
         return items
-    return made if list(made) == list(items) else items
+    is_same = list(made) == list(items) and all(made[key] is items[key] for key in items)
+    return made if is_same else items
+
+
+def _own_names(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ if base.__module__ != "builtins" for name in vars(base)]
+
+
+def _fields_of(node: Any) -> dict[str, Any]:
+    """Without those that the class derives, unless they are arrays."""
+    fields = [(field, getattr(node, field.name, None)) for field in dataclasses.fields(node)]
+    return {f.name: item for f, item in fields if f.init or hasattr(type(item), "__dlpack__")}
+
+
+def _dataclass_like(node: Any, items: dict[str, Any]) -> Any:
+    given = {field.name: items[field.name] for field in dataclasses.fields(node) if field.init}
+    made = dataclasses.replace(node, **given)
+    for name, item in items.items():
+        if getattr(made, name, None) is not item:  # `__post_init__` has been through it before
+            object.__setattr__(made, name, item)
+    return made
+
+
+def _is_leaf(node: Any) -> bool:
+    """Settled early, since Dynamo cannot ask these for an attribute."""
+    simple = isinstance(node, np.ndarray | PackedMask | slice | range | str | int | float | complex)
+    return simple or node is None or node is ... or hasattr(type(node), "__dlpack__")
 
 
 def _is_pytree(kind: type) -> bool:
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
     if jax is None or (torch is not None and torch.compiler.is_dynamo_compiling()):
         return False
-    return kind is not NoneType and bool(jax.tree_util.is_tree_node(kind))
+    return bool(jax.tree_util.is_tree_node(kind))

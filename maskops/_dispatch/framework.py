@@ -27,15 +27,15 @@ class Allocator:
         return 0
 
     def empty(
-        self, shape: Shape, dtype: DType, order: Shape | None, device: Device
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         """A result and its address, which is a multiple of 16."""
         array = empty_numpy(shape, dtype, order)
         return array, array.ctypes.data
 
-    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         """Memory whose owner may be dropped as soon as its last use is on the stream."""
-        return self.empty((nbytes,), UINT8, None, device)
+        return self.empty((nbytes,), (1,), UINT8, None, device)
 
 
 class Framework(Allocator, ABC):

@@ -66,13 +66,13 @@ class GivenResults(Allocator):
         return self._stream
 
     def empty(
-        self, shape: Shape, dtype: DType, order: Shape | None, device: Device
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         return None, next(self._addresses)
 
-    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         if device == CPU:
-            return Allocator().scratch(nbytes, device)
+            return Allocator().scratch(nbytes, stream, device)
         self._scratch.append(driver.allocate(max(nbytes, 1), device.ordinal, self._stream))
         return None, self._scratch[-1]
 

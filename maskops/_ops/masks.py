@@ -33,7 +33,15 @@ from maskops._ops.leaves import (
     opened,
 )
 from maskops._ops.operation import first_argument, operation
-from maskops._ops.options import check_mode, flag, index_dtype, integer, length, position_dtype
+from maskops._ops.options import (
+    axis_count,
+    check_mode,
+    flag,
+    index_dtype,
+    integer,
+    length,
+    position_dtype,
+)
 from maskops._symbolic.integers import maximum
 from maskops._symbolic.values import example_of
 
@@ -51,7 +59,7 @@ def select(
 ) -> list[View]:
     leaves = leaves_of(x, "x")
     views = [operands.subject(backend, given, name) for name, given in leaves]
-    axis, batch_dims = _axis(backend, axis), length(backend, batch_dims, "batch_dims")
+    axis, batch_dims = _axis(backend, axis), axis_count(backend, batch_dims, "batch_dims")
     if batch_dims and (size is None or axis is not None):
         raise BadValueError(
             f"batch_dims needs size and excludes axis, got size={size} and axis={axis}"
@@ -109,7 +117,7 @@ def scatter(
     backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: Any, batch_dims: Any = None
 ) -> list[View]:
     check_mode(mode, ("raise", "drop"))
-    batch_dims = 0 if batch_dims is None else int(length(backend, batch_dims, "batch_dims"))
+    batch_dims = 0 if batch_dims is None else axis_count(backend, batch_dims, "batch_dims")
     if batch_dims and axis is not None:
         raise BadValueError(f"batch_dims excludes axis, got axis={axis}")
     x = _opened_tree(backend, x)
@@ -186,7 +194,7 @@ def nonzero(
     batch_dims: Any = 0,
     dtype_name: str | None = None,
 ) -> list[View]:
-    x, batch_dims = operands.array(backend, x, "x"), int(length(backend, batch_dims, "batch_dims"))
+    x, batch_dims = operands.array(backend, x, "x"), axis_count(backend, batch_dims, "batch_dims")
     if is_time(x.dtype):
         raise BadTypeError(f"x has dtype {x.dtype}, which has no zero; compare it with a time")
     if batch_dims and size is None:

@@ -146,6 +146,7 @@ def _array_of_values(
     if view.device == CPU and not view.shape:
         if is_traced(backend, given):
             return View.of_bits(0, dtype)
+        converted = converted and dtype not in INTEGERS  # a weak one might wrap
         bits = backend.compute(_item_bits, view.address, view.dtype, name, dtype, converted)
         return backend.place(View.of_bits(bits, dtype), name)
     if converted:

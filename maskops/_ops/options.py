@@ -45,6 +45,11 @@ def length(backend: Backend, value: Any, name: str) -> int:
     return number
 
 
+def axis_count(backend: Backend, value: Any, name: str) -> int:
+    """A `length` that a program is tied to."""
+    return length(backend, int(integer(backend, value, name)), name)
+
+
 def flag(backend: Backend, value: Any) -> bool:
     if type(value) is bool:
         return value

@@ -9,7 +9,7 @@ from typing import Any
 
 from maskops._cuda import launcher
 from maskops._program.program import STREAM, Allocate, Call, Instruction, Launch, Program, Scratch
-from maskops._symbolic.polynomials import Polynomial
+from maskops._symbolic.polynomials import Monomial, Polynomial, add, constant
 from maskops._symbolic.scope import Define, Require
 
 Run = Callable[[Any, int, list[Any]], list[Any] | int]
@@ -22,6 +22,8 @@ _ARITHMETIC = {
     "max": "{0} if {0} > {1} else {1}",
     "bit_length": "{0}.bit_length()",
 }
+# Quicker, by a power of two, and above all on addresses.
+_BY_POWER = {"//": "{0} >> {1}", "%": "{0} & {2}"}
 _NEGATIONS = {">=": "<", "<=": ">", "==": "!=", "!=": "=="}
 
 
@@ -66,13 +68,13 @@ class _Writer:
         device = self._program.device
         match instruction:
             case Require(left, relation, right):
-                failed = f"{self._operand(left)} {_NEGATIONS[relation]} {self._constant(right)}"
+                failed = self._comparison(left, _NEGATIONS[relation], right)
                 handover = f"values += [{_variables(self._added)}]; " if self._added else ""
                 self._lines.append(f"if {failed}: {handover}return {number}")
-            case Allocate(variables, shape, dtype, order):
-                self._call(variables, "allocator.empty", shape, dtype, order, device)
+            case Allocate(variables, shape, strides, dtype, order):
+                self._call(variables, "allocator.empty", shape, strides, dtype, order, device)
             case Scratch(variables, nbytes):
-                self._call(variables, "allocator.scratch", nbytes, device)
+                self._call(variables, "allocator.scratch", nbytes, _stream(), device)
             case Call(variables, function, arguments, unpacks):
                 self._call(variables, self._constant(function), *arguments, unpacks=unpacks)
             case Launch():
@@ -108,25 +110,51 @@ class _Writer:
         self.constants[name := f"c{len(self.constants)}"] = value
         return name
 
+    def _comparison(self, left: Polynomial, relation: str, right: Any) -> str:
+        """With negative terms on the right, which spares the subtraction."""
+        negative = {monomial: -factor for monomial, factor in left.terms if factor < 0}
+        if not negative:
+            return f"{self._polynomial(left)} {relation} {self._constant(right)}"
+        sides = add(dict(left.terms), negative), add(negative, constant(right))
+        return f" {relation} ".join(self._sum(Polynomial.of(side)) for side in sides)
+
     def _polynomial(self, polynomial: Polynomial) -> str:
         """A name or a number."""
         if polynomial not in self._names:
-            terms = [
-                "*".join([*[self._constant(factor)] * (factor != 1 or not monomial), *factors])
-                for monomial, factor in reversed(polynomial.terms)
-                for factors in [map(self._variable, monomial)]
-            ]
-            text = " + ".join(terms).replace("+ -1*", "- ").replace("+ -", "- ") or "0"
-            if not text.isalnum():
-                self._lines.append(f"t{len(self._names)} = {text}")
-                text = f"t{len(self._names)}"
+            if not (text := self._sum(polynomial)).isalnum():
+                text = self._temporary(text)
             self._names[polynomial] = text
         return self._names[polynomial]
 
+    def _sum(self, polynomial: Polynomial) -> str:
+        terms = []
+        for monomial, factor in sorted(polynomial.terms, key=lambda term: term[1] < 0):
+            factors = [self._constant(factor)] * (factor != 1 or not monomial)
+            if monomial:  # the same product is often needed again
+                product = Polynomial.of({monomial: 1})
+                if product not in self._names:
+                    self._names[product] = self._product(monomial)
+                factors.append(self._names[product])
+            terms.append("*".join(factors))
+        return " + ".join(terms).replace("+ -1*", "- ").replace("+ -", "- ") or "0"
+
+    def _product(self, monomial: Monomial) -> str:
+        text = "*".join(map(self._variable, monomial))
+        return text if len(monomial) == 1 else self._temporary(text)
+
+    def _temporary(self, text: str) -> str:
+        self._lines.append(f"t{len(self._lines)} = {text}")
+        return f"t{len(self._lines) - 1}"
+
     def _variable(self, variable: int) -> str:
         if define := self._unwritten.pop(variable, None):
-            operands = self._polynomial(define.left), self._polynomial(define.right)
-            self._lines.append(f"v{variable} = {_ARITHMETIC[define.operator].format(*operands)}")
+            left, right = self._polynomial(define.left), self._polynomial(define.right)
+            text = _ARITHMETIC[define.operator].format(left, right)
+            if define.operator in _BY_POWER and right.isdigit() and int(right).bit_count() == 1:
+                text = _BY_POWER[define.operator].format(
+                    left, int(right).bit_length() - 1, int(right) - 1
+                )
+            self._lines.append(f"v{variable} = {text}")
         return "stream" if variable == STREAM else f"v{variable}"
 
 

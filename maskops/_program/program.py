@@ -22,6 +22,7 @@ class Allocate:
 
     variables: tuple[int, ...]  # the array and its address
     shape: tuple[Any, ...]
+    strides: tuple[Any, ...]  # in items; they follow from `order`, but are quicker here
     dtype: DType
     order: Shape | None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from maskops._core.dtypes import DType
-from maskops._core.shapes import Shape
+from maskops._core.shapes import Shape, dense_strides
 from maskops._core.trees import map_tree
 from maskops._core.view import ALIGNMENT, Device, View
 from maskops._cuda.variant import Variant
@@ -31,8 +31,11 @@ class Trace:
         self.inputs = [self._new(None) for _ in range(inputs)]
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
-        extents, (array, address) = _operand(shape), self._new_memory()
-        self._instructions.append(Allocate(_numbers(array, address), extents, dtype, order))
+        extents, strides = _operand((shape, dense_strides(shape, order)))
+        array, address = self._new_memory()
+        self._instructions.append(
+            Allocate(_numbers(array, address), extents, strides, dtype, order)
+        )
         view = View.dense(address, shape, dtype, self.device, order)
         view.owner = array
         return view

@@ -15,7 +15,7 @@ from maskops.adapters import _dlpack
 class Array:
     """A result to pass to any framework's `from_dlpack`, or back to maskops.
 
-    Its memory is freed once it and all its consumers are gone. maskops makes these; users do not.
+    Its memory is reused once it and all its consumers are gone. maskops makes these; users do not.
     """
 
     __slots__ = ("_view",)

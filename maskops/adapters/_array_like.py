@@ -1,5 +1,6 @@
 """Operands that only `numpy.asarray` can read, such as a pandas Series."""
 
+from collections import UserList, deque
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import numpy as np
 from maskops._core.dtypes import is_supported
 from maskops._core.errors import BadTypeError, type_name
 from maskops._dispatch.framework import Reading
-from maskops.adapters._numpy import NumPy
+from maskops.adapters._numpy import NumPy, check_subclass
 
 
 class ArrayLike(NumPy):
     def read(self, array: Any) -> Reading:
+        for item in array if isinstance(array, deque | UserList) else ():
+            if isinstance(item, np.ndarray):
+                check_subclass(item)
         try:
             items = np.asanyarray(array)  # a subclass that carries meaning is refused below
         except (TypeError, ValueError, RuntimeError) as error:

@@ -5,9 +5,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from maskops._core.dtypes import DType, supported
+from maskops._core.dtypes import DType, bits_dtype, supported
 from maskops._core.errors import BadValueError
-from maskops._core.shapes import Shape
+from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device
 from maskops._cuda import graphs
 from maskops._dispatch.framework import Framework, Reading
@@ -29,18 +29,21 @@ class CuPy(Framework):
         return stream
 
     def empty(
-        self, shape: Shape, dtype: DType, order: Shape | None, device: Device
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
-        if order is None:
-            array = cupy.ndarray(shape, dtype)
-        else:
-            array = cupy.ndarray([shape[axis] for axis in order], dtype)
+        stored = shape if order is None else [shape[axis] for axis in order]
+        try:
+            array = cupy.ndarray(stored, dtype)
+        except ValueError:  # CuPy holds times, but only in memory that it is given
+            array = cupy.ndarray(stored, dtype, cupy.ndarray(stored, bits_dtype(dtype)).data)
+        if order is not None:
             array = array.transpose(np.argsort(order).tolist())
         return array, array.data.ptr
 
-    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         memory = cupy.cuda.alloc(nbytes)
-        self.hold_for_graph(memory, self.current_stream(device))
+        if stream:
+            graphs.hold_for_graph(memory, stream)
         return memory, memory.ptr
 
     # CuPy's pool knows nothing of graphs, and would lend out memory that a replay writes to.

@@ -22,6 +22,7 @@ from maskops._dispatch.staging import GivenResults, StagedArray, result_shapes
 from maskops._ops.operation import ArrayType, Operation
 from maskops.adapters import _array_like, _dlpack
 from maskops.adapters._jax import SHARDED, index_dtype
+from maskops.adapters._producer import Producer
 
 _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
 
@@ -30,25 +31,13 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
     operands: list[Any] = []
 
     def stand_in(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array):
-            operands.append(leaf)
-            return _staged(leaf)
-        if isinstance(leaf, np.ndarray):
-            return leaf.copy()  # a constant of the program from now on
-        framework = None if isinstance(leaf, np.generic) else framework_of(leaf)
-        if framework is _array_like.FRAMEWORK:
-            try:
-                return framework.read(leaf)[1].copy()
-            except RefusalError as refusal:
-                return refusal  # as in `flatten`
-        if framework:
-            raise BadTypeError(
-                f"a {type_name(leaf)} cannot be part of a JAX trace; "
-                "use jnp.from_dlpack or jnp.asarray"
-            )
-        return leaf
+        if not isinstance(leaf, jax.Array):
+            return _constant(leaf)
+        operands.append(leaf)
+        return _staged(leaf)
 
-    staged = map_arrays(stand_in, plain_tree(tuple(arguments)))
+    first, *rest = plain_tree(tuple(arguments))
+    staged = map_arrays(stand_in, (first, *map_arrays(_known_integer, rest)))
     results = result_shapes(operation, staged, unknown_count=None)
     if not results:  # the checks were all
         return []
@@ -65,6 +54,41 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
     else:
         outs = _without_gradient(operation.name, function)(*operands)
     return [_varying_like(out, operands) for out in outs]
+
+
+def _known_integer(leaf: Any) -> Any:
+    """A 0-d integer array that is not traced may be a size or a bound."""
+    is_integer = getattr(leaf, "shape", None) == () and "int" in str(getattr(leaf, "dtype", ""))
+    if not is_integer or isinstance(leaf, jax.core.Tracer | np.ndarray | np.generic):
+        return leaf
+    return np.asarray(leaf.item())
+
+
+class _Frozen:
+    """The items of an array-like, which is still one."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items.copy()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self._items
+
+
+def _constant(leaf: Any) -> Any:
+    """What the program keeps of an argument that is no JAX array."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy()
+    if isinstance(leaf, np.generic) or (framework := framework_of(leaf)) is None:
+        return leaf
+    is_on_host = isinstance(framework, Producer) and hasattr(leaf, "__array__")
+    if framework is not _array_like.FRAMEWORK and not is_on_host:
+        raise BadTypeError(
+            f"a {type_name(leaf)} cannot be part of a JAX trace; use jnp.from_dlpack"
+        )
+    try:
+        return _Frozen(_array_like.FRAMEWORK.read(leaf)[1])
+    except RefusalError as refusal:
+        return refusal  # as in `flatten`
 
 
 def _staged(operand: Any) -> StagedArray:

@@ -19,7 +19,7 @@ class NumPy(Framework):
             if isinstance(array, np.generic):
                 origin = kind
             else:
-                _check_subclass(array)
+                check_subclass(array)
             array = np.asarray(array)
         return (array.dtype, origin), array, array.ctypes.data, array.shape, array.strides
 
@@ -27,7 +27,7 @@ class NumPy(Framework):
         return ArrayType(supported(key[0]), CPU, origin=key[1])
 
 
-def _check_subclass(array: Any) -> None:
+def check_subclass(array: Any) -> None:
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(array, masked.MaskedArray):
         raise BadTypeError("is a MaskedArray, whose mask would be lost; pass .filled() or .data")

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError, type_name
-from maskops._core.shapes import Shape
+from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, View
 from maskops._cuda.memory import NO_ORDERING, Block
 from maskops._dispatch.framework import Framework, Reading
@@ -53,18 +53,18 @@ class Producer(Framework):
         return array if from_dlpack is None else from_dlpack(array)
 
     def empty(
-        self, shape: Shape, dtype: DType, order: Shape | None, device: Device
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         if device.kind == "cpu":
-            return super().empty(shape, dtype, order, device)
+            return super().empty(shape, strides, dtype, order, device)
         view = View.dense(0, shape, dtype, device, order)
         view.owner = Block(view.nbytes, device.ordinal)
         view.address = view.owner.address
         return view, view.address
 
-    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         if device.kind == "cpu":
-            return super().scratch(nbytes, device)
+            return super().scratch(nbytes, stream, device)
         block = Block(nbytes, device.ordinal)
         return block, block.address
 

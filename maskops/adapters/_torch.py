@@ -11,15 +11,16 @@ from torch.autograd import forward_ad
 
 from maskops._core.dtypes import NAMES, DType, bits_dtype, by_name, unsupported
 from maskops._core.errors import BadTypeError, BadValueError, type_name
-from maskops._core.shapes import Shape, dense_strides
+from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import Framework, Reading
 from maskops._ops.operation import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
-_BYTE = torch.uint8
+_BYTE, _BOOL = torch.uint8, torch.bool
 
 _COMPLEX = frozenset(dtype for dtype in _NAMES if dtype.is_complex)
+_INEXACT = _COMPLEX | {dtype for dtype in _NAMES if dtype.is_floating_point}
 
 
 def _private(path: str) -> Any:
@@ -50,12 +51,13 @@ class Torch(Framework):
     def read(self, array: Any) -> Reading:
         if type(array) is not torch.Tensor:
             _check_subclass(array)
-        has_gradient = (array.requires_grad and torch.is_grad_enabled()) or (
-            forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
-        )
-        dtype = array.dtype
+        dtype, has_gradient = array.dtype, False
+        if dtype in _INEXACT:
+            has_gradient = (array.requires_grad and torch.is_grad_enabled()) or (
+                forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
+            )
         # Such a tensor's memory holds other values than it shows.
-        if array.is_neg() or (dtype in _COMPLEX and array.is_conj()):
+        if dtype is not _BOOL and (array.is_neg() or (dtype in _COMPLEX and array.is_conj())):
             array = array.resolve_conj().resolve_neg()
         try:
             address, shape, strides = array.data_ptr(), array.shape, array.stride()
@@ -89,21 +91,20 @@ class Torch(Framework):
         return _current_raw_stream(device.ordinal)
 
     def empty(
-        self, shape: Shape, dtype: DType, order: Shape | None, device: Device
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         kind, ordinal = device
         if kind == "cpu":
-            return super().empty(shape, dtype, order, device)
-        strides = (1,) if len(shape) == 1 else dense_strides(shape, order)
+            return super().empty(shape, strides, dtype, order, device)
         if _current_ordinal() == ordinal:
             tensor = _empty_on_current_device(shape, strides, to_torch(dtype))
         else:
             tensor = torch.empty_strided(shape, strides, dtype=to_torch(dtype), device=str(device))
         return tensor, tensor.data_ptr()
 
-    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         if device.kind == "cpu" or _current_ordinal() != device.ordinal:
-            return super().scratch(nbytes, device)
+            return super().scratch(nbytes, stream, device)
         tensor = _empty_on_current_device((nbytes,), (1,), _BYTE)
         return tensor, tensor.data_ptr()
 

@@ -22,6 +22,7 @@ from maskops._dispatch.staging import StagedArray, result_shapes
 from maskops._ops import indexing, mask_methods, masks
 from maskops._ops.operands import REQUIRES_GRAD
 from maskops._ops.operation import Operation
+from maskops.adapters._numpy import check_subclass
 from maskops.adapters._torch import FRAMEWORK, to_torch
 
 # Saved programs hold these names, the recipes' words, and the order of each operation's arguments.
@@ -55,6 +56,8 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
 def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     """A Python literal for `_read`. Tensors and integers, which may be symbolic, go beside it."""
     if isinstance(value, torch.Tensor | np.ndarray):
+        if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+            check_subclass(value)
         tensors.append(torch.as_tensor(value))
         return "('tensor',)" if isinstance(value, torch.Tensor) else "('numpy',)"
     if value is None or isinstance(value, bool | str):
@@ -77,7 +80,7 @@ def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     elif isinstance(value, tuple | list | range):
         kind, items = "tuple" if isinstance(value, tuple) else "list", list(value)
     else:
-        raise TypeError(f"maskops cannot pass a {type(value)} through torch.compile")
+        raise TypeError(f"maskops cannot pass a {type(value)} through torch.compile; use a tensor")
     return f"('{kind}', " + ", ".join([_write(item, tensors, integers) for item in items]) + ")"
 
 

@@ -56,6 +56,7 @@ def index_fill(
     *,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
+    **unexpected: Never,  # with this, a call with `dim=` is told that `axis` is missing
 ) -> ArrayT:
     """A copy of `x` with the scalar `value` at the positions `index` (0-d or 1-D) along `axis`.
 
@@ -67,6 +68,8 @@ def index_fill(
     array([[9, 1, 9],
            [9, 1, 9]])
     """
+    if unexpected:
+        refuse_keywords("index_fill", unexpected)
     options = ("set", mode, wrap_negative_indices)
     result: ArrayT = run(indexing.fill, x, axis, index, value, *options)[0]
     return result

@@ -20,7 +20,7 @@ STRATEGIES = {
     "one launch": ({}, ["find_and_merge"]),
     "by target": (BY_TARGET, ["find_winners", "merge"]),
     "by rank": (BY_RANK, ["mark", "find_winners", "merge"]),
-    "hashed": (HASHED, ["drop_losers"]),
+    "hashed": (HASHED, ["copy_and_drop_losers"]),
 }
 STRATEGY_KERNELS = {name for _, kernels in STRATEGIES.values() for name in kernels}
 

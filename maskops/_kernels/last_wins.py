@@ -4,7 +4,7 @@ The table of winners has one place for each target or, where targets far outnumb
 each that is marked in a rank table. A result that has one word for each target can serve as the
 table, since each tile reads its places before it writes them.
 
-Updates that are very few beside x need no such table: `drop_losers` leaves a plain write.
+Updates that are very few beside x need no such table: dropping the losers leaves a plain write.
 """
 
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from maskops._kernels import fill
 from maskops._kernels.indices import Key, check_all, count_votes, locate, resolve
 from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT, Table, rank_of, total_hits
 from maskops._kernels.tiles import (
@@ -201,8 +202,32 @@ def find_and_merge(
 
 
 @triton.jit
-def drop_losers(
+def copy_and_drop_losers(
     space: Space,
+    x: Operand,
+    out: Operand,
+    update_space: Space,
+    key: Key,
+    target_base: Strides,
+    numbers: Strides,
+    number_bits: tl.tensor,
+    slots: tl.tensor,
+    slot_bits: tl.tensor,
+    survivors: tl.tensor,
+    TAIL: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    """The programs before the space's first tile hash, and the copy hides their waits."""
+    if tl.program_id(0) + space.first_tile < 0:
+        tile = own_tile(update_space)
+        _drop_losers(tile, key, target_base, numbers, number_bits, slots, slot_bits, survivors)
+    else:
+        fill.fill(space, x, (), (), out, TAIL, VECTOR)
+
+
+@triton.jit
+def _drop_losers(
+    tile: Tile,
     key: Key,
     target_base: Strides,
     numbers: Strides,
@@ -216,8 +241,7 @@ def drop_losers(
     `slots` is a hash table, all -1 at first, of a target and a number in one word. A slot keeps the
     larger word, and the smaller moves on to the next. So two words of one target always meet.
     """
-    tile = own_tile(space)
-    target, active = locate(tile, key)
+    target, active, _ = resolve(tile, key)
     target, active = tl.broadcast((target + offsets(tile, target_base)).to(tl.int64), active)
     number = offsets(tile, numbers).to(tl.int64)
     # A much repeated target is likely the tile's last one, and would queue at one address.

@@ -1,5 +1,7 @@
 """Fill and copy."""
 
+from typing import Any
+
 import numpy as np
 
 from maskops._core.mask_plan import FillPlan
@@ -19,15 +21,21 @@ def fill(trace: Trace, plan: FillPlan, out: View) -> None:
     long_rows = all(plan.mask.strides[axis] for axis, n in enumerate(plan.mask.shape) if n > 1)
     options = TileOptions(ragged=True, long_rows=long_rows)
     tiling = Tiling(out.shape, [out, x, mask, value], options=options, order=out.order)
-    _launch(trace, tiling, x, tiling.flags(mask), tiling.operand(value), out)
+    flags, others = tiling.flags(mask), _arguments(tiling, x, out)
+    tiling.launch(trace, kernels.fill, mask=flags, value=tiling.operand(value), **others)
 
 
 def copy(trace: Trace, source: View, target: View) -> None:
     """The two have one shape."""
+    tiling, arguments = copy_arguments(source, target)
+    tiling.launch(trace, kernels.fill, mask=(), value=(), **arguments)
+
+
+def copy_arguments(source: View, target: View, warps: int | None = None) -> tuple[Tiling, Any]:
     source, target = as_words(source), as_words(target)
-    options = TileOptions(ragged=True)
+    options = TileOptions(ragged=True, warps=warps)
     tiling = Tiling(target.shape, [target, source], options=options, order=target.order)
-    _launch(trace, tiling, source, (), (), target)
+    return tiling, _arguments(tiling, source, target)
 
 
 def set_words(trace: Trace, address: int, count: int, itemsize: int, bits: int) -> None:
@@ -36,14 +44,10 @@ def set_words(trace: Trace, address: int, count: int, itemsize: int, bits: int) 
     copy(trace, View.of_bits(bits, word).broadcast(target.shape), target)
 
 
-def _launch(trace: Trace, tiling: Tiling, x: View, mask: object, value: object, out: View) -> None:
-    tiling.launch(
-        trace,
-        kernels.fill,
-        x=tiling.operand(x),
-        mask=mask,
-        value=value,
-        out=tiling.operand(out),
-        TAIL=Constant(tuning.SCALAR_TILE.items if tiling.ragged else 0),
-        VECTOR=Constant(tiling.vector),
-    )
+def _arguments(tiling: Tiling, x: View, out: View) -> dict[str, Any]:
+    return {
+        "x": tiling.operand(x),
+        "out": tiling.operand(out),
+        "TAIL": Constant(tuning.SCALAR_TILE.items if tiling.ragged else 0),
+        "VECTOR": Constant(tiling.vector),
+    }

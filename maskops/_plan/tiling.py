@@ -32,7 +32,7 @@ class TileOptions(NamedTuple):
     vectors: bool = True
     ragged: bool = False  # the kernel copes with a lone axis that ends inside a vector
     long_rows: bool = False  # each row has a cost of its own, so a tile should hold one
-    flat: bool = False  # fewer kinds of tile, for work that the host's time hides
+    flat: bool = False  # no short vectors and fewer kinds of tile, where those gain little
     columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
     banded: bool = False  # visit all rows for one tile's columns before the next ones
 
@@ -191,7 +191,8 @@ class Tiling:
         itemsize = max(widths, default=ALIGNMENT)
         counts = [*([] if self.ragged else [self._columns]), *steps]
         counts += [array.item_strides[row.axis] for array in contiguous for row in self._row_axes]
-        sizes = tuning.VECTOR_BYTES[: 1 if self._options.flat else None]
+        short = [] if self._options.flat else [max(tuning.SHORT_VECTOR_BYTES, 2 * itemsize)]
+        sizes = [ALIGNMENT, *(nbytes for nbytes in short if nbytes < ALIGNMENT)]
         for width in (nbytes // itemsize for nbytes in sizes if nbytes > itemsize):
             if all(count % width == 0 for count in counts) and all(
                 array.address % (width * stored_size(array)) == 0 for array in contiguous

@@ -28,7 +28,9 @@ class TileConfig:
 
 # Offsets are 32-bit below this. The margin is for the lanes of a last tile that overhang.
 NARROW_LIMIT = 2**31 - 2**20
-VECTOR_BYTES = (16, 4)  # the second is for narrow items, whose scalar loads carry too little
+# Where 16 bytes do not fit, a vector is two items, and at least this long. Fill of f32 rows of 6:
+# 263 with pairs, 330 without.
+SHORT_VECTOR_BYTES = 4
 SCALAR_TILE = TileConfig(4, 8)
 # Select of rows: (4, 1) 156, (4, 2) 150, (4, 4) 150. Fill: 201, 202, 204.
 VECTOR_TILE = TileConfig(4, 2)
@@ -39,15 +41,16 @@ SELECT_TILE = TileConfig(2, 16)
 SCATTER_TILE = TileConfig(4, 4)
 # Accumulate into 1M and 256 bins: (4, 4) 241, 186; (4, 2) 248, 191; (8, 2) 241, 185.
 INDEX_TILE = TileConfig(4, 4)
-# A gather along an axis reads within a row, which one large tile finds in its L1.
-ALONG_TILE = TileConfig(8, 16)
+# A gather along an axis reads within a row, which one large tile finds in its L1. Permuted rows of
+# 4096: (32, 4) 182, (8, 8) 195, (16, 8) 202, (8, 16) 230, (4, 4) 234.
+ALONG_TILE = TileConfig(32, 4)
 # Transposed select: (4, 16) 203, (4, 8) 207, (4, 32) 275; with 16 rows 210.
 TRANSPOSED_TILE = TileConfig(4, 16)
 TRANSPOSED_ROWS = 32
 # Rows this narrow get a tile of their own, which spares a division for each item. Select of
-# 32M x 3: 239, and 286 in flat tiles.
+# 32M x 3: 238, and 255 in flat tiles.
 NARROW_COLUMNS = 4
-FLAT_PER_THREAD = 8  # each item has a row's arithmetic and its registers
+FLAT_PER_THREAD = 8  # the same select: 4 272, 8 255, 16 286
 TRANSPOSED_SHORT_SIDES = ((4, 8), (16, 16))  # a tile's side, for an axis up to this long
 
 # Masks
@@ -110,9 +113,11 @@ ONE_PASS_RATIO = 64
 WIDE_ROW_BYTES = 64
 WINNER_TABLE_TARGETS = 2**23
 TARGETS_PER_UPDATE = 2
-SPARSE_TARGETS_PER_UPDATE = 64  # with more, the updates go into a hash table
-SLOTS_PER_UPDATE = 4  # at least; a tile takes as many rounds as its longest probe
-HASHING = TileConfig(4, 1)
+# With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 134, and 217
+# by rank. With at least 2, 4 and 8 slots for each update: 143, 134, 135.
+SPARSE_TARGETS_PER_UPDATE = 64
+SLOTS_PER_UPDATE = 4
+HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
 WINNER_BAND_BYTES = 24 * 2**20

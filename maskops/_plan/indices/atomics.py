@@ -115,7 +115,7 @@ def _tile_options(access: Access, window: View) -> TileOptions:
         return TileOptions()
     width, (narrow, wide) = window.shape[-1], tuning.ATOMIC_COLUMNS
     if width <= 2 * narrow:
-        return TileOptions(columns=narrow)
+        return TileOptions(columns=narrow, flat=True)
     # A table too large for the L2 is taken a band of columns at a time, if a band fits.
     column_bytes = access.targets * window.dtype.itemsize
     banded = (
@@ -123,4 +123,4 @@ def _tile_options(access: Access, window: View) -> TileOptions:
         and column_bytes * wide <= 2 * tuning.BAND_BYTES
         and access.updates >= 2 * access.targets
     )
-    return TileOptions(columns=wide, banded=banded)
+    return TileOptions(columns=wide, banded=banded, flat=True)

@@ -9,7 +9,7 @@ from maskops._core.shapes import counting_strides
 from maskops._core.view import View
 from maskops._kernels import last_wins as kernels
 from maskops._plan import tuning
-from maskops._plan.elementwise import copy, set_words
+from maskops._plan.elementwise import copy, copy_arguments, set_words
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.keys import KeyedTiling, target_tiling
 from maskops._plan.indices.merging import Merge
@@ -55,25 +55,31 @@ def are_sparse(access: Access) -> bool:
     )
 
 
-def find_survivors(trace: Trace, check: BoundsCheck, access: Access) -> int:
-    """The address of a bool for each update: whether it is its target's last."""
+def copy_and_find_survivors(trace: Trace, access: Access, out: View) -> tuple[View, int]:
+    """`out`, now a copy of x, and the address of a bool for each update: whether it wins."""
     slot_bits = (tuning.SLOTS_PER_UPDATE * access.updates - 1).bit_length()
     slots, flag_words = 1 << slot_bits, ceil_div(access.updates, 8)
     address = trace.scratch(8 * (slots + flag_words))
     set_words(trace, address, slots + flag_words, 8, 2**64 - 1)
-    numbers = counting_strides(access.keyed_shape, access.keyed)
-    tiling = target_tiling(access, [numbers], options=TileOptions(scalar=tuning.HASHING))
-    check.launch(
-        tiling,
-        kernels.drop_losers,
-        target_base=tiling.strides(access.target_base),
-        numbers=tiling.strides(numbers),
+    numbers, config = counting_strides(access.keyed_shape, access.keyed), tuning.HASHING
+    updates = target_tiling(access, [numbers], options=TileOptions(scalar=config, vectors=False))
+    tiling, copying = copy_arguments(access.plan.x, out, config.warps)
+    tiling.wide = updates.wide = tiling.wide or updates.wide
+    tiling.launch(
+        trace,
+        kernels.copy_and_drop_losers,
+        first=-updates.count,
+        update_space=updates.space(),
+        key=updates.key(),
+        target_base=updates.strides(access.target_base),
+        numbers=updates.strides(numbers),
         number_bits=Number(access.updates.bit_length(), "i64"),
         slots=pointer(address, "i64"),
         slot_bits=Number(slot_bits, "i64"),
         survivors=pointer(address + 8 * slots, "i8"),
+        **copying,
     )
-    return address + 8 * slots
+    return out, address + 8 * slots
 
 
 def _is_by_rank(access: Access) -> bool:

@@ -22,7 +22,7 @@ from maskops._plan.indices.runs import reduce_sorted
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.offsets import as_words, window_in_words
 from maskops._plan.staging import in_memory
-from maskops._plan.tiling import Tiling
+from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum
 
@@ -65,10 +65,13 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
     ):
         return
     if order_matters and last_wins.are_sparse(access):
-        address = work.once(last_wins.find_survivors, trace, check, access)
+        check.check_ahead(out.size)
+        copied, address = work.once(last_wins.copy_and_find_survivors, trace, access, out)
+        if copied is not out:
+            copy(trace, plan.x, out)
         numbers = counting_strides(plan.shape, access.keyed)
         survivors = View(address, plan.shape, numbers, BOOL, trace.device)
-        _write_directly(trace, check, replace(access, where=(*access.where, survivors)), "set", out)
+        _apply(check, replace(access, where=(*access.where, survivors)), "set", out)
     elif order_matters or (may_merge and _one_pass_pays(access)):
         last_wins.set_by_winners(trace, work, access, out)
     else:
@@ -84,11 +87,15 @@ def _one_pass_pays(access: Access) -> bool:
 
 def _write_directly(trace: Trace, check: BoundsCheck, access: Access, kind: str, out: View) -> None:
     """Copy x, then write into the copy. No target repeats, or all that do are set to one value."""
+    check.check_ahead(out.size)
+    copy(trace, access.plan.x, out)
+    _apply(check, access, kind, out)
+
+
+def _apply(check: BoundsCheck, access: Access, kind: str, out: View) -> None:
     halves = kind != "set" and out.dtype in COMPLEX
     window, steps = window_in_words(access.plan.window(out), halves)
     values = as_words(access.values, halves)
-    check.check_ahead(out.size)
-    copy(trace, access.plan.x, out)
     tiling = KeyedTiling(access, window.shape, steps, window, [values])
     check.launch(
         tiling,
@@ -122,7 +129,7 @@ def _reduce(
     in_result = form.dtype.itemsize == out.dtype.itemsize
     address = out.address if in_result else trace.scratch(out.size * form.dtype.itemsize)
     sums = View.dense(address, out.shape, form.dtype, out.device, out.order)
-    tiling = Tiling(x.shape, [sums, x, out], order=out.order)
+    tiling = Tiling(x.shape, [sums, x, out], options=TileOptions(flat=True), order=out.order)
     both: dict[str, Any] = {"x": tiling.operand(x), "sums": tiling.operand(sums, form.type)}
     tiling.launch(trace, kernels.encode_all, codec=form.codec, **both)
     reduce(sums)

@@ -19,12 +19,16 @@ def table(results: Results) -> str:
     return _markdown(_COLUMNS, [*map(_row, results)])
 
 
+def speed_table(results: Results) -> str:
+    return _markdown(_COLUMNS[:5], [*map(_speed, results)])
+
+
 def new_shapes_table(results: Results) -> str:
     targeted = [result for result in results if result["target"]] or results
     return (
         f"{sum(bool(result['met']) for result in targeted)} of {len(targeted)} meet their targets. "
         f"Their geometric mean is {_mean(targeted, 'speedup'):.2f} times the fastest peer's speed."
-        f"\n\n{_markdown(_COLUMNS[:5], [*map(_speed, results)])}"
+        f"\n\n{speed_table(results)}"
     )
 
 

@@ -37,7 +37,7 @@ def watch_allocations(monkeypatch, notify):
     kinds = [Allocator]
     for kind in kinds:
         kinds += kind.__subclasses__()
-        if "empty" in vars(kind):
+        if "empty" in vars(kind) and kind.__name__ != "_InPlace":  # which hands out x
             watch(kind, "empty", lambda shape, _, dtype, *__: math.prod(shape) * dtype.itemsize)
         if "scratch" in vars(kind):
             watch(kind, "scratch", lambda nbytes, *_: nbytes)

@@ -14,6 +14,7 @@ from tests.data import CHUNK, random_bits, random_mask
 from tests.paths import INTERPRETED, on
 
 pytest.importorskip("triton")
+torch = pytest.importorskip("torch")
 pytestmark = on(INTERPRETED)
 
 X, MASK = random_bits(CHUNK + 16), random_mask(CHUNK + 16)
@@ -57,6 +58,7 @@ def launch_every_kernel():
         patch.setattr(tuning, "ONE_LAUNCH_VISITS", 0)
         maskops.index_put(np.zeros(2**15, "f"), index, X[:2048])
         maskops.index_put(np.zeros(2**15, "f"), index[:9], X[:9])
+    torch.vmap(lambda mask: maskops.Mask(mask).count)(torch.ones(2, CHUNK, dtype=torch.bool))
     (~maskops.Mask.from_bits(index, 100)).ranks()
     with pytest.raises(IndexError):
         maskops.index_fill(ROWS[:0], 1, [5000], 0)

@@ -201,6 +201,12 @@ def test_shape_that_depends_on_data_is_refused(name):
         jax.jit(calls.ALL[name])(*calls.inputs())
 
 
+def test_constant_mask_may_shape_the_result(device):
+    mask = np.array([False, True, False, True])
+    both = jax.jit(lambda x: (maskops.at(x)[mask].get(), maskops.masked_select(x, mask.tolist())))
+    assert [result.tolist() for result in both(jnp.array([10, 20, 30, 40]))] == [[20, 40]] * 2
+
+
 def test_grad_is_refused_unless_stopped():
     x = jnp.arange(3.0)
     with pytest.raises(RuntimeError, match=r"masked_fill has no gradient.*stop_gradient"):

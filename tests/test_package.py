@@ -61,9 +61,11 @@ def test_docstring_examples(module):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/interop.md"])
 def test_documented_example(page):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    assert "assert " in example
-    python("-c", example.replace("import cupy as xp", "import numpy as xp"))
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    assert examples
+    for example in examples:
+        assert "assert " in example
+        python("-c", example.replace("import cupy as xp", "import numpy as xp"))
 
 
 def test_public_docstrings_give_numpy_the_wait_and_an_example():

@@ -11,13 +11,14 @@ import pytest
 from maskops import at
 from tests import calls
 from tests.checks import assert_same_bits, fetch
+from tests.test_package import python
 
 torch = pytest.importorskip("torch")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 def test_version_1():
-    import maskops.adapters._torch_compile  # noqa: F401
+    import maskops.adapters.torch  # noqa: F401
 
     program = torch.export.load(Path(__file__).parent / "saved" / "version-1.pt2").module()
     x, _, index = inputs = calls.inputs(1)
@@ -27,3 +28,17 @@ def test_version_1():
     assert len(got) == 22
     for name, result in got.items():
         assert_same_bits(result, calls.expected(name, 1))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+def test_a_new_process_loads_after_one_import(tmp_path):
+    class Put(torch.nn.Module):
+        def forward(self, x):
+            return at(x)[0].set(2)
+
+    torch.export.save(torch.export.export(Put(), (torch.zeros(2**18),)), tmp_path / "put.pt2")
+    script = (
+        "import sys, torch, maskops.adapters.torch\n"
+        "print(torch.export.load(sys.argv[1]).module()(torch.zeros(2**18)).sum().item())"
+    )
+    assert python("-c", script, tmp_path / "put.pt2") == "2.0\n"

@@ -44,8 +44,6 @@ def test_tensors_without_plain_memory(path):
     x = torch.ones(2, 2, device=path.device)
     with pytest.raises(TypeError, match="x must be a dense tensor"):
         maskops.nonzero(x.to_sparse())
-    with pytest.raises(TypeError, match="x must be a dense tensor"):
-        torch.vmap(maskops.nonzero)(x)
     with pytest.raises(ValueError, match="x is on device meta"):
         maskops.nonzero(x.to("meta"))
 
@@ -81,7 +79,6 @@ def test_a_repeat_still_sees_what_a_layout_does_not_show(path, monkeypatch):
         (lambda: torch.jit.trace(fill, z), "torch.jit.trace"),
         (lambda: fill(freed), "memory of its own"),
         (lambda: fill(z.to_sparse()), "memory of its own"),
-        (lambda: torch.vmap(fill)(z[None]), "memory of its own"),
     ]:
         repeat(z)
         with pytest.raises((RuntimeError, TypeError), match=message):

@@ -122,6 +122,89 @@ def test_other_containers_and_dtypes(path):
     assert (first, type(second), second["a"].tolist()) == (None, OrderedDict, [0, 2, 2])
 
 
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_scalar_that_changes_stops_recompiling(path, dynamic):
+    graphs, x = [], torch.zeros(2, device=path.device)
+    fill = compiled(
+        lambda x, value: maskops.masked_fill(x, x == 0, value),
+        lambda graph, _: graphs.append(graph) or graph,
+        dynamic=dynamic,
+    )
+    values = [1.5, 2.5, -0.25, 7.0, -1.0, 2, 3, 4, 5]
+    assert [fill(x, value)[0].item() for value in values] == values
+    assert len(graphs) <= 4
+    with pytest.raises(ValueError, match="does not fit"):
+        fill(x, 1e39)
+
+
+def test_an_index_that_changes_stops_recompiling(path):
+    graphs, x = [], torch.arange(30, device=path.device)
+
+    def function(x, k):
+        return maskops.at(x)[k].set(-k), maskops.at(x)[k : k + 2].get()
+
+    counted = compiled(function, lambda graph, _: graphs.append(graph) or graph)
+    for k in range(2, 20):
+        torch.testing.assert_close(counted(x, k), function(x, k), rtol=0, atol=0)
+    assert len(graphs) == 2
+
+
+def test_numpy_scalars_under_a_dispatch_mode(path):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x = torch.arange(3.0, device=path.device)
+    with FlopCounterMode(display=False):
+        got = maskops.masked_select(x, x > 1, size=np.int64(2), fill_value=np.float32(0.5))
+    assert got.tolist() == [2, 0.5]
+
+
+@pytest.fixture
+def reusing(path, monkeypatch):
+    """A compiler that offers x for every update, and the addresses of those that it gave."""
+    from maskops.adapters import _torch_compile
+
+    if not path.on_gpu:
+        pytest.importorskip("maskops._plan.backend")
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr("maskops._dispatch.staging._FEWEST_ITEMS", 0)
+    monkeypatch.setattr("maskops._dispatch.staging._REUSE_RATIO", 0)
+    given, init = [], _torch_compile._InPlace.__init__
+    monkeypatch.setattr(
+        _torch_compile._InPlace,
+        "__init__",
+        lambda self, x: given.append(x.data_ptr()) or init(self, x),
+    )
+    return given
+
+
+def test_inductor_updates_a_dead_array_in_place(path, reusing):
+    def write(cache, index, rows):
+        cache.copy_(maskops.at(cache)[index].set(rows, mode="drop"))
+
+    cache, index = torch.zeros(9, 4, device=path.device), torch.tensor([7, 2], device=path.device)
+    compiled(write, "inductor")(cache, index, torch.ones(2, 4, device=path.device))
+    assert cache[:, 0].tolist() == [0, 0, 1, 0, 0, 0, 0, 1, 0]
+    assert reusing == [cache.data_ptr()]
+
+
+def test_inductor_changes_no_array_that_is_still_needed(path, reusing):
+    def function(x, index):
+        live, dead = x * 2, x * 3
+        return (
+            maskops.at(x)[index].add(1),
+            maskops.at(live)[index].max(99),
+            maskops.at(dead)[::-1].set(dead),
+            maskops.at(x.T[::2])[0].set(-1),
+            live,
+        )
+
+    x, index = torch.arange(6000.0, device=path.device).view(-1, 4), torch.tensor([1, 1])
+    before, index = x.clone(), index.to(path.device)
+    got = compiled(function, "inductor")(x, index)
+    torch.testing.assert_close((*got, x), (*function(before, index), before), rtol=0, atol=0)
+    assert len(reusing) >= 3
+
+
 def test_errors(path):
     x = torch.ones(4, device=path.device)
     with pytest.raises(IndexError, match="index 4"):

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from maskops._core.rank_table import PackedMask
+
 CONTAINERS = (tuple, list, dict)
 
 
@@ -30,3 +32,16 @@ def first_leaf(tree: Any) -> Any:
         if (leaf := first_leaf(tree[key])) is not None:
             return leaf
     return None
+
+
+def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """`map_tree`, which also reaches a mask's table and a slice's bounds."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, PackedMask):
+            return PackedMask(function(leaf._table), leaf._shape, leaf._offset)
+        if type(leaf) is slice:
+            return slice(*map(function, (leaf.start, leaf.stop, leaf.step)))
+        return function(leaf)
+
+    return map_tree(visit, arguments)

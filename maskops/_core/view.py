@@ -43,6 +43,7 @@ class View:
     # The memory holds items of the first dtype, which kernels convert to the second as they load.
     # All else describes an array of the second.
     conversion: tuple[DType, DType] | None = None
+    batch: Strides = ()  # under vmap, the strides from example to example; empty if all share it
 
     @staticmethod
     def dense(
@@ -89,7 +90,7 @@ class View:
 
     def with_axes(self, shape: Shape, strides: Strides, offset: int = 0) -> View:
         """Another view of the same memory, starting `offset` bytes further on."""
-        form = self.immediate, self.packed, self.first_bit, self.conversion
+        form = self.immediate, self.packed, self.first_bit, self.conversion, self.batch
         address = self.address + offset
         return View(address, shape, strides, self.dtype, self.device, self.owner, *form)
 

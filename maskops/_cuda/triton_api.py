@@ -5,6 +5,8 @@ variant that a GPU would.
 """
 
 import contextlib
+import re
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,16 +44,46 @@ def compile_variant(variant: Variant, architecture: int | str) -> Binary:
         raise BadSettingError(
             "Triton was imported with TRITON_INTERPRET=1 and cannot compile; unset it for a GPU"
         )
-    amd = isinstance(architecture, str)
-    target = GPUTarget("hip", architecture, 64) if amd else GPUTarget("cuda", architecture, 32)
     source = ASTSource(
         variant.kernel,
         dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
         dict(variant.constants),
         {path: [["tt.divisibility", multiple]] for path, multiple in variant.multiples},
     )
+    return _compile(source, variant.warps, architecture)
+
+
+def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int | None]) -> Binary:
+    """For a launcher that can pass only whole buffers, each once. They come first, 16-byte aligned.
+
+    Parameter `i` is then an offset in bytes from buffer `bases[i]`, unless that is None.
+    """
+    text = compile_variant(variant, architecture).stages["ttir"]
+    header = re.search(r"tt\.func public @\w+\((.*)\) attributes .*\n", text)
+    assert header, "Triton's IR has another form"
+    parameters, prologue = re.split(r", (?=%)", header[1]), []
+    for i, (parameter, base) in enumerate(zip(parameters, bases, strict=True)):
+        if base is not None:
+            name, kind, rest = re.split(r":? ", parameter + " ", maxsplit=2)
+            parameters[i] = f"%offset.{i}: i64 {rest}"
+            prologue += [
+                f"%at.{i} = tt.addptr %buffer.{base}, %offset.{i} : !tt.ptr<i8>, i64\n",
+                f"{name} = tt.bitcast %at.{i} : !tt.ptr<i8> -> {kind}\n",
+            ]
+    buffers = sorted({base for base in bases if base is not None})
+    parameters[:0] = [f"%buffer.{n}: !tt.ptr<i8> {{tt.divisibility = 16 : i32}}" for n in buffers]
+    before, between = text[: header.start(1)], text[header.end(1) : header.end()]
+    with tempfile.NamedTemporaryFile("w", suffix=".ttir") as file:
+        file.writelines([before, ", ".join(parameters), between, *prologue, text[header.end() :]])
+        file.flush()
+        return _compile(file.name, variant.warps, architecture)
+
+
+def _compile(source: Any, warps: int, architecture: int | str) -> Binary:
+    amd = isinstance(architecture, str)
+    target = GPUTarget("hip", architecture, 64) if amd else GPUTarget("cuda", architecture, 32)
     # Without fusion a complex product rounds at each step, whatever Triton's default.
-    options = {"num_warps": variant.warps, "enable_fp_fusion": False}
+    options = {"num_warps": warps, "enable_fp_fusion": False}
     with _language_lock:
         compiled = triton.compile(source, target=target, options=options)
     metadata = compiled.metadata

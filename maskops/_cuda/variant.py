@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from maskops._core.trees import map_tree
+
 Path = tuple[int, ...]  # to an argument, through the tuples that hold it
 
 
@@ -15,3 +17,10 @@ class Variant(NamedTuple):
     @property
     def name(self) -> str:
         return str(self.kernel.fn.__name__)
+
+    @property
+    def parameter_types(self) -> list[str]:
+        """Of those that are passed at run time."""
+        kinds: list[str] = []
+        map_tree(kinds.append, self.types)
+        return [kind for kind in kinds if kind != "constexpr"]

@@ -20,6 +20,10 @@ class TracerFound(Exception):
     """An argument is a JAX tracer, so the call must start over as part of the trace."""
 
 
+class BatchFound(Exception):
+    """Likewise for a tensor under `torch.vmap`."""
+
+
 class Allocator:
     """A stream, and memory that is ready for it. The GPU methods run with `device` current."""
 

@@ -5,7 +5,7 @@ rest: addresses, shapes, strides and numbers. An operation sees only what `unfla
 from the two, so a program cannot depend on anything else.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -15,7 +15,7 @@ from maskops._core.errors import RefusalError
 from maskops._core.limits import MAX_DEPTH, MAX_RANK
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import PYTHON_SCALARS
-from maskops._core.trees import map_tree
+from maskops._core.trees import map_arrays
 from maskops._core.view import View
 from maskops._dispatch.containers import check_depth, split
 from maskops._dispatch.framework import Framework
@@ -129,16 +129,3 @@ def inputs_in(arguments: Any) -> list[Input]:
     found: list[Input] = []
     map_arrays(lambda leaf: found.append(leaf) if type(leaf) is Input else None, arguments)
     return found
-
-
-def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
-    """`map_tree`, which also reaches a mask's table and a slice's bounds."""
-
-    def visit(leaf: Any) -> Any:
-        if isinstance(leaf, PackedMask):
-            return PackedMask(function(leaf._table), leaf._shape, leaf._offset)
-        if type(leaf) is slice:
-            return slice(*map(function, (leaf.start, leaf.stop, leaf.step)))
-        return function(leaf)
-
-    return map_tree(visit, arguments)

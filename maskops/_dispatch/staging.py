@@ -1,20 +1,28 @@
 """Calls inside a compiler's program: traced once for their results' shapes, and run later."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError
 from maskops._core.shapes import Shape, Strides
+from maskops._core.trees import CONTAINERS, map_arrays
 from maskops._core.view import CPU, Device, View
 from maskops._cuda import driver
-from maskops._dispatch.dispatch import subject_of
+from maskops._dispatch.dispatch import Signature, subject_of
 from maskops._dispatch.framework import Allocator, Framework, Reading
 from maskops._dispatch.registry import add_framework
 from maskops._dispatch.signature import flatten, unflatten
 from maskops._ops.abstract import AbstractBackend
 from maskops._ops.operation import ArrayType, Operation
+
+_UPDATES = frozenset(
+    ["index_put", "index_fill", "put_along_axis"]
+    + [f"at[...].{kind}" for kind in ("set", "add", "subtract", "multiply", "min", "max")]
+)
+# A smaller x is copied in the time of the launch that an update in place may add.
+_FEWEST_ITEMS, _REUSE_RATIO = 2**18, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +46,41 @@ class _Staged(Framework):
 
 _STAGED = _Staged()
 add_framework(StagedArray, _STAGED)
+
+
+@dataclass(frozen=True, eq=False)
+class StagedCall:
+    """All of a call but its arrays' memory."""
+
+    operation: Operation
+    arguments: tuple[Any, ...]
+    reused: int | None = None  # the array whose memory the first result takes
+
+    def flattened(self, device: Device, addresses: Iterable[Any]) -> tuple[Signature, list[Any]]:
+        def moved(leaf: Any) -> Any:
+            if type(leaf) is not StagedArray:
+                return leaf
+            return replace(leaf, type=leaf.type._replace(device=device))
+
+        signature: list[Any] = [self.operation]
+        values: list[Any] = []
+        flatten(map_arrays(moved, self.arguments), signature, values)
+        places = [i + 1 for i, value in enumerate(values) if type(value) is StagedArray]
+        for place, address in zip(places, addresses, strict=True):
+            values[place] = address
+        return tuple(signature), values
+
+
+def may_reuse_x(name: str, arguments: Sequence[Any], sizes: Sequence[int]) -> bool:
+    """Whether to give a compiler an update as one in place. It copies x if that is still needed.
+
+    `sizes` are the arrays', x's first. Many updates do better in one pass with the copy.
+    """
+    if name not in _UPDATES or isinstance(arguments[0], CONTAINERS):
+        return False
+    if len(arguments) == 10 and arguments[9] is not None and arguments[9][0] is None:
+        return False  # along an axis of None, the result may have another layout
+    return sizes[0] >= _FEWEST_ITEMS and all(n * _REUSE_RATIO <= sizes[0] for n in sizes[1:])
 
 
 def result_shapes(

@@ -106,10 +106,14 @@ def pad(
 
 
 @triton.jit
-def list_ranks(space: Space, table: Table, fill_value: Operand, out: Operand) -> None:
-    """The space is the mask, flattened."""
+def list_ranks(
+    space: Space, table: Table, batch_start: Strides, fill_value: Operand, out: Operand
+) -> None:
+    """The space is the mask, and `out` is row-major."""
     tile = own_tile(space)
-    hit, rank = rank_of(table, tile.column, tile.column_in_bounds)
+    hit, rank = rank_of(table, offsets(tile, out.strides), offsets_in_bounds(tile, out.strides))
+    if len(batch_start) > 0:
+        rank -= rank_of(table, offsets(tile, batch_start), offsets_in_bounds(tile, batch_start))[1]
     write(tile, out, tl.where(hit, rank, read(tile, fill_value)), in_bounds(tile))
 
 

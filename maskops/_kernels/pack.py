@@ -67,12 +67,8 @@ def pack(
         bits = _from_bits(source, chunk)
     else:
         bits = _from_items(source, chunk)
-    if OPERATOR == "and":
-        bits &= _from_bits(other, chunk)
-    elif OPERATOR == "or":
-        bits |= _from_bits(other, chunk)
-    elif OPERATOR == "xor":
-        bits ^= _from_bits(other, chunk)
+    if OPERATOR != "":
+        bits = _join(bits, _from_bits(other, chunk), OPERATOR)
     hits = intrinsics.popcount(bits)
     total = tl.sum(hits, 0)
     starts = chunk_starts(table)
@@ -85,6 +81,49 @@ def pack(
     tl.store(entries, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
     if not SCANS and len(report) > 0:
         report_sum(report, total, "relaxed")
+
+
+@triton.jit
+def pack_stack(
+    source: Items | Bits,
+    other: Bits,
+    first: Table,
+    length: tl.tensor,
+    words: tl.tensor,
+    OPERATOR: tl.constexpr,
+) -> None:
+    """`pack`, with a table of `words` for each run of `length` in the source."""
+    number = tl.program_id(0).to(length.dtype)
+    run, chunk = number // first.chunks, number % first.chunks
+    entry = chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
+    entry_starts, end = run * length + entry * ENTRY_BITS, (run + 1) * length
+    if source.PACKED:
+        bits = _scattered_bits(source, entry_starts, end)
+    else:
+        bits = strided_bits(source, entry_starts, end)
+    if OPERATOR != "":
+        bits = _join(bits, _scattered_bits(other, entry_starts, end), OPERATOR)
+    hits, table = intrinsics.popcount(bits), Table(first.entries + run * words, first.chunks)
+    tl.store(chunk_starts(table) + chunk + 1, tl.sum(hits, 0))
+    tl.store(chunk_starts(table), 0, mask=chunk == 0)
+    tl.store(table.entries + entry, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
+
+
+@triton.jit
+def scan_stack(first: Table, words: tl.tensor) -> None:
+    table = Table(first.entries + tl.program_id(0).to(words.dtype) * words, first.chunks)
+    _accumulate_starts(chunk_starts(table), table.chunks, CHUNK_ENTRIES)
+
+
+@triton.jit
+def _join(left: tl.tensor, right: tl.tensor, OPERATOR: tl.constexpr) -> tl.tensor:
+    if OPERATOR == "and":
+        bits = left & right
+    elif OPERATOR == "or":
+        bits = left | right
+    else:
+        bits = left ^ right
+    return bits
 
 
 @triton.jit
@@ -110,15 +149,15 @@ def _from_bits(source: Bits, chunk: tl.tensor) -> tl.tensor:
             bits = ~bits
         bits &= 2**ENTRY_BITS - 1
     else:
-        bits = _scattered_bits(source, entry * ENTRY_BITS)
+        bits = _scattered_bits(source, entry * ENTRY_BITS, source.length)
     return bits
 
 
 @triton.jit
-def _scattered_bits(source: Bits, first: tl.tensor) -> tl.tensor:
+def _scattered_bits(source: Bits, first: tl.tensor, end: tl.tensor) -> tl.tensor:
     """The entries that start at the positions `first`, from any layout."""
     UNIT: tl.constexpr = 2**source.UNIT_SHIFT
-    count = tl.minimum(tl.maximum(source.length - first, 0), ENTRY_BITS).to(tl.int32)
+    count = tl.minimum(tl.maximum(end - first, 0), ENTRY_BITS).to(tl.int32)
     bits = tl.zeros([CHUNK_ENTRIES], tl.int32)
     if source.WHOLE_ENTRIES:
         unit, skipped = _find_bit(source, first)

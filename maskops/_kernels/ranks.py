@@ -103,30 +103,39 @@ def count_hits(
     runs: tl.tensor,
     run_length: tl.tensor,
     scale: tl.tensor,
-    STARTS: tl.constexpr,
+    row_length: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """For each run of the mask, store its hits times `scale`; or, if STARTS, the hits before it."""
+    """For each run of the mask, store its hits times `scale`.
+
+    With a `row_length`, `out` has rows instead: the hits before each of its runs, and then all.
+    """
     run = tl.program_id(0).to(runs.dtype) * BLOCK + tl.arange(0, BLOCK)
     in_bounds = run < runs
-    _, hits = rank_of(table, run * run_length, in_bounds)
-    if not STARTS:
-        hits = (rank_of(table, (run + 1) * run_length, in_bounds)[1] - hits) * scale
-    tl.store(out + run, hits, mask=in_bounds)
+    if row_length is None:
+        first, last = run, run + 1
+    else:
+        row = run // row_length
+        first, last = row * (row_length - 1), run - row
+    _, before = rank_of(table, first * run_length, in_bounds)
+    _, through = rank_of(table, last * run_length, in_bounds)
+    tl.store(out + run, (through - before) * scale, mask=in_bounds)
 
 
 @triton.jit
-def count_overflows(
+def count_misfits(
     table: Table,
     report: Report,
     runs: tl.tensor,
     run_length: tl.tensor,
-    limit: tl.tensor,
+    least: tl.tensor,
+    most: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Report how many runs of the mask have more than `limit` hits."""
+    """Report how many runs of the mask have fewer or more hits."""
     run = tl.program_id(0).to(runs.dtype) * BLOCK + tl.arange(0, BLOCK)
     in_bounds = run < runs
     _, before = rank_of(table, run * run_length, in_bounds)
     _, through = rank_of(table, (run + 1) * run_length, in_bounds)
-    report_sum(report, tl.sum((in_bounds & (through - before > limit)).to(tl.int32), 0), "relaxed")
+    misfits = in_bounds & ((through - before < least) | (through - before > most))
+    report_sum(report, tl.sum(misfits.to(tl.int32), 0), "relaxed")

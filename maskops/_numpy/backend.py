@@ -1,5 +1,6 @@
 """The back end's methods. NumPy makes each result itself, and the waiting view adopts it."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -42,10 +43,12 @@ class NumPyBackend(Backend):
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
         _adopt(out, masks.count(hits.mask.owner, scale, out))
 
-    def count_overflows(self, hits: ScannedMask, batches: int, limit: int) -> Callable[[], int]:
+    def count_misfits(
+        self, hits: ScannedMask, batches: int, least: int, most: int
+    ) -> Callable[[], int]:
         flags = hits.mask.owner
         counts = flags.reshape(batches, flags.size // (batches or 1)).sum(axis=1)
-        return lambda: int(np.count_nonzero(counts > limit))
+        return lambda: int(np.count_nonzero((counts < least) | (counts > most)))
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
         for plan, padding, out in leaves:
@@ -72,22 +75,26 @@ class NumPyBackend(Backend):
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         flags = rank_tables.flags_of(mask)
-        _adopt(out, rank_tables.pack(~flags if invert else flags))
+        _adopt(out, rank_tables.pack(~flags if invert else flags, out.shape[:-1]))
 
     def combine(self, left: View, right: View, operator: str, out: View) -> None:
-        _adopt(out, rank_tables.combine(left, right, operator))
+        _adopt(out, rank_tables.combine(left, right, operator, out.shape[:-1]))
 
     def bits(self, words: View, length: int, offset: int) -> View:
         return View.of_numpy(rank_tables.bits_in(words)[..., offset : offset + length].view(bool))
 
-    def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None:
+    def list_ranks(
+        self, hits: ScannedMask, fill_value: View, out: View, batch_dims: int = 0
+    ) -> None:
         flags = hits.mask.owner
-        ranks = flags.cumsum(dtype=out.dtype).reshape(out.shape) - 1
+        rows = flags.reshape(*out.shape[:batch_dims], math.prod(out.shape[batch_dims:]))
+        ranks = rows.cumsum(axis=-1, dtype=out.dtype).reshape(out.shape) - 1
         _adopt(out, np.where(flags, ranks, fill_value.numpy()))
 
     def list_offsets(self, hits: ScannedMask, out: View) -> None:
-        ends = hits.mask.owner.sum(axis=-1).cumsum()
-        _adopt(out, np.concatenate([[0], ends]).astype(out.dtype))
+        offsets = np.zeros(out.shape, out.dtype)
+        offsets[..., 1:] = hits.mask.owner.sum(axis=-1).reshape(offsets[..., 1:].shape).cumsum(-1)
+        _adopt(out, offsets)
 
     def gather(self, leaves: Sequence[Transfer]) -> None:
         for (_, out), items in zip(leaves, indexing.gather(leaves), strict=True):

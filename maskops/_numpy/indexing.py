@@ -67,7 +67,7 @@ def _gather(access: Access, targets: _Targets, out: View) -> Array:
     rows = _table(access, bits_of(access.plan.x))[targets.key]
     if targets.active is not None:
         padded = np.empty((*targets.active.shape, *rows.shape[1:]), rows.dtype)
-        padded[~targets.active] = bits_of(access.values.with_axes((), ()))
+        padded[~targets.active] = _by_update(access, bits_of(access.values), ~targets.active)
         padded[targets.active] = rows
         rows = padded
     row_shape = rows.shape[len(_update_shape(access)) :]

@@ -1,11 +1,13 @@
 """Rank tables in NumPy, and the flags of any kind of mask."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from maskops._core.dtypes import UINT8
 from maskops._core.rank_table import CHUNK_ENTRIES, ENTRY_BITS, chunk_count
-from maskops._core.shapes import span
+from maskops._core.shapes import Shape, span
 from maskops._core.view import CPU, View
 from maskops._numpy.items import Array, truth_of
 
@@ -26,24 +28,29 @@ def bits_in(words: View) -> Array:
     return np.unpackbits(octets, axis=-1, bitorder="little")
 
 
-def pack(flags: Array) -> Array:
-    chunks = chunk_count(flags.size)
-    octets = np.packbits(flags.reshape(-1), bitorder="little")
-    return _table_of(np.pad(octets, (0, 2 * chunks * CHUNK_ENTRIES - len(octets))).view(np.uint16))
+def pack(flags: Array, batch: Shape) -> Array:
+    """A table for each position on the leading axes, `batch`."""
+    length = math.prod(flags.shape[len(batch) :])
+    octets = np.zeros((*batch, 2 * chunk_count(length) * CHUNK_ENTRIES), np.uint8)
+    octets[..., : -(-length // 8)] = np.packbits(flags.reshape(*batch, length), -1, "little")
+    return _table_of(octets.view(np.uint16))
 
 
-def combine(left: View, right: View, operator: str) -> Array:
+def combine(left: View, right: View, operator: str, batch: Shape) -> Array:
     ufunc = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}[operator]
-    if not (left.packed and right.packed):
-        return pack(ufunc(flags_of(left), flags_of(right)))
+    if batch or not (left.packed and right.packed):
+        return pack(ufunc(flags_of(left), flags_of(right)), batch)
     shape = (chunk_count(left.size) * CHUNK_ENTRIES,)
     low_halves = (View(m.address, shape, (4,), np.dtype("u2"), CPU).numpy() for m in (left, right))
     return _table_of(ufunc(*low_halves))
 
 
 def _table_of(halves: Array) -> Array:
-    bits = halves.reshape(-1, CHUNK_ENTRIES)
+    *batch, entries = halves.shape
+    bits = halves.reshape(*batch, entries // CHUNK_ENTRIES, CHUNK_ENTRIES)
     hits = np.bitwise_count(bits)
-    through = hits.cumsum(axis=1, dtype=np.int32)
-    starts = np.concatenate([[0], through[:, -1].cumsum(dtype=np.int64)])
-    return np.concatenate([((through - hits) << ENTRY_BITS | bits).ravel(), starts.view(np.int32)])
+    through = hits.cumsum(axis=-1, dtype=np.int32)
+    starts = np.zeros((*batch, entries // CHUNK_ENTRIES + 1), np.int64)
+    starts[..., 1:] = through[..., -1].cumsum(axis=-1, dtype=np.int64)
+    words = ((through - hits) << ENTRY_BITS | bits).reshape(halves.shape)
+    return np.concatenate([words, starts.view(np.int32)], axis=-1)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from maskops._core.dtypes import BOOL, DType
 from maskops._core.errors import BadSettingError
 from maskops._core.shapes import Shape
@@ -17,13 +19,10 @@ class AbstractBackend(Backend):
 
     def __init__(self, subject: Input, unknown_count: Callable[[], int] | None) -> None:
         """`unknown_count` makes the compiler's symbol for a mask's count, if it has such."""
-        self.subject, self._unknown_count = subject, unknown_count
+        self.subject, self._unknown_count, self._advice = subject, unknown_count, ""
 
     def will_shape_by_count(self, advice: str) -> None:
-        if self._unknown_count is None:
-            raise BadSettingError(
-                f"the result's shape depends on the data, which a trace cannot know; {advice}"
-            )
+        self._advice = advice
 
     def place(self, view: View, name: str) -> View:
         return view
@@ -38,4 +37,14 @@ class AbstractBackend(Backend):
         return self.empty((*words.shape[:-1], length), BOOL)
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
-        return ScannedMask(mask, self._unknown_count or int)
+        def wait() -> int:
+            if isinstance(mask.owner, np.ndarray):  # a constant of the trace
+                return int(np.count_nonzero(mask.numpy()))
+            if self._unknown_count is None:
+                raise BadSettingError(
+                    "the result's shape depends on the data, which a trace cannot know; "
+                    f"{self._advice}"
+                )
+            return self._unknown_count()
+
+        return ScannedMask(mask, wait)

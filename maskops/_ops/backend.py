@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from maskops._core.access import Access
+from maskops._core.access import Access, plan_access
 from maskops._core.dtypes import DType
+from maskops._core.index_plan import Bounds, plan_index
 from maskops._core.mask_plan import FillPlan, MaskPlan
-from maskops._core.shapes import Shape
+from maskops._core.shapes import Shape, is_contiguous
 from maskops._core.view import View
 from maskops._ops.operation import Input
 
@@ -42,6 +43,7 @@ class Backend(Protocol):
 
     subject: Input
     abstract: bool = False  # a compiler wants the results' shapes, and its arrays have no data
+    is_batched: bool = False  # each view stands for a batch of them, so a mask has no one count
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A pure function of run-time values. A result that is no integer may be opaque."""
@@ -77,8 +79,10 @@ class Backend(Protocol):
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
         """Split the mask evenly among out's items, and store each part's hits times `scale`."""
 
-    def count_overflows(self, hits: ScannedMask, batches: int, limit: int) -> Callable[[], int]:
-        """A function that waits, and says how many equal parts have more than `limit` hits."""
+    def count_misfits(
+        self, hits: ScannedMask, batches: int, least: int, most: int
+    ) -> Callable[[], int]:
+        """A function that waits, and says how many equal parts have fewer or more hits."""
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None: ...
 
@@ -95,7 +99,7 @@ class Backend(Protocol):
         """Coordinates within each batch: an array for each axis, or one of rows."""
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
-        """Write a rank table. Only a packed mask can be inverted."""
+        """Write a rank table for each of out's rows. Only a packed mask can be inverted."""
 
     def combine(self, left: View, right: View, operator: str, out: View) -> None:
         """`pack` of "and", "or" or "xor" of two `Mask`s."""
@@ -103,9 +107,12 @@ class Backend(Protocol):
     def bits(self, words: View, length: int, offset: int) -> View:
         """The mask that the bits along the last axis of `words` make."""
 
-    def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None: ...
+    def list_ranks(
+        self, hits: ScannedMask, fill_value: View, out: View, batch_dims: int = 0
+    ) -> None: ...
 
-    def list_offsets(self, hits: ScannedMask, out: View) -> None: ...
+    def list_offsets(self, hits: ScannedMask, out: View) -> None:
+        """Each of out's rows starts from zero."""
 
     def gather(self, leaves: Sequence[Transfer]) -> None: ...
 
@@ -118,3 +125,13 @@ class Backend(Protocol):
 
 def empty_like(backend: Backend, x: View) -> View:
     return backend.empty(x.shape, x.dtype, x.permutation)
+
+
+def flattened(backend: Backend, x: View) -> View:
+    if not backend.abstract and not is_contiguous(x.shape, x.item_strides):
+        whole = plan_index(x, (), Bounds("drop", True))
+        assert whole is not None
+        unused = backend.place(View.of_bits(0, x.dtype), "x")
+        x = backend.temporary(x.shape, x.dtype)
+        backend.gather([Transfer(plan_access(whole, unused, None), x)])
+    return x.with_axes((x.size,), (x.dtype.itemsize,))

@@ -73,7 +73,14 @@ def update(
             transfers.append(write._replace(plan=by_position).transfer())
     backend.update(transfers, how._replace(unique=True))
 
-    if checked and hits:
+    if checked and hits and backend.is_batched:
+        names, counts = zip(*filter(None, stated), strict=True)
+        if misfits := backend.count_misfits(hits, 1, max(counts), min(counts))():
+            raise BadValueError(
+                f"{names[0]} must have one item for each hit of the key: {counts[0]} given, "
+                f"and {misfits} of the examples need another number"
+            )
+    elif checked and hits:
         needed = hits.wait()
         for name, given in filter(None, stated):
             if needed != given:

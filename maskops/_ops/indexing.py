@@ -10,10 +10,10 @@ from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_time
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.index_plan import Bounds, KeyPart, NewAxisIndex, plan_index
-from maskops._core.shapes import is_contiguous, resolve_axis
+from maskops._core.shapes import resolve_axis
 from maskops._core.view import View
 from maskops._ops import bool_keys, operands
-from maskops._ops.backend import Backend, Transfer, Update, UpdateKind, empty_like
+from maskops._ops.backend import Backend, Transfer, Update, UpdateKind, empty_like, flattened
 from maskops._ops.keys import masks_to_positions, plan_keys, read_along, read_key
 from maskops._ops.leaves import (
     Leaf,
@@ -210,18 +210,8 @@ def _read_key_for(
     if along is None:
         return views, read_key(backend, key)
     if along[0] is None:
-        return [_flattened(backend, view) for view in views], read_along(backend, key, 0)
+        return [flattened(backend, view) for view in views], read_along(backend, key, 0)
     return views, read_along(backend, key, along[0])
-
-
-def _flattened(backend: Backend, x: View) -> View:
-    if not backend.abstract and not is_contiguous(x.shape, x.item_strides):
-        whole = plan_index(x, (), Bounds("drop", True))
-        assert whole is not None
-        unused = backend.place(View.of_bits(0, x.dtype), "x")
-        x = backend.temporary(x.shape, x.dtype)
-        backend.gather([Transfer(plan_access(whole, unused, None), x)])
-    return x.with_axes((x.size,), (x.dtype.itemsize,))
 
 
 def _update(
@@ -236,7 +226,11 @@ def _update(
     how: Update,
 ) -> list[View]:
     """The key applies to `walked`, which are `views` themselves or else those flattened."""
-    if backend.abstract and not all(plan_index(x, key, bounds) for x in walked):
+    if (
+        backend.abstract
+        and not backend.is_batched
+        and not all(plan_index(x, key, bounds) for x in walked)
+    ):
         return [empty_like(backend, x) for x in views]  # the rest depends on a count
     plans = plan_keys(backend, leaves, walked, key, bounds, wheres)
     if walked is views:

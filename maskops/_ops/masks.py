@@ -140,23 +140,23 @@ def scatter(
     checked = mode == "raise" and not backend.abstract and any(given < most for given in lengths)
     if checked:
         backend.will_wait('pass mode="drop"')
-    hits = backend.scan(plans[0].mask, checked and not batch_dims)
-    if checked and batch_dims:
+    in_batches, per_hit = bool(batch_dims) or backend.is_batched, plans[0].items_per_hit
+    hits = backend.scan(plans[0].mask, checked and not in_batches)
+    if checked and in_batches:
         shortest = min(range(len(lengths)), key=lengths.__getitem__)
-        overflows = backend.count_overflows(
-            hits, math.prod(mask.shape[:batch_dims]), lengths[shortest]
-        )
+        batches = math.prod(mask.shape[:batch_dims])
+        overflows = backend.count_misfits(hits, batches, 0, lengths[shortest] // per_hit)
     # The writes are safe with any source, so they need not wait for the check.
     results = [empty_like(backend, plan.x) for plan in plans]
     for plan, supply, out in zip(plans, supplies, results, strict=True):
         backend.scatter(hits, plan, supply, out)
-    if checked and batch_dims and (batches := overflows()):
+    if checked and in_batches and (batches := overflows()):
         raise BadValueError(
             f"{sources[shortest].name} is too short for the mask: {lengths[shortest]} given for "
             f'each batch, and {batches} of them need more; lengthen it, or pass mode="drop"'
         )
-    if checked and not batch_dims:
-        needed = hits.wait() * plans[0].items_per_hit
+    if checked and not in_batches:
+        needed = hits.wait() * per_hit
         for (name, _), given in zip(sources, lengths, strict=True):
             if needed > given:
                 raise BadValueError(
@@ -280,8 +280,7 @@ def _size(backend: Backend, size: Any) -> int | None:
     if size is None:
         backend.will_shape_by_count("pass size=")
         return None
-    from_torch = backend.abstract and type(size).__name__ == "SymInt"  # reading it would fix it
-    return size if from_torch else length(backend, size, "size")
+    return size if operands.is_torch_symbol(size) else length(backend, size, "size")
 
 
 def _for_each_axis(backend: Backend, fill_value: Any, shape: Shape) -> Sequence[Any]:

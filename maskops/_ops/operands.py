@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from maskops._core.errors import (
     type_name,
 )
 from maskops._core.limits import check_shape
-from maskops._core.rank_table import PackedMask, table_words
+from maskops._core.rank_table import ENTRY_BITS, PackedMask, table_words
 from maskops._core.scalars import as_array, convert, scalar_encoder
 from maskops._core.shapes import classified, dense_strides
 from maskops._core.trees import map_tree
@@ -93,6 +94,8 @@ def values(
         return _array_of_values(backend, given, name, dtype, accumulator)
     if isinstance(example_of(given), list | tuple | range):
         return _list_of_values(backend, given, name, dtype)
+    if is_torch_symbol(given):
+        return View.of_bits(0, dtype)
     bits = backend.compute(scalar_encoder(dtype), _on_host(backend, given, name), name)
     return backend.place(View.of_bits(bits, dtype), name)
 
@@ -119,9 +122,17 @@ def check_words(words: View, length: int, offset: int) -> None:
     check_shape((*shape[:-1], length), "the mask")
 
 
+def is_torch_symbol(given: Any) -> bool:
+    """An integer in a compiled graph. Reading it would tie the graph to its value."""
+    return type(given).__name__ == "SymInt"
+
+
 def is_traced(backend: Backend, given: Any) -> bool:
-    return (
-        backend.abstract and type(given) is Input and given.framework is backend.subject.framework
+    """Whether it is an array that the host cannot look at."""
+    if type(given) is not Input:
+        return False
+    return bool(given.view.batch) or (
+        backend.abstract and given.framework is backend.subject.framework
     )
 
 
@@ -143,7 +154,7 @@ def _array_of_values(
     converted = converts(view.dtype, dtype, is_weak) and not is_numpy_scalar
     if converted and accumulator and view.dtype != dtype and not is_weak:
         dtype = accumulator
-    if view.device == CPU and not view.shape:
+    if view.device == CPU and not (view.shape or view.batch):
         if is_traced(backend, given):
             return View.of_bits(0, dtype)
         converted = converted and dtype not in INTEGERS  # a weak one might wrap
@@ -203,8 +214,10 @@ def _unpacked(backend: Backend, table: View, given: PackedMask) -> View:
         )
     if given._offset is not None:
         return backend.bits(table, shape[-1], given._offset)
-    strides = dense_strides(shape)
-    return View(table.address, shape, strides, BOOL, table.device, table.owner, packed=True)
+    batch = tuple(stride // INT32.itemsize * ENTRY_BITS for stride in table.batch)
+    return replace(
+        table, shape=shape, strides=dense_strides(shape), dtype=BOOL, packed=True, batch=batch
+    )
 
 
 def _on_host(backend: Backend, given: Any, name: str) -> Any:

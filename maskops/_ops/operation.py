@@ -24,6 +24,7 @@ class ArrayType(NamedTuple):
     index_dtype: DType = INT64  # of the positions and counts that its framework returns
     uint8_may_be_a_mask: bool = False
     is_weak: bool = False  # JAX's mark on what was a Python scalar
+    is_mapped: bool = False  # by vmap, which has put its axes in front
     origin: type | None = None  # the class of a NumPy scalar, or of what `numpy.asarray` has read
 
 

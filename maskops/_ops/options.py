@@ -9,7 +9,7 @@ from maskops._core.dtypes import INTEGERS, DType, by_name
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.limits import MAX_ITEMS
 from maskops._ops.backend import Backend
-from maskops._ops.operands import fetch, is_traced
+from maskops._ops.operands import fetch, is_torch_symbol, is_traced
 from maskops._ops.operation import Input
 from maskops._symbolic.integers import Symbol
 from maskops._symbolic.values import example_of
@@ -22,7 +22,7 @@ def is_integer(value: Any) -> bool:
 
 
 def integer(backend: Backend, value: Any, name: str) -> int:
-    if type(value) in (int, Symbol):
+    if type(value) in (int, Symbol) or is_torch_symbol(value):
         return cast(int, value)
     if is_traced(backend, value):
         raise BadTypeError(f"{name} must be an integer, got a traced array; make it static")

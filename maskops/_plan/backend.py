@@ -47,8 +47,10 @@ class TritonBackend(Backend):
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
         ranks.count(self._trace, hits.mask, scale, out)
 
-    def count_overflows(self, hits: ScannedMask, batches: int, limit: int) -> Callable[[], int]:
-        return ranks.count_overflows(self._trace, hits.mask, batches, limit)
+    def count_misfits(
+        self, hits: ScannedMask, batches: int, least: int, most: int
+    ) -> Callable[[], int]:
+        return ranks.count_misfits(self._trace, hits.mask, batches, least, most)
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
         select.select(self._trace, hits.mask, leaves)
@@ -68,18 +70,26 @@ class TritonBackend(Backend):
         nonzero.nonzero(self._trace, hits.mask, paddings, outs, batch_dims)
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
-        packing.build_table(self._trace, mask, out.address, invert=invert)
+        if len(out.shape) > 1:
+            packing.build_stack(self._trace, [mask], out, invert=invert)
+        else:
+            packing.build_table(self._trace, mask, out.address, invert=invert)
         self._hold_for_graph(out)
 
     def combine(self, left: View, right: View, operator: str, out: View) -> None:
-        packing.combine_tables(self._trace, left, right, operator, out.address)
+        if len(out.shape) > 1:
+            packing.build_stack(self._trace, [left, right], out, operator)
+        else:
+            packing.combine_tables(self._trace, left, right, operator, out.address)
         self._hold_for_graph(out)
 
     def bits(self, words: View, length: int, offset: int) -> View:
         return packing.bits_in(self._trace, words, length, offset)
 
-    def list_ranks(self, hits: ScannedMask, fill_value: View, out: View) -> None:
-        ranks.list_ranks(self._trace, hits.mask, fill_value, out)
+    def list_ranks(
+        self, hits: ScannedMask, fill_value: View, out: View, batch_dims: int = 0
+    ) -> None:
+        ranks.list_ranks(self._trace, hits.mask, fill_value, out, batch_dims)
 
     def list_offsets(self, hits: ScannedMask, out: View) -> None:
         ranks.list_offsets(self._trace, hits.mask, out)

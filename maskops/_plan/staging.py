@@ -61,7 +61,7 @@ def _upload(trace: Trace, host: View) -> View:
     source = items.address
     if items.strides != dense_strides(items.shape, None, items.dtype.itemsize):
         arguments = source, items.shape, items.strides, items.dtype
-        _, source = trace.call(_gathered, *arguments, like=(None, 0))
+        _, source = trace.compute(_gathered, *arguments)
     address = trace.scratch(items.nbytes)
     trace.call(transfer.upload, address, source, items.nbytes, trace.stream)
     return View.dense(address, items.shape, items.dtype, trace.device).broadcast(host.shape)

@@ -95,7 +95,7 @@ class Trace:
         return Value(variable, example)
 
     def _new_memory(self) -> tuple[Any, int]:
-        owner, address = self._new(None), self._new(0)
+        owner, address = self._new(None), self._new(len(self._instructions) << 48)  # like no other
         self._scope.facts.learn_multiple(_numbers(address)[0], ALIGNMENT)
         return owner, address
 

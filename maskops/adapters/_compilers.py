@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from maskops._core.errors import BadSettingError
+from maskops._core.trees import map_arrays
 from maskops._dispatch.containers import plain_tree
-from maskops._dispatch.signature import map_arrays
 
 
 def torch_is_tracing(arguments: Sequence[Any]) -> bool:

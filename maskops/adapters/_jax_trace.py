@@ -1,30 +1,50 @@
-"""Calls under JAX's transformations: a callback that runs the program on XLA's stream."""
+"""Calls under JAX's transformations: one primitive, with rules for `vmap` and for each platform."""
 
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
 from maskops._core.dtypes import BOOL, INTEGERS, supported
-from maskops._core.errors import BadTypeError, BadValueError, RefusalError, type_name
+from maskops._core.errors import (
+    BadSettingError,
+    BadTypeError,
+    BadValueError,
+    RefusalError,
+    type_name,
+)
 from maskops._core.shapes import dense_strides
+from maskops._core.trees import map_arrays
 from maskops._core.view import CPU, Device
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.dispatch import Signature, dispatch
 from maskops._dispatch.registry import framework_of
-from maskops._dispatch.signature import flatten, map_arrays
-from maskops._dispatch.staging import GivenResults, StagedArray, result_shapes
+from maskops._dispatch.staging import (
+    GivenResults,
+    StagedArray,
+    StagedCall,
+    may_reuse_x,
+    result_shapes,
+)
+from maskops._ops.batching import batched
 from maskops._ops.operation import ArrayType, Operation
 from maskops.adapters import _array_like, _dlpack
 from maskops.adapters._jax import SHARDED, index_dtype
 from maskops.adapters._producer import Producer
 
 _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
+
+# Its parameters: the `call` for one example, the `depth` of vmap, and the results' `shapes`.
+_primitive = Primitive("maskops")
+_primitive.multiple_results = True
 
 
 def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
@@ -37,23 +57,88 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
         return _staged(leaf)
 
     first, *rest = plain_tree(tuple(arguments))
-    staged = map_arrays(stand_in, (first, *map_arrays(_known_integer, rest)))
-    results = result_shapes(operation, staged, unknown_count=None)
-    if not results:  # the checks were all
+    call = StagedCall(operation, map_arrays(stand_in, (first, *map_arrays(_known_integer, rest))))
+    shapes = _shapes_of(call)
+    if not shapes:  # the checks were all
         return []
-    shapes = [jax.ShapeDtypeStruct(view.shape, view.dtype) for view in results]
-    function = buffer_callback(
-        _callback(operation, staged),
-        shapes,
-        # XLA would drop a call that has nothing to write, and its bounds check with it.
-        has_side_effect=not any(shape.size for shape in shapes),
-        vmap_method="sequential",
-    )
+    function = partial(_primitive.bind, call=call, depth=0, shapes=shapes)
+    if not any(shape.size for shape in shapes):  # XLA would drop it, and its bounds check with it
+        function = _by_callback(call, shapes, has_side_effect=True, vmap_method="sequential")
     if all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
         outs = function(*map(jax.lax.stop_gradient, operands))
     else:
         outs = _without_gradient(operation.name, function)(*operands)
     return [_varying_like(out, operands) for out in outs]
+
+
+def _shapes_of(call: StagedCall) -> tuple[Any, ...]:
+    results = result_shapes(call.operation, call.arguments, unknown_count=None)
+    return tuple(jax.ShapeDtypeStruct(view.shape, view.dtype) for view in results)
+
+
+def _for_operands(call: StagedCall, depth: int, operands: Sequence[Any]) -> StagedCall:
+    """The call for all examples."""
+    shapes = (operand.shape for operand in operands)
+
+    def mapped(leaf: Any) -> Any:
+        if type(leaf) is not StagedArray:
+            return leaf
+        shape = next(shapes)
+        return StagedArray(leaf.type._replace(is_mapped=depth > 0), shape, dense_strides(shape))
+
+    return StagedCall(batched(call.operation, depth), map_arrays(mapped, call.arguments))
+
+
+def _batch(
+    operands: Sequence[Any],
+    axes: Sequence[int | None],
+    *,
+    call: StagedCall,
+    depth: int,
+    shapes: Any,
+) -> tuple[Any, Any]:
+    pairs = list(zip(operands, axes, strict=True))
+    leading = [a[None] if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
+    try:
+        all_shapes = _shapes_of(_for_operands(call, depth + 1, leading))
+    except BadSettingError:  # a bool key beside other arrays needs each example's own count
+
+        def one(number: Any) -> Any:
+            each = [a[0 if axis is None else number] for a, axis in zip(leading, axes, strict=True)]
+            return _primitive.bind(*each, call=call, depth=depth, shapes=shapes)
+
+        outs = jax.lax.map(one, jnp.arange(next(a.shape[k] for a, k in pairs if k is not None)))
+    except RefusalError as refusal:
+        raise refusal.for_function(call.operation.name) from None
+    else:
+        outs = _primitive.bind(*leading, call=call, depth=depth + 1, shapes=all_shapes)
+    return outs, [0] * len(outs)
+
+
+def _lower(on_gpu: bool, *operands: Any, call: StagedCall, depth: int, shapes: Any) -> Any:
+    call, sizes = _for_operands(call, depth, operands), [operand.size for operand in operands]
+    if operands[0].shape == shapes[0].shape and may_reuse_x(
+        call.operation.name, call.arguments, sizes
+    ):
+        call = replace(call, reused=0)
+    if on_gpu:
+        from maskops.adapters import _xla
+
+        if (outs := _xla.launch_all(call, shapes, operands)) is not None:
+            return outs
+    aliases = {} if call.reused is None else {call.reused: 0}
+    return _by_callback(call, shapes, input_output_aliases=aliases)(*operands)
+
+
+_primitive.def_impl(
+    lambda *operands, **params: jax.jit(partial(_primitive.bind, **params))(*operands)
+)
+_primitive.def_abstract_eval(
+    lambda *_, shapes, **__: [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes]
+)
+batching.primitive_batchers[_primitive] = _batch
+mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, False)))
+mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, True)), "cuda")
 
 
 def _known_integer(leaf: Any) -> Any:
@@ -103,27 +188,18 @@ def _staged(operand: Any) -> StagedArray:
     return StagedArray(array_type, operand.shape, dense_strides(operand.shape))
 
 
-def _callback(operation: Operation, staged: Any) -> Callable[..., None]:
-    """What runs at each call of XLA's program."""
+def _by_callback(call: StagedCall, shapes: Any, **options: Any) -> Any:
+    """Runs the call's program from Python, on XLA's stream."""
 
     @cache
-    def flattened(device: Device) -> tuple[Signature, list[Any], list[int]]:
+    def flattened(device: Device, count: int) -> tuple[Signature, list[Any], list[int]]:
         """The signature, the values, and the places of the operands' addresses among them."""
-
-        def moved(leaf: Any) -> Any:
-            if type(leaf) is not StagedArray:
-                return leaf
-            return replace(leaf, type=leaf.type._replace(device=device))
-
-        signature: list[Any] = [operation]
-        values: list[Any] = []
-        flatten(map_arrays(moved, staged), signature, values)
-        places = [i + 1 for i, value in enumerate(values) if type(value) is StagedArray]
-        return tuple(signature), values, places
+        signature, values = call.flattened(device, [...] * count)
+        return signature, values, [i for i, value in enumerate(values) if value is ...]
 
     def callback(context: Any, outs: Sequence[Any], *inputs: Any) -> None:
         device = _dlpack.device_of(*outs[0].__dlpack_device__())
-        signature, template, places = flattened(device)
+        signature, template, places = flattened(device, len(inputs))
         values, addresses = template.copy(), [*map(_dlpack.address_of, outs)]
         for place, buffer in zip(places, inputs, strict=True):
             values[place] = _dlpack.address_of(buffer)
@@ -131,7 +207,7 @@ def _callback(operation: Operation, staged: Any) -> Callable[..., None]:
         try:
             results = dispatch(signature, values, allocator)
         except RefusalError as refusal:
-            raise refusal.for_function(operation.name) from None
+            raise refusal.for_function(call.operation.name) from None
         finally:
             allocator.free_scratch()
         for address, result in zip(addresses, results, strict=True):
@@ -139,7 +215,7 @@ def _callback(operation: Operation, staged: Any) -> Callable[..., None]:
                 dense = np.ascontiguousarray(result)
                 ctypes.memmove(address, dense.ctypes.data, dense.nbytes)
 
-    return callback
+    return buffer_callback(callback, list(shapes), **options)
 
 
 def _without_gradient(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

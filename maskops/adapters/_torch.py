@@ -13,7 +13,7 @@ from maskops._core.dtypes import NAMES, DType, bits_dtype, by_name, unsupported
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
-from maskops._dispatch.framework import Framework, Reading
+from maskops._dispatch.framework import BatchFound, Framework, Reading
 from maskops._ops.operation import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
@@ -62,6 +62,8 @@ class Torch(Framework):
         try:
             address, shape, strides = array.data_ptr(), array.shape, array.stride()
         except RuntimeError as error:
+            if torch._C._functorch.is_batchedtensor(array):
+                raise BatchFound from None
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
         if not address and array.numel() and not array.is_meta:
             raise BadTypeError("must be a dense tensor with memory of its own")

@@ -1,31 +1,34 @@
-"""Calls under `torch.compile` and `torch.export`: one custom op, and a recipe for each call.
+"""Calls under `torch.compile`, `torch.export` and `torch.vmap`, as custom ops.
 
 Dynamo traces `stage`, and imports this module when it first does, so eager calls never pay for it.
 """
 
-import ast
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from maskops._core.dtypes import DType
 from maskops._core.errors import RefusalError
 from maskops._core.rank_table import PackedMask
+from maskops._core.shapes import Shape, Strides
 from maskops._core.trees import first_leaf
-from maskops._core.view import View
+from maskops._core.view import Device, View
 from maskops._dispatch.containers import plain_tree
-from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.dispatch import dispatch, interpreting
+from maskops._dispatch.framework import Allocator, Reading
+from maskops._dispatch.registry import add_framework
 from maskops._dispatch.signature import flatten
-from maskops._dispatch.staging import StagedArray, result_shapes
+from maskops._dispatch.staging import StagedArray, may_reuse_x, result_shapes
 from maskops._ops import indexing, mask_methods, masks
+from maskops._ops.batching import batched
 from maskops._ops.operands import REQUIRES_GRAD
-from maskops._ops.operation import Operation
-from maskops.adapters._numpy import check_subclass
-from maskops.adapters._torch import FRAMEWORK, to_torch
+from maskops._ops.operation import ArrayType, Operation
+from maskops.adapters import _torch_recipes
+from maskops.adapters._torch import FRAMEWORK, Torch, to_torch
 
-# Saved programs hold these names, the recipes' words, and the order of each operation's arguments.
+# Saved programs hold these names and the order of each operation's arguments.
 _BY_NAME = {
     item.name: item
     for module in (masks, mask_methods, indexing)
@@ -38,11 +41,15 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     tensors: list[torch.Tensor] = []
     integers: list[int] = []
     arguments = plain_tree(tuple(arguments))
-    recipe = _write(arguments, tensors, integers)
+    recipe = _torch_recipes.write(arguments, tensors, integers)
     if name == "nonzero":  # positions have no gradient to cut
         tensors = [tensor.detach() for tensor in tensors]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise RuntimeError(f"maskops.{name}: an argument {REQUIRES_GRAD}")
+    if _offers_x(name, arguments, tensors):
+        result = tensors[0].clone()  # which Inductor drops, if nothing reads x afterwards
+        update_(name, recipe, result, tensors[1:], integers)
+        return [result]
     results: list[Any] = call(name, recipe, tensors, integers)
     # The results are of x's kind; or of the source's, which follows the mask, if x is a scalar.
     subject = first_leaf(arguments[0])
@@ -53,90 +60,115 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     return [result.numpy() for result in results] if isinstance(subject, np.ndarray) else results
 
 
-def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
-    """A Python literal for `_read`. Tensors and integers, which may be symbolic, go beside it."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
-            check_subclass(value)
-        tensors.append(torch.as_tensor(value))
-        return "('tensor',)" if isinstance(value, torch.Tensor) else "('numpy',)"
-    if value is None or isinstance(value, bool | str):
-        return f"('literal', {value!r})"
-    if isinstance(value, int | torch.SymInt):
-        if isinstance(value, int) and not -(2**63) <= value < 2**63:
-            return f"('literal', {value!r})"
-        integers.append(value)
-        return "('integer',)"
-    if isinstance(value, float | complex):
-        return f"('{'float' if isinstance(value, float) else 'complex'}', '{value!r}')"
-    if value is ...:
-        return "('literal', ...)"
-    if isinstance(value, PackedMask):
-        kind, items = "snapshot", [value._table, value._shape, value._offset]
-    elif isinstance(value, slice):
-        kind, items = "slice", [value.start, value.stop, value.step]
-    elif isinstance(value, dict):
-        kind, items = "dict", list(value.items())
-    elif isinstance(value, tuple | list | range):
-        kind, items = "tuple" if isinstance(value, tuple) else "list", list(value)
-    else:
-        raise TypeError(f"maskops cannot pass a {type(value)} through torch.compile; use a tensor")
-    return f"('{kind}', " + ", ".join([_write(item, tensors, integers) for item in items]) + ")"
+def _offers_x(name: str, arguments: Sequence[Any], tensors: list[torch.Tensor]) -> bool:
+    return (
+        torch.compiler.is_dynamo_compiling()
+        and not torch.compiler._is_exporting_flag  # Dynamo 2.11 takes `is_exporting()` as true
+        and not torch._C._are_functorch_transforms_active()
+        and isinstance(arguments[0], torch.Tensor)
+        and (tensors[0].is_cuda or interpreting())
+        and may_reuse_x(name, arguments, [tensor.numel() for tensor in tensors])
+    )
 
 
-def _read(node: tuple[Any, ...], next_array: Callable[[bool], Any], integers: Any) -> Any:
-    kind, *parts = node
-    if kind in ("tensor", "numpy", "integer"):
-        return next_array(kind == "numpy") if kind != "integer" else next(integers)
-    if kind in _FROM_TEXT:
-        return _FROM_TEXT[kind](parts[0])
-    return _FROM_ITEMS[kind]([_read(part, next_array, integers) for part in parts])
+class _Mapped:
+    """A tensor, or a NumPy array, that has vmap's axes in front."""
+
+    def __init__(self, tensor: torch.Tensor, from_numpy: bool) -> None:
+        self.tensor, self.from_numpy = tensor, from_numpy
 
 
-_FROM_TEXT: dict[str, Any] = {"literal": lambda value: value, "float": float, "complex": complex}
-_FROM_ITEMS: dict[str, Any] = {
-    "snapshot": lambda items: PackedMask(*items),
-    "slice": lambda items: slice(*items),
-    "dict": dict,
-    "tuple": tuple,
-    "list": list,
-}
-_parse = lru_cache(maxsize=2048)(ast.literal_eval)
+class _MappedTorch(Torch):
+    def read(self, array: _Mapped) -> Reading:
+        key, *rest = super().read(array.tensor)
+        return (key, array.from_numpy), *rest  # type: ignore[return-value]
+
+    def array_type(self, key: Any) -> ArrayType:
+        return super().array_type(key[0])._replace(is_mapped=True, uint8_may_be_a_mask=not key[1])
+
+
+add_framework(_Mapped, _MappedTorch())
+
+
+class _InPlace(Torch):
+    def __init__(self, x: torch.Tensor) -> None:
+        self._x = x
+
+    def empty(
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
+    ) -> tuple[Any, int]:
+        return self._x, self._x.data_ptr()
+
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
+        return FRAMEWORK.scratch(nbytes, stream, device)
+
+
+def _run(
+    name: str, recipe: str, tensors: list[Any], integers: list[int], allocator: Allocator | None
+) -> list[torch.Tensor]:
+    supply, is_mapped = iter(tensors), recipe.startswith("('vmap'")
+
+    def next_array(kind: str) -> Any:
+        if kind == "scalar":
+            return next(supply).item()
+        if is_mapped:
+            return _Mapped(next(supply), kind == "numpy")
+        return next(supply).numpy(force=True) if kind == "numpy" else next(supply)
+
+    arguments, depth = _torch_recipes.read(recipe, next_array, integers)
+    signature: list[Any] = [batched(_BY_NAME[name], depth)]
+    values: list[Any] = []
+    try:
+        flatten(arguments, signature, values)
+        return list(map(FRAMEWORK.export, dispatch(tuple(signature), values, allocator)))
+    except RefusalError as refusal:
+        raise refusal.for_function(name) from None
 
 
 @torch.library.custom_op("maskops::call", mutates_args=())
 def call(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> list[torch.Tensor]:
-    supply = iter(tensors)
-
-    def next_array(from_numpy: bool) -> Any:
-        return next(supply).numpy(force=True) if from_numpy else next(supply)
-
-    signature: list[Any] = [_BY_NAME[name]]
-    values: list[Any] = []
-    try:
-        flatten(_read(_parse(recipe), next_array, iter(integers)), signature, values)
-        return list(map(FRAMEWORK.export, dispatch(tuple(signature), values)))
-    except RefusalError as refusal:
-        raise refusal.for_function(name) from None
+    return _run(name, recipe, tensors, integers, None)
 
 
-@call.register_fake
+@torch.library.custom_op("maskops::update_", mutates_args=("x",))
+def update_(
+    name: str, recipe: str, x: torch.Tensor, others: list[torch.Tensor], integers: list[int]
+) -> None:
+    # Inductor may have dropped the clone of an x that is the values too.
+    memory = x.untyped_storage().data_ptr()
+    others = [t.clone() if t.untyped_storage().data_ptr() == memory else t for t in others]
+    is_dense = torch.empty_like(x, device="meta").stride() == x.stride()
+    (result,) = _run(name, recipe, [x, *others], integers, _InPlace(x) if is_dense else None)
+    if result is not x:
+        x.copy_(result)
+
+
+@update_.register_fake
+def _check_update(
+    name: str, recipe: str, x: torch.Tensor, others: list[torch.Tensor], integers: list[int]
+) -> None:
+    _shapes(name, recipe, [x, *others], integers)
+
+
 def _shapes(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> list[torch.Tensor]:
-    supply = iter(tensors)
+    supply, is_mapped = iter(tensors), recipe.startswith("('vmap'")
 
-    def next_array(from_numpy: bool) -> StagedArray:
+    def next_array(kind: str) -> Any:
         tensor = next(supply)
+        if kind == "scalar":
+            return 1.0  # fits any dtype; the real value is checked at each call
         array_type = FRAMEWORK.array_type((tensor.dtype, tensor.device, False))
-        array_type = array_type._replace(uint8_may_be_a_mask=not from_numpy)
+        array_type = array_type._replace(uint8_may_be_a_mask=kind != "numpy", is_mapped=is_mapped)
         return StagedArray(array_type, tuple(tensor.shape), tensor.stride())
 
+    arguments, depth = _torch_recipes.read(recipe, next_array, integers)
+    unknown_count = torch.library.get_ctx().new_dynamic_size
     try:
-        arguments = _read(_parse(recipe), next_array, iter(integers))
-        views = result_shapes(_BY_NAME[name], arguments, torch.library.get_ctx().new_dynamic_size)
+        views = result_shapes(batched(_BY_NAME[name], depth), arguments, unknown_count)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
     return [*map(_fake, views)]
@@ -145,3 +177,16 @@ def _shapes(
 def _fake(view: View) -> torch.Tensor:
     dtype, device = to_torch(view.dtype), str(view.device)
     return torch.empty_strided(view.shape, view.item_strides, dtype=dtype, device=device)
+
+
+def _vmap(
+    _: Any, in_dims: Any, name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
+) -> tuple[list[torch.Tensor], list[int]]:
+    pairs = zip(tensors, in_dims[2], strict=True)
+    leading = [tensor[None] if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
+    results = call(name, f"('vmap', {recipe})", leading, integers)
+    return results, [0] * len(results)
+
+
+call.register_fake(_shapes)
+call.register_vmap(_vmap)

@@ -6,7 +6,7 @@ import numpy as np
 
 from maskops._core.errors import RefusalError
 from maskops._dispatch.dispatch import dispatch
-from maskops._dispatch.framework import TracerFound
+from maskops._dispatch.framework import BatchFound, TracerFound
 from maskops._dispatch.signature import flatten
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import torch_is_tracing
@@ -17,17 +17,20 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
     signature: list[Any] = [operation]
     values: list[Any] = []
     try:
-        if torch_is_tracing(arguments):
-            from maskops.adapters import _torch_compile
+        if not torch_is_tracing(arguments):
+            try:
+                flatten(arguments, signature, values)
+            except TracerFound:
+                from maskops.adapters import _jax_trace
 
-            return _torch_compile.stage(operation.name, arguments)
-        try:
-            flatten(arguments, signature, values)
-        except TracerFound:
-            from maskops.adapters import _jax_trace
+                return _jax_trace.stage(operation, arguments)
+            except BatchFound:
+                pass
+            else:
+                return dispatch(tuple(signature), values)
+        from maskops.adapters import _torch_compile
 
-            return _jax_trace.stage(operation, arguments)
-        return dispatch(tuple(signature), values)
+        return _torch_compile.stage(operation.name, arguments)
     except RefusalError as refusal:
         raise refusal.for_function(operation.name) from None
 

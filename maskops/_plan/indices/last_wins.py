@@ -31,7 +31,7 @@ class _Winners(NamedTuple):
 
 def set_by_winners(trace: Trace, work: IndexWork, access: Access, out: View) -> None:
     merge, is_alone = Merge(access, out, TileOptions()), len(work.leaves) == 1
-    room = out if is_alone and merge.out_is_by_target else None
+    room = out if is_alone and merge.out_is_by_target and not is_in_place(access, out) else None
     winners = work.once(_find_winners, trace, work.check, access, is_alone, room)
     if not access.plan.covers_x:
         copy(trace, access.plan.x, out)
@@ -46,13 +46,16 @@ def set_by_winners(trace: Trace, work: IndexWork, access: Access, out: View) -> 
     )
 
 
-def are_sparse(access: Access) -> bool:
+def is_in_place(access: Access, out: View) -> bool:
+    """A compiler gives x's own memory for the result, if nothing reads x afterwards."""
+    return out.address == access.plan.x.address
+
+
+def hashing_pays(access: Access, in_place: bool) -> bool:
     """Whether a table with something for each target would cost more than one of the updates."""
-    return (
-        _is_by_rank(access)
-        and access.targets > tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
-        and access.targets * access.updates < 2**61  # both fit one word
-    )
+    sparse = tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
+    pays = in_place or (_is_by_rank(access) and access.targets > sparse)
+    return pays and access.targets * access.updates < 2**61  # both fit one word
 
 
 def copy_and_find_survivors(trace: Trace, access: Access, out: View) -> tuple[View, int]:
@@ -69,6 +72,7 @@ def copy_and_find_survivors(trace: Trace, access: Access, out: View) -> tuple[Vi
         trace,
         kernels.copy_and_drop_losers,
         first=-updates.count,
+        grid=updates.count if is_in_place(access, out) else None,
         update_space=updates.space(),
         key=updates.key(),
         target_base=updates.strides(access.target_base),

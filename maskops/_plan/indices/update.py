@@ -18,6 +18,7 @@ from maskops._plan.indices import atomics, last_wins
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import accumulation
 from maskops._plan.indices.keys import KeyedTiling
+from maskops._plan.indices.last_wins import is_in_place
 from maskops._plan.indices.runs import reduce_sorted
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.offsets import as_words, window_in_words
@@ -57,18 +58,19 @@ def _update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out
 def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View) -> None:
     plan, check = access.plan, work.check
     order_matters = repeats and any(access.values.strides[axis] for axis in plan.listing)
-    may_merge = order_matters or (plan.indices and plan.covers_x)
+    in_place = is_in_place(access, out)
+    may_merge = not in_place and (order_matters or (plan.indices and plan.covers_x))
     if (
         may_merge
         and len(work.leaves) == 1
         and last_wins.try_in_one_launch(trace, check, access, out)
     ):
         return
-    if order_matters and last_wins.are_sparse(access):
+    if order_matters and last_wins.hashing_pays(access, in_place):
         check.check_ahead(out.size)
         copied, address = work.once(last_wins.copy_and_find_survivors, trace, access, out)
         if copied is not out:
-            copy(trace, plan.x, out)
+            _start_from_x(trace, access, out)
         numbers = counting_strides(plan.shape, access.keyed)
         survivors = View(address, plan.shape, numbers, BOOL, trace.device)
         _apply(check, replace(access, where=(*access.where, survivors)), "set", out)
@@ -76,6 +78,11 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
         last_wins.set_by_winners(trace, work, access, out)
     else:
         _write_directly(trace, check, access, "set", out)
+
+
+def _start_from_x(trace: Trace, access: Access, out: View) -> None:
+    if not is_in_place(access, out):
+        copy(trace, access.plan.x, out)
 
 
 def _one_pass_pays(access: Access) -> bool:
@@ -88,7 +95,7 @@ def _one_pass_pays(access: Access) -> bool:
 def _write_directly(trace: Trace, check: BoundsCheck, access: Access, kind: str, out: View) -> None:
     """Copy x, then write into the copy. No target repeats, or all that do are set to one value."""
     check.check_ahead(out.size)
-    copy(trace, access.plan.x, out)
+    _start_from_x(trace, access, out)
     _apply(check, access, kind, out)
 
 
@@ -113,20 +120,23 @@ def _reduce(
 ) -> None:
     """Bring x into the accumulating form, reduce, and bring it back."""
     x, form, check = access.plan.x, accumulation(out.dtype, kind), work.check
+    in_place = is_in_place(access, out)
     if by_sorting:
         reduce = partial(reduce_sorted, trace, work, access, form)
     else:
         reduce = partial(atomics.accumulate, trace, check, access, form)
-        if not form.encoded and atomics.try_in_one_launch(trace, check, access, form, out):
+        if not (form.encoded or in_place) and atomics.try_in_one_launch(
+            trace, check, access, form, out
+        ):
             return
         check.check_ahead(out.size)
     if not form.encoded:
-        copy(trace, x, out)
+        _start_from_x(trace, access, out)
         reduce(out)
         return
 
     # An accumulator as wide as the items lives in the result.
-    in_result = form.dtype.itemsize == out.dtype.itemsize
+    in_result = form.dtype.itemsize == out.dtype.itemsize and not in_place
     address = out.address if in_result else trace.scratch(out.size * form.dtype.itemsize)
     sums = View.dense(address, out.shape, form.dtype, out.device, out.order)
     tiling = Tiling(x.shape, [sums, x, out], options=TileOptions(flat=True), order=out.order)

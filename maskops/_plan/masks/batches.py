@@ -24,7 +24,7 @@ def select_batches(trace: Trace, selections: Sequence[Selection], counts: View |
     batch_length = math.prod(mask.shape[plan.batch_dims :])
     if (
         len(selections) == 1
-        and not (mask.packed or (padding and padding.conversion))
+        and not (mask.packed or (padding and (padding.conversion or padding.shape)))
         and as_words(plan.x).size == mask.size > 0
         and size <= batch_length <= ENTRY_BITS << tuning.SHORT_BATCH_LEVELS[-1]
     ):

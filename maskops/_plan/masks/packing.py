@@ -1,5 +1,7 @@
 """Build a rank table."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from maskops._core.dtypes import BOOL, truth_bits
@@ -55,6 +57,42 @@ def build_table(
 def combine_tables(trace: Trace, left: View, right: View, operator: str, table: int) -> None:
     wide = needs_wide_offsets(left.size, *(span(m.shape, m.strides) for m in (left, right)))
     _pack(trace, left, _bits(left, wide), wide, table, other=_bits(right, wide), operator=operator)
+
+
+def build_stack(
+    trace: Trace, masks: Sequence[View], tables: View, operator: str = "", invert: bool = False
+) -> None:
+    """A table for each of the rows of `tables`, from one mask, or from two and an operator."""
+    *batch, words = tables.shape
+    length, count = math.prod(masks[0].shape[len(batch) :]), math.prod(batch)
+    spans = [span(mask.shape, mask.strides) for mask in masks]
+    wide = needs_wide_offsets(masks[0].size + CHUNK_BITS, tables.size, *spans)
+
+    def argument(mask: View) -> Any:
+        if not mask.packed:
+            return items_argument(mask, wide)
+        bits = _bits(mask, wide, invert=invert)
+        return bits._replace(WHOLE_ENTRIES=bits.WHOLE_ENTRIES and length % ENTRY_BITS == 0)
+
+    first = ranks.Table(pointer(tables.address, "i32"), chunk_count(length))
+    both: dict[str, Any] = {
+        "warps": tuning.PACK_WARPS[1],
+        "wide": wide,
+        "first": first,
+        "words": words,
+    }
+    launch(
+        trace,
+        pack.pack_stack,
+        grid=count * first.chunks,
+        source=argument(masks[0]),
+        other=argument(masks[1]) if operator else (),
+        length=length,
+        OPERATOR=operator,
+        **both,
+    )
+    if first.chunks > 1:
+        launch(trace, pack.scan_stack, grid=count, **both)
 
 
 def bits_in(trace: Trace, words: View, length: int, offset: int) -> View:

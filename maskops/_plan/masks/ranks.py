@@ -1,9 +1,10 @@
 """Scan a mask for one call, and read counts and ranks from its rank table."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from maskops._core.shapes import is_contiguous
+from maskops._core.shapes import dense_strides, is_contiguous
 from maskops._core.view import View
 from maskops._cuda.readback import Cell
 from maskops._kernels import compact, ranks
@@ -20,7 +21,7 @@ from maskops._plan.launch import (
 from maskops._plan.masks.packing import build_table, new_table, table_argument
 from maskops._plan.tiling import Tiling
 from maskops._program.trace import Trace
-from maskops._symbolic.integers import ceil_div
+from maskops._symbolic.integers import ceil_div, minimum
 from maskops._symbolic.values import example_of
 
 
@@ -47,13 +48,13 @@ def count(trace: Trace, table: View, scale: int, out: View) -> None:
     _count_runs(trace, table, pointer(out.address, word_type(out.dtype.itemsize)), out.size, scale)
 
 
-def count_overflows(trace: Trace, table: View, runs: int, limit: int) -> Callable[[], int]:
+def count_misfits(trace: Trace, table: View, runs: int, least: int, most: int) -> Callable[[], int]:
     if runs == 0:
         return int
     cell, report = new_report(trace)
     launch(
         trace,
-        ranks.count_overflows,
+        ranks.count_misfits,
         grid=ceil_div(runs, tuning.SCALAR_TILE.items),
         warps=tuning.SCALAR_TILE.warps,
         wide=needs_wide_offsets(table.size, runs),
@@ -61,7 +62,8 @@ def count_overflows(trace: Trace, table: View, runs: int, limit: int) -> Callabl
         report=report,
         runs=runs,
         run_length=table.size // runs,
-        limit=limit,
+        least=minimum(least, table.size + 1),
+        most=minimum(most, table.size),
         BLOCK=Constant(tuning.SCALAR_TILE.items),
     )
     return lambda: trace.wait(Cell.wait_for_report, cell, trace.stream, guess=0)
@@ -69,38 +71,39 @@ def count_overflows(trace: Trace, table: View, runs: int, limit: int) -> Callabl
 
 def list_offsets(trace: Trace, table: View, out: View) -> None:
     target = pointer(out.address, word_type(out.dtype.itemsize))
-    _count_runs(trace, table, target, out.size - 1, 1, starts=True)
+    _count_runs(trace, table, target, out.size, 1, row_length=out.shape[-1])
 
 
-def list_ranks(trace: Trace, table: View, fill_value: View, out: View) -> None:
-    out = out.with_axes((out.size,), (out.dtype.itemsize,))
+def list_ranks(trace: Trace, table: View, fill_value: View, out: View, batch_dims: int) -> None:
     fill_value = fill_value.broadcast(out.shape)
-    tiling = Tiling(out.shape, [out, fill_value])
+    batch_start = dense_strides(out.shape, range(batch_dims), math.prod(out.shape[batch_dims:]))
+    tiling = Tiling(out.shape, [out, fill_value], [batch_start])
     tiling.launch(
         trace,
         compact.list_ranks,
         table=table_argument(table),
+        batch_start=tiling.strides(batch_start) if batch_dims else (),
         fill_value=tiling.operand(fill_value),
         out=tiling.operand(out),
     )
 
 
 def _count_runs(
-    trace: Trace, table: View, out: Any, runs: int, scale: int, starts: bool = False
+    trace: Trace, table: View, out: Any, items: int, scale: int, row_length: int | None = None
 ) -> None:
-    block = tuning.SCALAR_TILE.threads
+    block, runs = tuning.SCALAR_TILE.threads, items - (items // row_length if row_length else 0)
     launch(
         trace,
         ranks.count_hits,
-        grid=ceil_div(runs + starts, block),
+        grid=ceil_div(items, block),
         warps=tuning.SCALAR_TILE.warps,
-        wide=needs_wide_offsets(table.size, table.size * scale, runs, scale),
+        wide=needs_wide_offsets(table.size, table.size * scale, items, scale),
         table=table_argument(table),
         out=out,
-        runs=runs + starts,
+        runs=items,
         run_length=table.size // (runs or 1),
         scale=scale,
-        STARTS=starts,
+        row_length=row_length,
         BLOCK=Constant(block),
     )
 

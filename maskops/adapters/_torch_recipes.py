@@ -1,0 +1,84 @@
+"""A call's arguments as those of a torch op: a recipe, tensors and integers.
+
+Saved programs hold recipes, so their words never change. Dynamo traces `write`.
+"""
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
+
+from maskops._core.rank_table import PackedMask
+from maskops.adapters._numpy import check_subclass
+
+# From "tensor", "numpy" or "scalar", which is a Python float in a 0-d tensor, to the argument.
+NextArray = Callable[[str], Any]
+
+
+def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
+    """A Python literal for `read`. Tensors and integers, which may be symbolic, go beside it."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, torch.Tensor | np.ndarray):
+        if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+            check_subclass(value)
+        tensors.append(torch.as_tensor(value))
+        return "('tensor',)" if isinstance(value, torch.Tensor) else "('numpy',)"
+    if isinstance(value, NoneType | bool | str):  # `is` would tie a graph to a slice's bounds
+        return f"('literal', {value!r})"
+    if isinstance(value, int | torch.SymInt):
+        if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            return f"('literal', {value!r})"
+        integers.append(value)
+        return "('integer',)"
+    if isinstance(value, float | torch.SymFloat) and not has_static_value(value):
+        tensors.append(torch.ones((), dtype=torch.float64, device="cpu") * value)  # type: ignore[operator]
+        return "('scalar',)"
+    if isinstance(value, float | complex):
+        return f"('{'float' if isinstance(value, float) else 'complex'}', '{value!r}')"
+    if isinstance(value, EllipsisType):
+        return "('literal', ...)"
+    if isinstance(value, PackedMask):
+        kind, items = "snapshot", [value._table, value._shape, value._offset]
+    elif isinstance(value, slice):
+        kind, items = "slice", [value.start, value.stop, value.step]
+    elif isinstance(value, dict):
+        kind, items = "dict", list(value.items())
+    elif isinstance(value, tuple | list | range):
+        kind, items = "tuple" if isinstance(value, tuple) else "list", list(value)
+    else:
+        raise TypeError(f"maskops cannot pass a {type(value)} through torch.compile; use a tensor")
+    return f"('{kind}', " + ", ".join([write(item, tensors, integers) for item in items]) + ")"
+
+
+def _read(node: tuple[Any, ...], next_array: NextArray, integers: Any) -> Any:
+    kind, *parts = node
+    if kind in ("tensor", "numpy", "scalar", "integer"):
+        return next(integers) if kind == "integer" else next_array(kind)
+    if kind in _FROM_TEXT:
+        return _FROM_TEXT[kind](parts[0])
+    return _FROM_ITEMS[kind]([_read(part, next_array, integers) for part in parts])
+
+
+_FROM_TEXT: dict[str, Any] = {"literal": lambda value: value, "float": float, "complex": complex}
+_FROM_ITEMS: dict[str, Any] = {
+    "snapshot": lambda items: PackedMask(*items),
+    "slice": lambda items: slice(*items),
+    "dict": dict,
+    "tuple": tuple,
+    "list": list,
+}
+_parse = lru_cache(maxsize=2048)(ast.literal_eval)
+
+
+def read(recipe: str, next_array: NextArray, integers: Sequence[int]) -> tuple[Any, int]:
+    """The arguments, and the depth of vmap."""
+    node, depth = _parse(recipe), 0
+    while node[0] == "vmap":
+        node, depth = node[1], depth + 1
+    return _read(node, next_array, iter(integers)), depth

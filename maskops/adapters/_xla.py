@@ -1,0 +1,85 @@
+"""Have XLA launch a call's kernels, with no Python at run time and with XLA's own scratch.
+
+The one file that uses jaxlib's custom call for Triton, which is not public.
+"""
+
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxlib import gpu_triton
+
+from maskops._core.view import Device
+from maskops._cuda import driver, triton_api
+from maskops._cuda.variant import Variant
+from maskops._dispatch.signature import unflatten
+from maskops._dispatch.staging import StagedCall
+from maskops._plan.backend import TritonBackend
+from maskops._program.static import NeedsHost, StaticLaunch, StaticTrace, address_of
+
+_WORD = np.dtype(np.uint32)  # of scratch, whose bytes might be too many for a 32-bit size
+
+
+def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any]) -> Any:
+    """The results, or None if the call must wait for the GPU."""
+    device = Device("cuda")
+    trace = StaticTrace(device, len(operands), call.reused)
+    signature, values = call.flattened(device, map(address_of, range(len(operands))))
+    operation, arguments = signature[0], unflatten(signature[1:], values)
+    try:
+        operation.body(TritonBackend(operation.subject(arguments)[1], trace), *arguments)
+    except NeedsHost:
+        return None
+
+    types = dict(zip(trace.results, shapes, strict=True))
+    for buffer, nbytes in trace.scratch_bytes.items():
+        types[buffer] = jax.ShapeDtypeStruct((nbytes // _WORD.itemsize + 1,), _WORD)
+    arrays = dict(enumerate(operands))
+    for buffer, data in trace.constants.items():
+        del types[buffer]  # it is only read
+        arrays[buffer] = jnp.asarray(np.frombuffer(data + bytes(1), np.uint8))
+    for launch in trace.launches:
+        # Any buffer but an operand may be written, so each launch hands it on in place.
+        given = [buffer for buffer in launch.buffers if buffer in arrays]
+        fresh = [buffer for buffer in launch.buffers if buffer not in arrays]
+        written = fresh + [buffer for buffer in given if buffer in types]
+        aliases = {given.index(b): i for i, b in enumerate(written) if b in given}
+        order = [launch.buffers.index(buffer) for buffer in given + fresh]
+        bases = tuple(None if base is None else order.index(base) for base in launch.bases)
+        outs = _launch(
+            launch._replace(bases=bases),
+            [arrays[b] for b in given],
+            [types[b] for b in written],
+            aliases,
+        )
+        arrays.update(zip(written, outs, strict=True))
+    return [
+        arrays[buffer] if buffer in arrays else jnp.zeros(shape.shape, shape.dtype)  # it is empty
+        for buffer, shape in zip(trace.results, shapes, strict=True)
+    ]
+
+
+def _launch(launch: StaticLaunch, inputs: list[Any], outputs: list[Any], aliases: Any) -> Any:
+    """XLA passes the inputs and then the outputs. The kernel takes the first ones of those."""
+    kernel = _kernel(launch.variant, launch.bases)
+    # A narrower parameter takes the low bytes.
+    scalars = [gpu_triton.create_scalar_parameter(n % 2**64, "u64") for n in launch.parameters]
+    buffers = [gpu_triton.create_array_parameter(0, 16)] * len(launch.buffers)
+    call = gpu_triton.TritonKernelCall(kernel, launch.grid, 1, 1, buffers + scalars)
+    name = launch.variant.name
+    function = jax.ffi.ffi_call("triton_kernel_call_ffi", outputs, input_output_aliases=aliases)
+    return function(*inputs, name=name, opaque=zlib.compress(call.to_proto(name, b"")))
+
+
+@cache
+def _kernel(variant: Variant, bases: tuple[int | None, ...]) -> Any:
+    capability = driver.compute_capability(0)
+    binary = triton_api.compile_for_buffers(variant, capability, bases)
+    ptx = binary.stages["ptx"]
+    return gpu_triton.TritonKernel(
+        binary.name, variant.warps, 1, binary.shared_bytes, ptx, "", capability
+    )

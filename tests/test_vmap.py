@@ -1,0 +1,173 @@
+"""Under `jax.vmap` and `torch.vmap`, every function equals a Python loop, in as many launches."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import maskops as mo
+from maskops import Mask, at
+from tests import calls
+from tests.checks import assert_same_bits, fetch, map_arrays
+from tests.data import CHUNK, random_mask
+from tests.paths import has_gpu
+
+jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+# fmt: off
+STATIC = calls.NEVER_WAIT | calls.CHECKED | {
+    "columns": lambda x, m, i: mo.masked_select([x, x[:7]], m[0], axis=1, size=4, fill_value=i[0]),
+    "rows": lambda x, m, i: mo.masked_select(x, m[:, :1], size=70, return_count=True),
+    "into columns": lambda x, m, i: mo.masked_scatter(x, m[0], x[:, :2], axis=1, mode="drop"),
+    "strided source": lambda x, m, i: mo.masked_scatter(x, m[0], x.T),
+    "own scalars": lambda x, m, i: (
+        mo.masked_fill(x, m, i[1]),
+        at(x)[i[2], 1:].set(x[0, 0]),
+        at(x)[2 * i].get(mode="drop", fill_value=x[0, 0]),
+        mo.nonzero(m, size=200, fill_value=i[0]),
+        Mask(m).ranks(fill_value=i[0]),
+    ),
+    "each hit": lambda x, m, i: (
+        at(x)[m[:, 0]].set(x[:9], mode="drop"), at(x)[m[:, 0]].add(x[:9], mode="drop")
+    ),
+    "Mask as a key": lambda x, m, i: at(x)[Mask(m[:, 0]).__invert__()].max(0),
+}
+# fmt: on
+
+
+class Jax:
+    def __init__(self, platform):
+        self.platform = platform
+
+    def run(self, function, in_axes, *arrays):
+        with jax.default_device(jax.devices(self.platform)[0]):
+            for axes in in_axes[::-1]:
+                function = jax.vmap(function, axes)
+            return fetch(np.asarray, jax.jit(function)(*arrays))
+
+
+class Torch:
+    def __init__(self, platform):
+        self.device = platform.replace("gpu", "cuda")
+
+    def run(self, function, in_axes, *arrays):
+        for axes in in_axes[::-1]:
+            function = torch.vmap(function, axes)
+        results = function(*(torch.from_numpy(array).to(self.device) for array in arrays))
+        return fetch(lambda tensor: tensor.numpy(force=True), results)
+
+
+PLACES = ["cpu", "interpreted", *["gpu"] * has_gpu()]
+
+
+@pytest.fixture(params=[f"{name}-{place}" for name in ("jax", "torch") for place in PLACES])
+def framework(request, monkeypatch):
+    name, place = request.param.split("-")
+    if place == "interpreted":
+        pytest.importorskip("maskops._plan.backend")
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    return (Jax if name == "jax" else Torch)(place.replace("interpreted", "cpu"))
+
+
+def assert_equals_a_loop(framework, function, in_axes, sizes, inputs=calls.inputs):
+    """`in_axes` has a tuple for each vmap, outermost first."""
+
+    def stacked(argument, chosen):
+        if len(chosen) == len(sizes):
+            own = [
+                n * (axes[argument] is not None) for n, axes in zip(chosen, in_axes, strict=True)
+            ]
+            return inputs(int(np.ravel_multi_index(own, sizes)))[argument]
+        axis = in_axes[len(chosen)][argument]
+        each = [stacked(argument, (*chosen, n)) for n in range(sizes[len(chosen)])]
+        return each[0] if axis is None else np.stack(each, axis)
+
+    arguments = range(len(in_axes[0]))
+    got = framework.run(function, in_axes, *(stacked(argument, ()) for argument in arguments))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TRITON_INTERPRET", raising=False)
+        for chosen in itertools.product(*map(range, sizes)):
+            expected = function(*(stacked(argument, chosen) for argument in arguments))
+            if isinstance(framework, Jax):
+                expected = map_arrays(
+                    lambda a: a.astype(jax.dtypes.canonicalize_dtype(a.dtype)), expected
+                )
+            assert_same_bits(map_arrays(lambda a, at=(*chosen, ...): a[at], got), expected)
+
+
+AXES = [(0, 0, 0), (None, 2, 1), (1, None, None), (None, None, 0), (2, 1, None)]
+
+
+@pytest.mark.parametrize("name", STATIC)
+def test_equals_a_loop(framework, name):
+    number = [*STATIC].index(name)
+    assert_equals_a_loop(framework, STATIC[name], [AXES[1 + number % 4]], [3])
+    assert_equals_a_loop(framework, STATIC[name], [AXES[0], AXES[1 + (number + 2) % 4]], [2, 2])
+
+
+def test_masks_of_several_chunks(framework):
+    def function(mask, other):
+        joined = Mask(mask) & Mask(other).__invert__()
+        return joined.ranks(), joined.count, joined.offsets()
+
+    def inputs(seed):
+        return [random_mask((3, CHUNK // 2 + 1), 0.5, 2 * seed + i) for i in (0, 1)]
+
+    assert_equals_a_loop(framework, function, [(0, None)], [2], inputs)
+
+
+def test_empty_batch(framework):
+    arrays = [np.empty((0, *array.shape), array.dtype) for array in calls.inputs()]
+    for name in ("fill", "checked get", "put"):
+        assert framework.run(STATIC[name], [(0, 0, 0)], *arrays).shape == (0, 40, 6)
+
+
+def test_a_mask_that_all_share_may_shape_the_result(framework):
+    mask = random_mask(40)
+    assert_equals_a_loop(framework, lambda x: at(x)[mask].get(), [(1,)], [3])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, m, i: at(x)[i + 1].get(), "index 40 is out of range"),
+        (lambda x, m, i: mo.masked_scatter(x, m, x[0]), "source is too short.* 2 of them"),
+        (lambda x, m, i: at(x)[m].set(x[0]), "6 given, and 2 of the examples need another"),
+        (lambda x, m, i: mo.masked_select(x, m), "size="),
+    ],
+)
+def test_refused(framework, function, message):
+    with pytest.raises((IndexError, ValueError, RuntimeError), match=message):
+        assert_equals_a_loop(framework, function, [(0, 0, 0)], [2])
+
+
+def test_a_bool_key_beside_an_array_loops_in_jax():
+    def function(x, m, i):
+        return at(x)[i[:1], m[0]].set(9)
+
+    assert_equals_a_loop(Jax("gpu" if has_gpu() else "cpu"), function, [(0, 0, None)], [3])
+
+
+@pytest.mark.parametrize("name", ["select", "tree", "put", "Mask", "checked get"])
+def test_launches_do_not_depend_on_the_batch(name, monkeypatch, caplog):
+    pytest.importorskip("maskops._plan.backend")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    logs = []
+    for size in (2, 9):
+        caplog.clear()
+        with caplog.at_level("DEBUG", "maskops"):
+            Torch("cpu").run(
+                STATIC[name], [(0, 0, 0)], *(np.stack([a] * size) for a in calls.inputs())
+            )
+        logs.append(caplog.messages)
+    assert logs[0] == logs[1] != []
+
+
+def test_torch_vmap_under_compile():
+    arrays = [
+        torch.from_numpy(np.stack(pair)) for pair in zip(*map(calls.inputs, (0, 1)), strict=True)
+    ]
+    function = torch.vmap(calls.ALL["select"])
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*arrays), function(*arrays), rtol=0, atol=0)

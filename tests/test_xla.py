@@ -1,0 +1,134 @@
+"""Under `jit`, XLA launches the kernels itself, and may update a dead array in place."""
+
+import re
+from functools import partial
+
+import numpy as np
+import pytest
+
+import maskops as mo
+from maskops import at
+from tests import calls
+from tests.data import random_bits, random_indices
+from tests.paths import has_gpu, needs_gpu
+from tests.test_jax import assert_matches
+
+jax = pytest.importorskip("jax")
+pytest.importorskip("triton")
+jnp = jax.numpy
+
+from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
+
+from maskops._cuda import launcher, triton_api  # noqa: E402
+from maskops._dispatch import staging  # noqa: E402
+from maskops.adapters import _dlpack, _jax_trace, _xla  # noqa: E402
+
+
+@pytest.fixture(params=["interpreted", *["gpu"] * has_gpu()])
+def device(request, monkeypatch):
+    """Without a GPU, each of XLA's launches is a callback to the interpreter."""
+
+    def interpreted(launch, inputs, outputs, aliases):
+        def run(_, outs, *given):
+            addresses = [*map(_dlpack.address_of, (*given, *outs))]
+            pairs = zip(launch.parameters, launch.bases, strict=True)
+            parameters = [n if base is None else addresses[base] + n for n, base in pairs]
+            launcher._interpret(launch.variant, launch.grid, parameters)
+
+        return buffer_callback(run, outputs, input_output_aliases=aliases)(*inputs)
+
+    if request.param == "interpreted":
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+        monkeypatch.setattr(_xla, "_launch", interpreted)
+        monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True))
+    jax.clear_caches()
+    with jax.default_device(jax.devices("gpu" if request.param == "gpu" else "cpu")[0]):
+        yield jax.config.jax_default_device
+    jax.clear_caches()
+
+
+CONSTANTS = {
+    "lists": lambda x, m, i: at(x)[[3, 1, 3], 1:3].set([[1, 2]], mode="drop"),
+    "host mask": lambda x, m, i: mo.masked_fill(x, np.eye(6, 40, dtype=bool).T, np.float32(2)),
+    "empty": lambda x, m, i: mo.masked_select(x, m, size=0, return_count=True),
+}
+
+
+@pytest.mark.parametrize("name", calls.NEVER_WAIT | CONSTANTS)
+def test_no_python_dispatches_a_call_that_need_not_wait(device, name, monkeypatch):
+    function = (calls.ALL | CONSTANTS)[name]
+    expected = function(*calls.inputs())
+    monkeypatch.setattr(_jax_trace, "dispatch", None)
+    assert_matches(device, jax.jit(function)(*calls.inputs()), expected)
+
+
+@needs_gpu
+def test_jaxlib_still_has_the_custom_call():
+    with jax.default_device(jax.devices("gpu")[0]):
+        text = jax.jit(calls.ALL["select"]).lower(*calls.inputs()).as_text()
+    assert set(re.findall(r"custom_call @(\w+)", text)) == {"triton_kernel_call_ffi"}
+
+
+def test_buffers_and_offsets_keep_the_loads_wide(monkeypatch):
+    launches = []
+    monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True))
+    monkeypatch.setattr(
+        _xla,
+        "_launch",
+        lambda launch, _, outs, __: launches.append(launch) or [*map(jnp.zeros_like, outs)],
+    )
+    jax.eval_shape(lambda x: at(x)[4:].get(), jnp.ones(4100))
+    ((variant, _, buffers, bases, parameters),) = launches
+    ptx = triton_api.compile_for_buffers(variant, 90, bases).stages["ptx"]
+    assert 16 in parameters
+    assert re.search(r"ld\.global\S*\.v4\.b32", ptx)
+    declared = len(re.findall(r"^\s*\.param ", ptx, re.M))
+    assert 0 <= declared - len(buffers) - len(parameters) <= triton_api.HIDDEN_PARAMETERS
+
+
+X, INDEX = random_indices((64, 8), 9).astype("f"), np.array([5, 60, 5], "i4")
+UPDATES = {
+    "set": lambda x, i, **mode: at(x)[i].set(x[:3] + 1, **mode),
+    "add": lambda x, i, **mode: at(x)[i].add(x[:3], **mode),
+    "max": lambda x, i, **mode: at(x)[i].max(5, **mode),
+    "multiply": lambda x, i, **mode: at(x)[i].multiply(2, **mode),
+    "row": lambda x, i, **mode: at(x)[i[0]].set(-1, **mode),
+    "along": lambda x, i, **mode: mo.put_along_axis(x, i[:, None], x[:3], 0, **mode),
+    "x is the values": lambda x, i, **mode: at(x)[::-1].add(x, **mode),
+    "x is the values, reshaped": lambda x, i, **mode: at(x)[::-1, None].set(x[:, None], **mode),
+    "bool": lambda x, i, **mode: at(x)[x[:, 0] > 4].set(0, **mode),
+}
+
+
+@pytest.fixture
+def always_reuse(monkeypatch):
+    monkeypatch.setattr(staging, "_FEWEST_ITEMS", 0)
+    monkeypatch.setattr(staging, "_REUSE_RATIO", 0)
+
+
+@pytest.mark.usefixtures("always_reuse")
+@pytest.mark.parametrize("mode", ["drop", "raise"])
+@pytest.mark.parametrize("name", UPDATES)
+def test_reuse_changes_no_array_that_is_still_needed(device, name, mode):
+    update = partial(UPDATES[name], mode=mode)
+
+    def function(x, i):
+        live = x * 2
+        return update(x, i), update(x * 3, i), update(live, i), live
+
+    x = jnp.asarray(X)
+    assert_matches(device, jax.jit(function)(x, INDEX), function(X, INDEX))
+    assert_matches(device, x, X)
+
+
+def test_a_dead_array_is_not_copied(device):
+    def steps(x, i):
+        return jax.lax.scan(
+            lambda x, v: (at(x)[i].set(v, mode="drop"), None), x, x[:12].reshape(4, 3, -1)
+        )[0]
+
+    x = random_bits((2**12, 2**6))
+    compiled = jax.jit(steps, donate_argnums=0).lower(x, INDEX).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < x.nbytes // 8
+    expected = at(x)[INDEX].set(x[9:12])
+    assert_matches(device, compiled(jnp.array(x), INDEX), expected)

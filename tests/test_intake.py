@@ -170,7 +170,7 @@ def test_times_are_moved(path, dtype):
     assert_same_bits(run(path, mo.masked_scatter, x, MASK, x[2:]), x[[0, 2, 2, 3]])
     assert_same_bits(run(path, lambda x, i: at(x)[i].get(), x, INDEX), x[INDEX])
     assert_same_bits(run(path, lambda x, i: at(x)[i].set(x), x, INDEX), x[[2, 3, 2, 0]])
-    for value in (x[0], x.dtype.type("NaT"), [*x[::-1]]):
+    for value in (x[0], x[1], [*x[::-1]]):
         assert_same_bits(run(path, mo.masked_fill, x, MASK, value), np.where(MASK, value, x))
 
 

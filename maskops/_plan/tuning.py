@@ -113,8 +113,8 @@ ONE_PASS_RATIO = 64
 WIDE_ROW_BYTES = 64
 WINNER_TABLE_TARGETS = 2**23
 TARGETS_PER_UPDATE = 2
-# With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 134, and 217
-# by rank. With at least 2, 4 and 8 slots for each update: 143, 134, 135.
+# With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 124; 134
+# if the copy does not hide the hashing, and 217 by rank.
 SPARSE_TARGETS_PER_UPDATE = 64
 SLOTS_PER_UPDATE = 4
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe

@@ -45,9 +45,11 @@ def page() -> str:
         "large": f"{sum(result['met'] for result in large)} of {len(large)} meet their targets. "
         f"The geometric mean is {_mean(large, 'speedup'):.2f} times the fastest peer's speed, and "
         f"{_mean(large, 'over_floor'):.2f} times the floor.\n\n{table(large)}",
-        **{name: table(groups[name]) for name in ("other", "small", "pipeline")},
+        **{name: table(groups[name]) for name in ("other", "small", "along", "tree", "pipeline")},
         "sweep": f"maskops is level or ahead in {len(sweep) - len(behind)} of {len(sweep)} cases. "
         f"It is behind in these:\n\n{table(behind)}",
+        "shapes": new_shapes_table(_saved("h100-new-shapes")),
+        "transformations": speed_table(_saved("h100-transformations")),
         "calls": _markdown(
             ("Arrays", "µs"), [(n, f"{t:.0f}") for n, t in budgets["call_us"].items()]
         ),
@@ -68,7 +70,7 @@ def _saved(name: str) -> Any:
 def _groups(results: Results) -> dict[str, Results]:
     groups: dict[str, Results] = {}
     for result in results:
-        named = re.match("small|pipeline|sweep", result["case"])
+        named = re.match("small|along|tree|pipeline|sweep", result["case"])
         group = named[0] if named else "other" if result["limit_us"] is None else "large"
         groups.setdefault(group, []).append(result)
     return groups

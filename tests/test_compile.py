@@ -40,7 +40,7 @@ def launch_every_kernel():
     maskops.index_fill(ROWS, 0, [1], 0)
     maskops.masked_select(X, MASK, size=CHUNK, return_count=True)
     maskops.masked_select(X, random_mask(len(X), 0.01))
-    maskops.masked_select([ROWS, X[:8]], ROW_MASK, axis=0)
+    maskops.masked_select([ROWS, X[:8]], ROW_MASK, axis=0, size=9)
     maskops.at([X, X])[[1, 1]].get(mode="wrap")
     maskops.at(X)[[1, 1]].subtract(np.ones(2))
     maskops.masked_scatter(ROWS, ROWS > 0, np.ones((8, 1023), "i8"), batch_dims=1)

@@ -54,8 +54,8 @@ CONSTANTS = {
 }
 
 
-@pytest.mark.parametrize("name", calls.NEVER_WAIT | CONSTANTS)
-def test_no_python_dispatches_a_call_that_need_not_wait(device, name, monkeypatch):
+@pytest.mark.parametrize("name", calls.NEVER_WAIT | calls.CHECKED | CONSTANTS)
+def test_no_python_dispatches_a_good_call(device, name, monkeypatch):
     function = (calls.ALL | CONSTANTS)[name]
     expected = function(*calls.inputs())
     monkeypatch.setattr(_jax_trace, "dispatch", None)
@@ -79,7 +79,8 @@ def test_buffers_and_offsets_keep_the_loads_wide(monkeypatch):
     )
     jax.eval_shape(lambda x: at(x)[4:].get(), jnp.ones(4100))
     ((variant, _, buffers, bases, parameters),) = launches
-    ptx = triton_api.compile_for_buffers(variant, 90, bases).stages["ptx"]
+    ptx = triton_api.bare_ptx(triton_api.compile_for_buffers(variant, 90, bases))
+    assert ptx.rstrip().endswith("}")
     assert 16 in parameters
     assert re.search(r"ld\.global\S*\.v4\.b32", ptx)
     declared = len(re.findall(r"^\s*\.param ", ptx, re.M))
@@ -119,6 +120,22 @@ def test_reuse_changes_no_array_that_is_still_needed(device, name, mode):
     x = jnp.asarray(X)
     assert_matches(device, jax.jit(function)(x, INDEX), function(X, INDEX))
     assert_matches(device, x, X)
+
+
+@pytest.mark.usefixtures("always_reuse")
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("name", ["set", "add"])
+def test_a_failed_check_raises_at_each_step_and_spoils_nothing(device, tune, name, large):
+    tune(**{"UNWAITED_ITEMS": 1} if large else {})
+
+    @jax.jit
+    def steps(x, indices):
+        return jax.lax.scan(lambda x, i: (UPDATES[name](x, i), None), x, indices)[0]
+
+    with pytest.raises(RuntimeError, match="index 65 is out of range"):
+        steps(X, np.stack([INDEX, INDEX + 5])).block_until_ready()
+    expected = UPDATES[name](UPDATES[name](X, INDEX), INDEX)
+    assert_matches(device, steps(X, np.stack([INDEX, INDEX])), expected)
 
 
 def test_a_dead_array_is_not_copied(device):

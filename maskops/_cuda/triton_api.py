@@ -79,6 +79,12 @@ def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int
         return _compile(file.name, variant.warps, architecture)
 
 
+def bare_ptx(binary: Binary) -> str:
+    """Without comments and line numbers, which are most of it."""
+    code = re.split(r"^\s*\.(?:file|section)\b", binary.stages["ptx"], maxsplit=1, flags=re.M)[0]
+    return re.sub(r"//.*|^\s*\.loc\b.*", "", code, flags=re.M)
+
+
 def _compile(source: Any, warps: int, architecture: int | str) -> Binary:
     amd = isinstance(architecture, str)
     target = GPUTarget("hip", architecture, 64) if amd else GPUTarget("cuda", architecture, 32)

@@ -38,6 +38,9 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
         elif kind is tuple and len(item) <= MAX_RANK and depth < MAX_DEPTH:  # perhaps a key
             signature += tuple, len(item)
             flatten(item, signature, values, depth + 1)
+        elif kind is slice:
+            signature += slice, 3
+            flatten((item.start, item.stop, item.step), signature, values, depth + 1)
         elif framework := framework_for(kind) or framework_of(item):
             try:
                 key, owner, address, shape, strides = framework.read(item)
@@ -60,8 +63,6 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
 
 def _structure(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
     """A container's type, what else fixes its structure, and its children."""
-    if type(item) is slice:
-        return slice, 3, (item.start, item.stop, item.step)
     if isinstance(item, PackedMask):
         return PackedMask, 2 + len(item._shape), (item._table, item._offset, *item._shape)
     if (parts := split(item)) is None:

@@ -1,5 +1,6 @@
 """Calls inside a compiler's program: traced once for their results' shapes, and run later."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -111,7 +112,9 @@ class GivenResults(Allocator):
     def empty(
         self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
-        return None, next(self._addresses)
+        if (address := next(self._addresses, None)) is None:  # nobody wants this result
+            return self.scratch(math.prod(shape) * dtype.itemsize, self._stream, device)
+        return None, address
 
     def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         if device == CPU:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.ranks import Table, rank_of
+from maskops._kernels.ranks import Table, rank_of, total_hits
 
 
 class Leaf(NamedTuple):
@@ -18,16 +18,24 @@ class Leaf(NamedTuple):
     out: tl.tensor
     width: tl.tensor
     limit: tl.tensor  # for a selection, the words in `out`
-    fill_value: tl.tensor  # for a gather
+    fill_value: tl.tensor
 
 
 @triton.jit
-def select_leaves(table: Table, rows: tl.tensor, leaves: tl.tuple, BLOCK: tl.constexpr) -> None:
+def select_leaves(
+    table: Table, rows: tl.tensor, leaves: tl.tuple, PADS: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
     block = tl.program_id(0)
     for i in tl.static_range(len(leaves)):
-        blocks = tl.cdiv(rows * leaves[i].width, BLOCK)
+        blocks = tl.cdiv(tl.maximum(rows * leaves[i].width, leaves[i].limit), BLOCK)
         if (block >= 0) & (block < blocks):
-            _select_words(table, rows, leaves[i], block * BLOCK + tl.arange(0, BLOCK))
+            word = block * BLOCK + tl.arange(0, BLOCK)
+            _select_words(table, rows, leaves[i], word)
+            if PADS:
+                is_padding = (word >= total_hits(table) * leaves[i].width) & (
+                    word < leaves[i].limit
+                )
+                tl.store(leaves[i].out + word, leaves[i].fill_value, mask=is_padding)
         block -= blocks
 
 

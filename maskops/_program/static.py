@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from maskops._core.dtypes import DType
 from maskops._core.shapes import Shape
 from maskops._core.view import Device, View
-from maskops._cuda import transfer
+from maskops._cuda import readback, transfer
 from maskops._cuda.variant import Variant
 from maskops._program.trace import Trace
 
@@ -15,7 +15,7 @@ _SPACING = 2**48  # between the made-up addresses of buffers
 
 
 class NeedsHost(Exception):
-    """The call waits for the GPU."""
+    """The call needs a count from the GPU."""
 
 
 class StaticLaunch(NamedTuple):
@@ -42,6 +42,7 @@ class StaticTrace(Trace):
         self.results: list[int] = []
         self.scratch_bytes: dict[int, int] = {}
         self.constants: dict[int, bytes] = {}  # what some of the scratch starts with
+        self.cells: list[int] = []  # scratch whose first word a failed check makes non-zero
         self._computed: list[Any] = []  # host arrays, whose addresses are passed on
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
@@ -67,8 +68,17 @@ class StaticTrace(Trace):
         if function is transfer.upload:
             target, source, nbytes, _ = arguments
             self.constants[_buffer_at(target)] = ctypes.string_at(source, nbytes)
-        elif like != ():  # the others concern a graph's capture
-            raise NeedsHost
+        elif function is readback.take_cell:
+            self.cells.append(_buffer_at(address := self.scratch(16)))
+            self.constants[self.cells[-1]] = bytes(16)
+            return None, address, address + 8
+        return None  # the others concern graphs and events
+
+    def check(self, function: Callable[..., int], *arguments: Any) -> int:
+        return 0  # the compiler looks at `cells`
+
+    def wait(self, function: Callable[..., int], *arguments: Any, guess: int) -> int:
+        raise NeedsHost
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._computed.append(function(*arguments))

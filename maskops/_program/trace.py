@@ -69,6 +69,10 @@ class Trace:
         number: int = self.call(function, *arguments, like=guess)
         return number
 
+    def check(self, function: Callable[..., int], *arguments: Any) -> int:
+        """`wait` for a number that is zero, unless the call must fail."""
+        return self.wait(function, *arguments, guess=0)
+
     def specialize(self, value: Any) -> Any:
         if type(value) is not Value:
             return value

@@ -124,10 +124,22 @@ def _lower(on_gpu: bool, *operands: Any, call: StagedCall, depth: int, shapes: A
     if on_gpu:
         from maskops.adapters import _xla
 
-        if (outs := _xla.launch_all(call, shapes, operands)) is not None:
+        if launched := _xla.launch_all(call, shapes, operands):
+            outs, failures = launched
+            if failures:  # x may be gone, but no check depends on its items
+                _raise_if(
+                    failures, call, operands if call.reused is None else [outs[0], *operands[1:]]
+                )
             return outs
     aliases = {} if call.reused is None else {call.reused: 0}
     return _by_callback(call, shapes, input_output_aliases=aliases)(*operands)
+
+
+def _raise_if(failures: Sequence[Any], call: StagedCall, operands: Sequence[Any]) -> None:
+    """Only then does Python run: it makes the call again, to word the error."""
+    unused = [jax.ShapeDtypeStruct((), BOOL)]
+    again = _by_callback(call, unused, keeps_results=False, has_side_effect=True)
+    jax.lax.cond(jnp.stack(failures).any(), lambda: again(*operands)[0], lambda: False)
 
 
 _primitive.def_impl(
@@ -188,7 +200,7 @@ def _staged(operand: Any) -> StagedArray:
     return StagedArray(array_type, operand.shape, dense_strides(operand.shape))
 
 
-def _by_callback(call: StagedCall, shapes: Any, **options: Any) -> Any:
+def _by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **options: Any) -> Any:
     """Runs the call's program from Python, on XLA's stream."""
 
     @cache
@@ -200,7 +212,7 @@ def _by_callback(call: StagedCall, shapes: Any, **options: Any) -> Any:
     def callback(context: Any, outs: Sequence[Any], *inputs: Any) -> None:
         device = _dlpack.device_of(*outs[0].__dlpack_device__())
         signature, template, places = flattened(device, len(inputs))
-        values, addresses = template.copy(), [*map(_dlpack.address_of, outs)]
+        values, addresses = template.copy(), [*map(_dlpack.address_of, outs)] * keeps_results
         for place, buffer in zip(places, inputs, strict=True):
             values[place] = _dlpack.address_of(buffer)
         allocator = GivenResults(0 if device == CPU else context.stream, addresses)
@@ -210,7 +222,7 @@ def _by_callback(call: StagedCall, shapes: Any, **options: Any) -> Any:
             raise refusal.for_function(call.operation.name) from None
         finally:
             allocator.free_scratch()
-        for address, result in zip(addresses, results, strict=True):
+        for address, result in zip(addresses, results, strict=keeps_results):
             if result is not None and result.size:  # NumPy has made its own
                 dense = np.ascontiguousarray(result)
                 ctypes.memmove(address, dense.ctypes.data, dense.nbytes)

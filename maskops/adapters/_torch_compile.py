@@ -48,7 +48,7 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
         raise RuntimeError(f"maskops.{name}: an argument {REQUIRES_GRAD}")
     if _offers_x(name, arguments, tensors):
         result = tensors[0].clone()  # which Inductor drops, if nothing reads x afterwards
-        update_(name, recipe, result, tensors[1:], integers)
+        torch.ops.maskops.update_(name, recipe, result, tensors[1:], integers)
         return [result]
     results: list[Any] = call(name, recipe, tensors, integers)
     # The results are of x's kind; or of the source's, which follows the mask, if x is a scalar.
@@ -132,20 +132,18 @@ def call(
     return _run(name, recipe, tensors, integers, None)
 
 
-@torch.library.custom_op("maskops::update_", mutates_args=("x",))
-def update_(
+def _update(
     name: str, recipe: str, x: torch.Tensor, others: list[torch.Tensor], integers: list[int]
 ) -> None:
     # Inductor may have dropped the clone of an x that is the values too.
     memory = x.untyped_storage().data_ptr()
     others = [t.clone() if t.untyped_storage().data_ptr() == memory else t for t in others]
-    is_dense = torch.empty_like(x, device="meta").stride() == x.stride()
+    is_dense = x.is_contiguous() or torch.empty_like(x, device="meta").stride() == x.stride()
     (result,) = _run(name, recipe, [x, *others], integers, _InPlace(x) if is_dense else None)
     if result is not x:
         x.copy_(result)
 
 
-@update_.register_fake
 def _check_update(
     name: str, recipe: str, x: torch.Tensor, others: list[torch.Tensor], integers: list[int]
 ) -> None:
@@ -190,3 +188,13 @@ def _vmap(
 
 call.register_fake(_shapes)
 call.register_vmap(_vmap)
+
+# Only compiled graphs call this one, and `custom_op` would double its time.
+torch.library.define(
+    "maskops::update_",
+    "(str name, str recipe, Tensor(a!) x, Tensor[] others, SymInt[] integers) -> ()",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_library = torch.library.Library("maskops", "FRAGMENT")
+_library.impl("update_", _update, "CompositeExplicitAutograd")
+torch.library.register_fake("maskops::update_", _check_update)

@@ -4,7 +4,7 @@ Saved programs hold recipes, so their words never change. Dynamo traces `write`.
 """
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from types import EllipsisType, NoneType
 from typing import Any
@@ -18,6 +18,16 @@ from maskops.adapters._numpy import check_subclass
 
 # From "tensor", "numpy" or "scalar", which is a Python float in a 0-d tensor, to the argument.
 NextArray = Callable[[str], Any]
+_Reader = Callable[[NextArray, Iterator[int]], Any]
+
+_FROM_TEXT: dict[str, Any] = {"literal": lambda value: value, "float": float, "complex": complex}
+_FROM_ITEMS: dict[str, Any] = {
+    "snapshot": lambda items: PackedMask(*items),
+    "slice": lambda items: slice(*items),
+    "dict": dict,
+    "tuple": tuple,
+    "list": list,
+}
 
 
 def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
@@ -56,29 +66,34 @@ def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     return f"('{kind}', " + ", ".join([write(item, tensors, integers) for item in items]) + ")"
 
 
-def _read(node: tuple[Any, ...], next_array: NextArray, integers: Any) -> Any:
-    kind, *parts = node
-    if kind in ("tensor", "numpy", "scalar", "integer"):
-        return next(integers) if kind == "integer" else next_array(kind)
-    if kind in _FROM_TEXT:
-        return _FROM_TEXT[kind](parts[0])
-    return _FROM_ITEMS[kind]([_read(part, next_array, integers) for part in parts])
-
-
-_FROM_TEXT: dict[str, Any] = {"literal": lambda value: value, "float": float, "complex": complex}
-_FROM_ITEMS: dict[str, Any] = {
-    "snapshot": lambda items: PackedMask(*items),
-    "slice": lambda items: slice(*items),
-    "dict": dict,
-    "tuple": tuple,
-    "list": list,
-}
-_parse = lru_cache(maxsize=2048)(ast.literal_eval)
-
-
 def read(recipe: str, next_array: NextArray, integers: Sequence[int]) -> tuple[Any, int]:
     """The arguments, and the depth of vmap."""
-    node, depth = _parse(recipe), 0
+    reader, depth = _parse(recipe)
+    return reader(next_array, iter(integers)), depth
+
+
+@lru_cache(maxsize=2048)
+def _parse(recipe: str) -> tuple[_Reader, int]:
+    node, depth = ast.literal_eval(recipe), 0
     while node[0] == "vmap":
         node, depth = node[1], depth + 1
-    return _read(node, next_array, iter(integers)), depth
+    return _reader_for(node), depth
+
+
+def _reader_for(node: tuple[Any, ...]) -> _Reader:
+    kind, *parts = node
+    if kind == "integer":
+        return lambda _, integers: next(integers)
+    if kind not in _FROM_ITEMS:
+        return lambda next_array, _: next_array(kind)
+    make = _FROM_ITEMS[kind]
+    fixed = [_FROM_TEXT[part[0]](part[1]) if part[0] in _FROM_TEXT else None for part in parts]
+    readers = [(i, _reader_for(part)) for i, part in enumerate(parts) if part[0] not in _FROM_TEXT]
+
+    def read_items(next_array: NextArray, integers: Iterator[int]) -> Any:
+        items = fixed.copy()
+        for place, reader in readers:
+            items[place] = reader(next_array, integers)
+        return make(items)
+
+    return read_items

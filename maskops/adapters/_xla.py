@@ -25,7 +25,7 @@ _WORD = np.dtype(np.uint32)  # of scratch, whose bytes might be too many for a 3
 
 
 def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any]) -> Any:
-    """The results, or None if the call must wait for the GPU."""
+    """The results, and for each check whether it failed. None if the host needs a count."""
     device = Device("cuda")
     trace = StaticTrace(device, len(operands), call.reused)
     signature, values = call.flattened(device, map(address_of, range(len(operands))))
@@ -40,8 +40,11 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
         types[buffer] = jax.ShapeDtypeStruct((nbytes // _WORD.itemsize + 1,), _WORD)
     arrays = dict(enumerate(operands))
     for buffer, data in trace.constants.items():
-        del types[buffer]  # it is only read
-        arrays[buffer] = jnp.asarray(np.frombuffer(data + bytes(1), np.uint8))
+        arrays[buffer] = jnp.asarray(
+            np.frombuffer(data.ljust(4 * types[buffer].size, b"\0"), _WORD)
+        )
+        if buffer not in trace.cells:
+            del types[buffer]  # it is only read
     for launch in trace.launches:
         # Any buffer but an operand may be written, so each launch hands it on in place.
         given = [buffer for buffer in launch.buffers if buffer in arrays]
@@ -57,10 +60,11 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
             aliases,
         )
         arrays.update(zip(written, outs, strict=True))
-    return [
+    results = [
         arrays[buffer] if buffer in arrays else jnp.zeros(shape.shape, shape.dtype)  # it is empty
         for buffer, shape in zip(trace.results, shapes, strict=True)
     ]
+    return results, [arrays[cell][0] != 0 for cell in trace.cells]
 
 
 def _launch(launch: StaticLaunch, inputs: list[Any], outputs: list[Any], aliases: Any) -> Any:
@@ -79,7 +83,7 @@ def _launch(launch: StaticLaunch, inputs: list[Any], outputs: list[Any], aliases
 def _kernel(variant: Variant, bases: tuple[int | None, ...]) -> Any:
     capability = driver.compute_capability(0)
     binary = triton_api.compile_for_buffers(variant, capability, bases)
-    ptx = binary.stages["ptx"]
+    ptx = triton_api.bare_ptx(binary)  # XLA looks the whole text up at each launch
     return gpu_triton.TritonKernel(
         binary.name, variant.warps, 1, binary.shared_bytes, ptx, "", capability
     )

@@ -82,7 +82,7 @@ class BoundsCheck:
     def wait(self) -> int:
         """Zero if no index was out of range."""
         assert not self._is_due
-        return self._trace.wait(*self._wait, guess=0) if self._wait else 0
+        return self._trace.check(*self._wait) if self._wait else 0
 
     def raise_first(self) -> None:
         trace, access = self._trace, self._access

@@ -66,7 +66,7 @@ def count_misfits(trace: Trace, table: View, runs: int, least: int, most: int) -
         most=minimum(most, table.size),
         BLOCK=Constant(tuning.SCALAR_TILE.items),
     )
-    return lambda: trace.wait(Cell.wait_for_report, cell, trace.stream, guess=0)
+    return lambda: trace.check(Cell.wait_for_report, cell, trace.stream)
 
 
 def list_offsets(trace: Trace, table: View, out: View) -> None:

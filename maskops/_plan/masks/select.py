@@ -10,12 +10,13 @@ from maskops._core.view import View
 from maskops._kernels import compact, hits, leaves
 from maskops._ops.backend import Selection
 from maskops._plan import tuning
-from maskops._plan.launch import Constant, launch, needs_wide_offsets, pointer, word_type
+from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.masks.compact import CompactSide
 from maskops._plan.masks.packing import table_argument
 from maskops._plan.offsets import as_words, is_row_major, row_major_walk
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
+from maskops._symbolic.integers import maximum
 
 
 def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
@@ -24,13 +25,14 @@ def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
         _select_together(trace, table, together[first : first + tuning.LEAVES_PER_LAUNCH])
     for selection in selections:
         plan, padding, out = selection
-        if not any(selection is other for other in together):
-            x = as_words(plan.x)
-            one_word_per_hit = not plan.batch_dims and x.size == table.size
-            if one_word_per_hit and out.size * tuning.SPARSE_RATIO < x.size:
-                _select_by_hit(trace, table, x, out)
-            else:
-                _select_by_tile(trace, table, plan, x, out)
+        if any(selection is other for other in together):
+            continue
+        x = as_words(plan.x)
+        one_word_per_hit = not plan.batch_dims and x.size == table.size
+        if one_word_per_hit and out.size * tuning.SPARSE_RATIO < x.size:
+            _select_by_hit(trace, table, x, out)
+        else:
+            _select_by_tile(trace, table, plan, x, out)
         if padding:
             pad(trace, table, plan, padding, out)
 
@@ -105,6 +107,7 @@ def _small_rows(selections: Sequence[Selection]) -> list[Selection]:
         leaf
         for leaf in selections
         if not (leaf.plan.first or leaf.plan.batch_dims)
+        and (leaf.padding is None or leaf.padding.immediate)
         and leaf.plan.x.size > 0
         and is_row_major(leaf.plan.x)
     ]
@@ -116,15 +119,13 @@ def _small_rows(selections: Sequence[Selection]) -> list[Selection]:
 
 def _select_together(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
     arguments, words = [], 0
-    for plan, _, out in selections:
+    for plan, padding, out in selections:
         x, word = as_words(plan.x), word_type(out.dtype.itemsize)
         width, limit = math.prod(x.shape[plan.last :]), as_words(out).size
-        arguments.append(
-            leaves.Leaf(
-                pointer(x.address, word), pointer(out.address, word), width, limit, Constant(0)
-            )
-        )
-        words += x.size
+        arrays = pointer(x.address, word), pointer(out.address, word)
+        fill_value = Number(padding.address, word) if padding else Constant(0)
+        arguments.append(leaves.Leaf(*arrays, width, limit, fill_value))
+        words += maximum(x.size, limit) if padding else x.size
     launch(
         trace,
         leaves.select_leaves,
@@ -134,5 +135,6 @@ def _select_together(trace: Trace, table: View, selections: Sequence[Selection])
         table=table_argument(table),
         rows=table.size,
         leaves=tuple(arguments),
+        PADS=selections[0].padding is not None,
         BLOCK=Constant(tuning.LEAVES.items),
     )

@@ -153,6 +153,12 @@ def test_operands_that_a_trace_closes_over(device):
     assert [result.tolist() for result in function(jnp.arange(4))] == [[0, 1], [5, 1]]
 
 
+def test_call_on_constants_inside_a_trace(device):
+    x, mask = jnp.arange(3), jnp.array([True, False, True])
+    got = jax.jit(lambda y: maskops.masked_fill(y, maskops.Mask(mask), 9) + maskops.at(x)[1].get())
+    assert got(x).tolist() == [10, 2, 10]
+
+
 def test_weak_integer_on_the_host_must_fit():
     with jax.default_device(jax.devices("cpu")[0]), pytest.raises(ValueError, match="not fit"):
         maskops.masked_fill(jnp.zeros(2, "uint8"), True, jnp.asarray(300))

@@ -1,6 +1,8 @@
 """Under `jax.vmap` and `torch.vmap`, every function equals a Python loop, in as many launches."""
 
 import itertools
+from collections import deque
+from functools import partial
 
 import numpy as np
 import pytest
@@ -171,3 +173,49 @@ def test_torch_vmap_under_compile():
     function = torch.vmap(calls.ALL["select"])
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*arrays), function(*arrays), rtol=0, atol=0)
+
+
+def fill(x, mask):
+    return mo.masked_fill(x, mask, 9)
+
+
+def test_jax_outside_jit():
+    x, compiles = jax.numpy.zeros((2, 3)), []
+    with jax.disable_jit():
+        assert (jax.vmap(fill)(x, x == 0) == 9).all()
+    mask, index = x == 0, x[:, :1].astype(int)
+    looped = jax.vmap(lambda x, m, i: at(x[:, None])[m, i].set(7))
+    assert looped(x[:0], mask[:0], index[:0]).shape == (0, 3, 1)
+
+    def listener(event, *_, **__):
+        compiles.extend([event] * ("backend_compile" in event))
+
+    jax.vmap(fill)(x, mask)
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        jax.vmap(fill)(x, mask)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+    assert not compiles
+    for zero in (0.0, -0.0):
+        got = jax.vmap(lambda x, m, zero=zero: mo.masked_fill(x, m, zero))(x, mask)
+        assert_same_bits(np.asarray(got), np.full((2, 3), zero, "f"))
+
+
+def test_torch_transforms_refuse_to_cut_a_gradient():
+    x, mask = torch.ones(2, 3), torch.ones(2, 3, dtype=torch.bool)
+    for call in [
+        lambda: torch.vmap(fill)(x.clone().requires_grad_(), mask),
+        lambda: torch.func.grad(lambda x: fill(x, mask).sum())(x),
+        lambda: torch.func.jvp(lambda x: torch.vmap(fill)(x, mask), (x,), (x,)),
+    ]:
+        with pytest.raises(RuntimeError, match="requires grad, and maskops has no autograd"):
+            call()
+
+
+def test_torch_takes_host_operands_of_any_kind():
+    x = torch.zeros(2, 3)
+    for mask in (np.array([False, False, True])[::-1], deque([True, False, False])):
+        assert torch.vmap(partial(fill, mask=mask))(x).tolist() == [[9, 0, 0]] * 2
+    with pytest.raises(TypeError, match="x must be a tensor too"):
+        torch.vmap(partial(fill, np.zeros(3)))(x == 0)

@@ -1,8 +1,10 @@
 """Calls inside a compiler's program: traced once for their results' shapes, and run later."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+import struct
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from maskops._core.dtypes import DType
@@ -56,6 +58,23 @@ class StagedCall:
     operation: Operation
     arguments: tuple[Any, ...]
     reused: int | None = None  # the array whose memory the first result takes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StagedCall) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        """Equal calls share what a compiler has built. One with a host array equals no other."""
+        signature: list[Any] = [self.operation, self.reused]
+        values: list[Any] = []
+        flatten(self.arguments, signature, values)
+        numbers = [value for value in values if type(value) is not StagedArray]
+        if not all(type(number) in (int, float) for number in numbers):
+            return object()
+        return (*signature, *(struct.pack("d", n) if type(n) is float else n for n in numbers))
 
     def flattened(self, device: Device, addresses: Iterable[Any]) -> tuple[Signature, list[Any]]:
         def moved(leaf: Any) -> Any:

@@ -19,6 +19,7 @@ from maskops._core.shapes import Shape, broadcast_shapes
 from maskops._core.trees import map_arrays
 from maskops._core.view import View
 from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update, flattened
+from maskops._ops.operands import is_torch_symbol
 from maskops._ops.operation import Input, Operation
 
 
@@ -56,7 +57,8 @@ def _lower(view: View, depth: int) -> View:
     pairs = zip(view.shape[:depth], view.strides, strict=False)
     steps = tuple(0 if extent == 1 else stride for extent, stride in pairs)
     shape, strides = view.shape[depth:], view.strides[depth:]
-    return replace(view, shape=shape, strides=strides, batch=steps if any(steps) else ())
+    varies = any(is_torch_symbol(step) or step for step in steps)
+    return replace(view, shape=shape, strides=strides, batch=steps if varies else ())
 
 
 class BatchingBackend(Backend):

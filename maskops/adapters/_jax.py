@@ -41,7 +41,7 @@ class Jax(Producer):
             array = jax.device_put(result, *subject[0].devices())
         else:
             array = super().export(result, subject)
-        if subject[0].committed:
+        if subject[0].committed or isinstance(array, jax.core.Tracer):  # a constant of some trace
             return array
         # Then JAX may move it to other operands' devices. No public function undoes a commitment.
         return type(array)(array.aval, array.sharding, [array], committed=False)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import batching, mlir, xla
 
 from maskops._core.dtypes import BOOL, INTEGERS, supported
 from maskops._core.errors import (
@@ -102,12 +102,13 @@ def _batch(
     try:
         all_shapes = _shapes_of(_for_operands(call, depth + 1, leading))
     except BadSettingError:  # a bool key beside other arrays needs each example's own count
+        mapped = {i: leading[i] for i, axis in enumerate(axes) if axis is not None}
 
-        def one(number: Any) -> Any:
-            each = [a[0 if axis is None else number] for a, axis in zip(leading, axes, strict=True)]
+        def one(example: dict[int, Any]) -> Any:
+            each = [example.get(i, operand) for i, operand in enumerate(operands)]
             return _primitive.bind(*each, call=call, depth=depth, shapes=shapes)
 
-        outs = jax.lax.map(one, jnp.arange(next(a.shape[k] for a, k in pairs if k is not None)))
+        outs = jax.lax.map(one, mapped)
     except RefusalError as refusal:
         raise refusal.for_function(call.operation.name) from None
     else:
@@ -142,9 +143,7 @@ def _raise_if(failures: Sequence[Any], call: StagedCall, operands: Sequence[Any]
     jax.lax.cond(jnp.stack(failures).any(), lambda: again(*operands)[0], lambda: False)
 
 
-_primitive.def_impl(
-    lambda *operands, **params: jax.jit(partial(_primitive.bind, **params))(*operands)
-)
+_primitive.def_impl(partial(xla.apply_primitive, _primitive))
 _primitive.def_abstract_eval(
     lambda *_, shapes, **__: [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes]
 )

@@ -10,10 +10,11 @@ import torch
 from torch.autograd import forward_ad
 
 from maskops._core.dtypes import NAMES, DType, bits_dtype, by_name, unsupported
-from maskops._core.errors import BadTypeError, BadValueError, type_name
+from maskops._core.errors import BadSettingError, BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import BatchFound, Framework, Reading
+from maskops._ops.operands import REQUIRES_GRAD
 from maskops._ops.operation import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
@@ -52,10 +53,8 @@ class Torch(Framework):
         if type(array) is not torch.Tensor:
             _check_subclass(array)
         dtype, has_gradient = array.dtype, False
-        if dtype in _INEXACT:
-            has_gradient = (array.requires_grad and torch.is_grad_enabled()) or (
-                forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
-            )
+        if dtype in _INEXACT and (array.requires_grad or forward_ad._current_level >= 0):
+            has_gradient = carries_gradient(array)
         # Such a tensor's memory holds other values than it shows.
         if dtype is not _BOOL and (array.is_neg() or (dtype in _COMPLEX and array.is_conj())):
             array = array.resolve_conj().resolve_neg()
@@ -64,6 +63,8 @@ class Torch(Framework):
         except RuntimeError as error:
             if torch._C._functorch.is_batchedtensor(array):
                 raise BatchFound from None
+            if has_gradient:  # under torch.func
+                raise BadSettingError(REQUIRES_GRAD) from None
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
         if not address and array.numel() and not array.is_meta:
             raise BadTypeError("must be a dense tensor with memory of its own")
@@ -109,6 +110,14 @@ class Torch(Framework):
             return super().scratch(nbytes, stream, device)
         tensor = _empty_on_current_device((nbytes,), (1,), _BYTE)
         return tensor, tensor.data_ptr()
+
+
+def carries_gradient(tensor: torch.Tensor) -> bool:
+    """Under vmap, only the tensor inside can say."""
+    if torch._C._functorch.is_batchedtensor(tensor):
+        return False
+    is_dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    return is_dual or (tensor.requires_grad and torch.is_grad_enabled())
 
 
 @cache

@@ -10,23 +10,24 @@ import numpy as np
 import torch
 
 from maskops._core.dtypes import DType
-from maskops._core.errors import RefusalError
+from maskops._core.errors import BadTypeError, RefusalError
 from maskops._core.rank_table import PackedMask
 from maskops._core.shapes import Shape, Strides
-from maskops._core.trees import first_leaf
+from maskops._core.trees import first_leaf, map_arrays
 from maskops._core.view import Device, View
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.dispatch import dispatch, interpreting
 from maskops._dispatch.framework import Allocator, Reading
-from maskops._dispatch.registry import add_framework
+from maskops._dispatch.registry import add_framework, framework_of
 from maskops._dispatch.signature import flatten
 from maskops._dispatch.staging import StagedArray, may_reuse_x, result_shapes
 from maskops._ops import indexing, mask_methods, masks
 from maskops._ops.batching import batched
 from maskops._ops.operands import REQUIRES_GRAD
 from maskops._ops.operation import ArrayType, Operation
-from maskops.adapters import _torch_recipes
-from maskops.adapters._torch import FRAMEWORK, Torch, to_torch
+from maskops.adapters import _array_like, _torch_recipes
+from maskops.adapters._numpy import NumPy
+from maskops.adapters._torch import FRAMEWORK, Torch, carries_gradient, to_torch
 
 # Saved programs hold these names and the order of each operation's arguments.
 _BY_NAME = {
@@ -41,6 +42,10 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     tensors: list[torch.Tensor] = []
     integers: list[int] = []
     arguments = plain_tree(tuple(arguments))
+    if not torch.compiler.is_dynamo_compiling():
+        if isinstance(x := first_leaf(arguments[0]), np.ndarray) and x.ndim:
+            raise BadTypeError("an argument is mapped by torch.vmap, so x must be a tensor too")
+        arguments = map_arrays(_as_torch_takes_it, arguments)
     recipe = _torch_recipes.write(arguments, tensors, integers)
     if name == "nonzero":  # positions have no gradient to cut
         tensors = [tensor.detach() for tensor in tensors]
@@ -58,6 +63,11 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     if isinstance(subject, PackedMask):
         subject = subject._table
     return [result.numpy() for result in results] if isinstance(subject, np.ndarray) else results
+
+
+def _as_torch_takes_it(leaf: Any) -> Any:
+    is_on_host = isinstance(framework_of(leaf), NumPy) and not isinstance(leaf, np.generic)
+    return _array_like.FRAMEWORK.read(leaf)[1].copy() if is_on_host else leaf
 
 
 def _offers_x(name: str, arguments: Sequence[Any], tensors: list[torch.Tensor]) -> bool:
@@ -180,6 +190,8 @@ def _fake(view: View) -> torch.Tensor:
 def _vmap(
     _: Any, in_dims: Any, name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> tuple[list[torch.Tensor], list[int]]:
+    if name != "nonzero" and any(map(carries_gradient, tensors)):
+        raise RuntimeError(f"maskops.{name}: an argument {REQUIRES_GRAD}")
     pairs = zip(tensors, in_dims[2], strict=True)
     leading = [tensor[None] if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
     results = call(name, f"('vmap', {recipe})", leading, integers)

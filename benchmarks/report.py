@@ -45,7 +45,10 @@ def page() -> str:
         "large": f"{sum(result['met'] for result in large)} of {len(large)} meet their targets. "
         f"The geometric mean is {_mean(large, 'speedup'):.2f} times the fastest peer's speed, and "
         f"{_mean(large, 'over_floor'):.2f} times the floor.\n\n{table(large)}",
-        **{name: table(groups[name]) for name in ("other", "small", "along", "tree", "pipeline")},
+        **{
+            name: table(groups.get(name, []))
+            for name in ("other", "small", "along", "tree", "pipeline")
+        },
         "sweep": f"maskops is level or ahead in {len(sweep) - len(behind)} of {len(sweep)} cases. "
         f"It is behind in these:\n\n{table(behind)}",
         "shapes": new_shapes_table(_saved("h100-new-shapes")),

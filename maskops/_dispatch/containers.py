@@ -58,6 +58,10 @@ def rebuild(tree: Any, leaves: list[Any]) -> Any:
     kind = type(tree)  # Dynamo cannot ask the first kinds for an attribute
     if kind is np.ndarray or (not issubclass(kind, CONTAINERS) and hasattr(kind, "__dlpack__")):
         return leaves[0]
+    if kind in (list, tuple) and len(tree) <= len(leaves):  # a table's columns, perhaps
+        array_kind = type(leaves[0])
+        if all([type(child) is array_kind for child in tree]):  # noqa: C419
+            return kind(leaves[: len(tree)])
     return _rebuild(iter(leaves), tree)
 
 

@@ -23,6 +23,7 @@ from maskops._dispatch.registry import framework_for, framework_of
 from maskops._ops.operation import Input
 
 _STATIC = frozenset([NoneType, EllipsisType, bool, str])
+_PLAIN_NUMBERS, _NESTING = frozenset([int, float]), frozenset([tuple, list, slice])
 _OPAQUE = object()  # in a signature, before the type of a value that only run time looks at
 
 
@@ -32,15 +33,12 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
         kind: Any = type(item)
         if kind in _STATIC:
             signature.append(item)
-        elif kind is int or kind is float:
+        elif kind in _PLAIN_NUMBERS:
             signature.append(kind)
             values.append(item)
-        elif kind is tuple and len(item) <= MAX_RANK and depth < MAX_DEPTH:  # perhaps a key
-            signature += tuple, len(item)
-            flatten(item, signature, values, depth + 1)
-        elif kind is slice:
-            signature += slice, 3
-            flatten((item.start, item.stop, item.step), signature, values, depth + 1)
+        elif kind in _NESTING and (children := _plain_children(item, depth)) is not None:
+            signature += kind, len(children)
+            flatten(children, signature, values, depth + 1)
         elif framework := framework_for(kind) or framework_of(item):
             try:
                 key, owner, address, shape, strides = framework.read(item)
@@ -59,6 +57,16 @@ def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth
         else:
             signature += _OPAQUE, kind
             values.append(item)
+
+
+def _plain_children(item: Any, depth: int) -> Sequence[Any] | None:
+    """Of a slice, a key or a list of arrays. None for what needs the closer look below."""
+    if type(item) is slice:
+        return item.start, item.stop, item.step
+    is_key = type(item) is tuple and len(item) <= MAX_RANK
+    first: Any = type(item[0]) if item and not is_key else int
+    is_plain = is_key or (not issubclass(first, _NUMBERS) and framework_for(first))
+    return item if is_plain and depth < MAX_DEPTH else None
 
 
 def _structure(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:

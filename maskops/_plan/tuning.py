@@ -116,7 +116,7 @@ TARGETS_PER_UPDATE = 2
 # With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 124; 134
 # if the copy does not hide the hashing, and 217 by rank.
 SPARSE_TARGETS_PER_UPDATE = 64
-SLOTS_PER_UPDATE = 4
+SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.

@@ -17,11 +17,12 @@ def torch_is_tracing(arguments: Sequence[Any]) -> bool:
         return False
     if torch.compiler.is_dynamo_compiling():
         return True
-    if not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()):
+    core = torch._C
+    if not (core._len_torch_dispatch_stack() or core._is_tracing()):
         return False
     leaves: list[Any] = []
     map_arrays(leaves.append, plain_tree(arguments))
-    if torch._C._is_tracing() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+    if core._is_tracing() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
         raise BadSettingError("torch.jit.trace cannot see maskops; use torch.export")
     first_array = next((leaf for leaf in leaves if hasattr(leaf, "__dlpack__")), None)
     return isinstance(first_array, torch.Tensor)

@@ -59,7 +59,8 @@ class Torch(Framework):
         if dtype is not _BOOL and (array.is_neg() or (dtype in _COMPLEX and array.is_conj())):
             array = array.resolve_conj().resolve_neg()
         try:
-            address, shape, strides = array.data_ptr(), array.shape, array.stride()
+            address, strides = array.data_ptr(), array.stride()
+            shape = (array.numel(),) if len(strides) == 1 else array.shape  # a Size is slow to read
         except RuntimeError as error:
             if torch._C._functorch.is_batchedtensor(array):
                 raise BatchFound from None

@@ -193,8 +193,9 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([10, 20]))[[1, 5]].get(mode="drop", fill_value=-1)
         array([20, -1])
         """
-        x, options = self._x, (mode, fill_value, wrap_negative_indices, self._along)
-        result: ArrayT = rebuild(x, run(indexing.get, x, self._key, where, *options))
+        x, key, along = self._x, self._key, self._along
+        results = run(indexing.get, x, key, where, mode, fill_value, wrap_negative_indices, along)
+        result: ArrayT = rebuild(x, results)
         return result
 
     def set(
@@ -214,8 +215,16 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.zeros(4, int))[::-2].set([1, 2])
         array([0, 2, 0, 1])
         """
-        options = ("set", mode, wrap_negative_indices, unique_indices, False)
-        return self._update(indexing.at_set, values, where, options)
+        return self._update(
+            indexing.at_set,
+            values,
+            where,
+            "set",
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            False,
+        )
 
     def add(
         self,
@@ -235,8 +244,16 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].add([2, 5])
         array([10,  3])
         """
-        options = ("add", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(indexing.at_add, values, where, options)
+        return self._update(
+            indexing.at_add,
+            values,
+            where,
+            "add",
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
+        )
 
     def subtract(
         self,
@@ -256,8 +273,16 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].subtract([2, 5])
         array([-4,  3])
         """
-        options = ("subtract", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(indexing.at_subtract, values, where, options)
+        return self._update(
+            indexing.at_subtract,
+            values,
+            where,
+            "subtract",
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
+        )
 
     def multiply(
         self,
@@ -277,8 +302,16 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].multiply([2, 5])
         array([30,  3])
         """
-        options = ("multiply", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(indexing.at_multiply, values, where, options)
+        return self._update(
+            indexing.at_multiply,
+            values,
+            where,
+            "multiply",
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
+        )
 
     def min(
         self,
@@ -298,8 +331,16 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].min([2, 5])
         array([2, 3])
         """
-        options = ("min", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(indexing.at_min, values, where, options)
+        return self._update(
+            indexing.at_min,
+            values,
+            where,
+            "min",
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
+        )
 
     def max(
         self,
@@ -319,12 +360,31 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].max([2, 5])
         array([5, 3])
         """
-        options = ("max", mode, wrap_negative_indices, unique_indices, deterministic)
-        return self._update(indexing.at_max, values, where, options)
-
-    def _update(self, operation: Operation, values: Any, where: Any, options: Any) -> ArrayT:
-        x = self._x
-        result: ArrayT = rebuild(
-            x, run(operation, x, self._key, values, where, *options, self._along)
+        return self._update(
+            indexing.at_max,
+            values,
+            where,
+            "max",
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
+
+    def _update(
+        self,
+        operation: Operation,
+        values: Any,
+        where: Any,
+        kind: str,
+        mode: Mode,
+        wrap: bool,
+        unique: bool,
+        deterministic: bool,
+    ) -> ArrayT:
+        x, key, along = self._x, self._key, self._along
+        results = run(
+            operation, x, key, values, where, kind, mode, wrap, unique, deterministic, along
+        )
+        result: ArrayT = rebuild(x, results)
         return result

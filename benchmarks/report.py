@@ -35,7 +35,7 @@ def new_shapes_table(results: Results) -> str:
 def page() -> str:
     """The page, with what stands between each pair of markers made afresh."""
     run, budgets = _saved("h100"), _saved("h100-budgets")
-    groups = _groups(run["results"])
+    groups = _groups(_saved("h100-along")["results"] + run["results"])
     large, sweep = groups["large"], groups["sweep"]
     behind = [result for result in sweep if not result["met"]]
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
@@ -45,10 +45,7 @@ def page() -> str:
         "large": f"{sum(result['met'] for result in large)} of {len(large)} meet their targets. "
         f"The geometric mean is {_mean(large, 'speedup'):.2f} times the fastest peer's speed, and "
         f"{_mean(large, 'over_floor'):.2f} times the floor.\n\n{table(large)}",
-        **{
-            name: table(groups.get(name, []))
-            for name in ("other", "small", "along", "tree", "pipeline")
-        },
+        **{name: table(groups[name]) for name in ("other", "small", "along", "tree", "pipeline")},
         "sweep": f"maskops is level or ahead in {len(sweep) - len(behind)} of {len(sweep)} cases. "
         f"It is behind in these:\n\n{table(behind)}",
         "shapes": new_shapes_table(_saved("h100-new-shapes")),

@@ -4,8 +4,6 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from maskops._core.dtypes import INT32, INTEGERS
 from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.mask_plan import plan_mask
@@ -14,7 +12,7 @@ from maskops._core.view import View
 from maskops._ops import masks, operands
 from maskops._ops.backend import Backend
 from maskops._ops.operation import Operation, first_argument, operation
-from maskops._ops.options import flag, index_dtype, length, position_dtype
+from maskops._ops.options import check_holds, flag, index_dtype, length, position_dtype
 
 _MASK = first_argument("mask")
 _INTEGERS_BY_NAME = {dtype.name: dtype for dtype in INTEGERS}
@@ -85,10 +83,7 @@ def offsets(backend: Backend, mask: Any, dtype_name: str | None) -> list[View]:
         dtype = _INTEGERS_BY_NAME[dtype_name]
     else:
         raise BadTypeError(f"dtype must be an integer dtype, got {dtype_name}")
-    if dtype.itemsize > backend.subject.type.index_dtype.itemsize:
-        raise BadValueError(f"dtype {dtype} needs jax_enable_x64")
-    if dtype.itemsize < 8 and view.size > np.iinfo(dtype).max:
-        raise BadValueError(f"offsets up to {view.size} do not fit dtype {dtype}")
+    check_holds(backend, dtype, view.size, "offsets")
     out = backend.empty((math.prod(view.shape[:-1]) + 1,), dtype)
     backend.list_offsets(backend.scan(view, counted=False), out)
     return [out]

@@ -70,11 +70,17 @@ def position_dtype(backend: Backend, name: str | None, largest: int) -> DType:
         return index_dtype(backend, largest)
     if name not in ("int32", "int64"):
         raise BadTypeError(f"dtype must be int32 or int64, got {name}")
-    if (dtype := by_name(name)).itemsize > backend.subject.type.index_dtype.itemsize:
+    dtype = by_name(name)
+    check_holds(backend, dtype, largest, "positions", advice="; use int64")
+    return dtype
+
+
+def check_holds(backend: Backend, dtype: DType, largest: int, noun: str, advice: str = "") -> None:
+    """Refuse a chosen dtype that is too wide for the framework, or too narrow for `largest`."""
+    if dtype.itemsize > backend.subject.type.index_dtype.itemsize:
         raise BadValueError(f"dtype {dtype} needs jax_enable_x64")
     if dtype.itemsize < 8 and largest > np.iinfo(dtype).max:
-        raise BadValueError(f"positions up to {largest} do not fit dtype {dtype}; use int64")
-    return dtype
+        raise BadValueError(f"{noun} up to {largest} do not fit dtype {dtype}{advice}")
 
 
 def index_dtype(backend: Backend, largest: int) -> DType:

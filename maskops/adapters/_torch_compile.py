@@ -116,7 +116,7 @@ class _InPlace(Torch):
 def _run(
     name: str, recipe: str, tensors: list[Any], integers: list[int], allocator: Allocator | None
 ) -> list[torch.Tensor]:
-    supply, is_mapped = iter(tensors), recipe.startswith("('vmap'")
+    supply, is_mapped = iter(tensors), _torch_recipes.is_mapped(recipe)
 
     def next_array(kind: str) -> Any:
         if kind == "scalar":
@@ -163,7 +163,7 @@ def _check_update(
 def _shapes(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> list[torch.Tensor]:
-    supply, is_mapped = iter(tensors), recipe.startswith("('vmap'")
+    supply, is_mapped = iter(tensors), _torch_recipes.is_mapped(recipe)
 
     def next_array(kind: str) -> Any:
         tensor = next(supply)
@@ -194,7 +194,7 @@ def _vmap(
         raise RuntimeError(f"maskops.{name}: an argument {REQUIRES_GRAD}")
     pairs = zip(tensors, in_dims[2], strict=True)
     leading = [tensor[None] if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
-    results = call(name, f"('vmap', {recipe})", leading, integers)
+    results = call(name, _torch_recipes.mapped(recipe), leading, integers)
     return results, [0] * len(results)
 
 

@@ -66,6 +66,15 @@ def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     return f"('{kind}', " + ", ".join([write(item, tensors, integers) for item in items]) + ")"
 
 
+def mapped(recipe: str) -> str:
+    """The same call under one more vmap."""
+    return f"('vmap', {recipe})"
+
+
+def is_mapped(recipe: str) -> bool:
+    return _parse(recipe)[1] > 0
+
+
 def read(recipe: str, next_array: NextArray, integers: Sequence[int]) -> tuple[Any, int]:
     """The arguments, and the depth of vmap."""
     reader, depth = _parse(recipe)

@@ -35,8 +35,7 @@ NEVER_WAIT = {
     "max": lambda x, m, i: at(x)[i].max(x, mode="drop"),
     "bool set": lambda x, m, i: at(x)[m].set(9),
     "bool add": lambda x, m, i: at(x)[m].add(9),
-    # Dynamo cannot trace the operator ~ on an object of any user's class.
-    "Mask": lambda x, m, i: (Mask(m).count, Mask(m).__invert__().ranks(), Mask(m).offsets()),
+    "Mask": lambda x, m, i: (Mask(m).count, (~Mask(m)).ranks(), Mask(m).offsets()),
     "take": lambda x, m, i: mo.take_along_axis(x, _column(i), mode="wrap"),
     "put along": lambda x, m, i: mo.put_along_axis(x, _column(i), x, 0, mode="drop"),
     "put flat": lambda x, m, i: mo.put_along_axis(x, i, 3, None, mode="clip"),

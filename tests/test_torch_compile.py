@@ -10,6 +10,7 @@ import maskops
 from tests import calls
 from tests.checks import assert_same_bits, fetch
 from tests.paths import TORCH_PATHS, on
+from tests.test_package import python
 
 torch = pytest.importorskip("torch")
 pytestmark = [on(TORCH_PATHS), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
@@ -211,3 +212,13 @@ def test_errors(path):
         compiled(lambda x, i: maskops.at(x)[i].get())(x, torch.tensor([4], device=path.device))
     with pytest.raises(RuntimeError, match="requires grad"):
         compiled(lambda x: maskops.masked_fill(x, x > 0, 0))(x.requires_grad_())
+
+
+def test_inverts_a_mask_from_outside_in_a_fresh_process(path):
+    script = """
+import torch, maskops
+complement = torch.compile(lambda m, k: ((~m).count, ~k), fullgraph=True, backend="eager")
+count, number = complement(maskops.Mask(torch.tensor([True, False, False])), 5)
+print(int(count), number)
+"""
+    assert python("-c", script) == "2 -6\n"

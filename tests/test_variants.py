@@ -97,3 +97,19 @@ def test_division_constants_are_exact(path, bits):
         assert multiplier.value < 2**bits
         numbers = np.array([0, 1, size - 1, size, top // size * size - 1, top], object)
         assert all((numbers * multiplier.value >> bits) + numbers >> shift.value == numbers // size)
+
+
+@pytest.mark.parametrize("in_one_launch", [True, False])
+@pytest.mark.parametrize(("batches", "length"), [((), 1025), ((), 4096), ((3,), 2049), ((), 16384)])
+def test_padded_columns(path, tune, batches, length, in_one_launch):
+    tune(**{} if in_one_launch else {"SHARED_BATCH_ITEMS": 0})
+    mask = random_mask((*batches, length), 0.7)
+    columns = [random_bits(mask.shape, dtype)[..., ::-1] for dtype in ("int8", "float64")]
+    for size in (length // 2, length):
+        options = {"size": size, "batch_dims": len(batches), "return_count": True}
+        got, counts = run(path, maskops.masked_select, columns, mask, fill_value=3, **options)
+        assert_same_bits(counts, np.asarray(mask.sum(-1)))
+        for column, selected in zip(columns, got, strict=True):
+            for batch in np.ndindex(batches):
+                padded = np.r_[column[batch][mask[batch]], np.full(size, 3, column.dtype)]
+                assert_same_bits(selected[batch], padded[:size])

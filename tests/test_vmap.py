@@ -33,7 +33,7 @@ STATIC = calls.NEVER_WAIT | calls.CHECKED | {
     "each hit": lambda x, m, i: (
         at(x)[m[:, 0]].set(x[:9], mode="drop"), at(x)[m[:, 0]].add(x[:9], mode="drop")
     ),
-    "Mask as a key": lambda x, m, i: at(x)[Mask(m[:, 0]).__invert__()].max(0),
+    "Mask as a key": lambda x, m, i: at(x)[~Mask(m[:, 0])].max(0),
 }
 # fmt: on
 

@@ -1,5 +1,7 @@
 """Compact short batches in one pass. A batch's rank table never leaves the registers."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -9,18 +11,25 @@ from maskops._kernels.ranks import ENTRY_BITS, bit_of
 from maskops._kernels.tiles import dot, unravel
 
 
+class Column(NamedTuple):
+    """An array that has one word for each element of the mask."""
+
+    x: tl.tensor
+    extents: tl.tuple
+    strides: tl.tuple
+    fill_value: tl.tensor  # or a pointer to it
+    out: tl.tensor
+
+
 @triton.jit
 def select_batches(
     mask: Items,
     batches: tl.tensor,
     batch_length: tl.tensor,
-    x: tl.tensor,
-    extents: tl.tuple,
-    strides: tl.tuple,
-    fill_value: tl.tensor,
-    out: tl.tensor,
+    columns: tl.tuple,
     size: tl.tensor,
     counts: tl.tensor,
+    sharers: tl.tensor,
     WHOLE_VECTORS: tl.constexpr,
     LEVELS: tl.constexpr,
     BATCHES: tl.constexpr,
@@ -28,9 +37,11 @@ def select_batches(
 ) -> None:
     """Each lane finds the hit for one place of the result. A batch has up to 2**LEVELS entries.
 
+    `sharers` programs each build the same table, and take turns at the places.
     WHOLE_VECTORS: the mask is contiguous bytes, and each batch starts on a 16-byte boundary.
     """
-    batch = tl.program_id(0).to(batches.dtype) * BATCHES + tl.arange(0, BATCHES)[:, None]
+    group, turn = tl.program_id(0) // sharers, tl.program_id(0) % sharers
+    batch = group.to(batches.dtype) * BATCHES + tl.arange(0, BATCHES)[:, None]
     in_bounds = batch < batches
     start = batch * batch_length
     end = tl.where(in_bounds, start + batch_length, 0)
@@ -43,13 +54,9 @@ def select_batches(
     entries = (tl.cumsum(hits, 1) - hits) << ENTRY_BITS | bits
     count = tl.sum(hits, 1, keep_dims=True)
     if counts is not None:
-        tl.store(counts + batch, count, mask=in_bounds)
+        tl.store(counts + batch, count, mask=in_bounds & (turn == 0))
 
-    if fill_value.dtype.is_ptr():
-        padding = tl.load(fill_value)
-    else:
-        padding = fill_value
-    done = 0
+    done = (turn * PLACES).to(tl.int32)
     while done < size:
         rank = tl.broadcast_to(done + tl.arange(0, PLACES)[None, :], [BATCHES, PLACES])
         # As in `ranks.position_of`.
@@ -59,9 +66,22 @@ def select_batches(
             found = tl.where(below, found + (1 << level), found)
         position = start + found * ENTRY_BITS + bit_of(tl.gather(entries, found, 1), rank)
         wanted = in_bounds & (rank < size)
-        values = tl.load(x + dot(unravel(position, extents), strides), mask=wanted & (rank < count))
-        tl.store(out + (batch * size + rank), tl.where(rank < count, values, padding), mask=wanted)
-        done += PLACES
+        for i in tl.static_range(len(columns)):
+            _move(columns[i], position, rank < count, batch * size + rank, wanted)
+        done += tl.cast(sharers * PLACES, tl.int32)
+
+
+@triton.jit
+def _move(
+    column: Column, position: tl.tensor, is_hit: tl.tensor, place: tl.tensor, wanted: tl.tensor
+) -> None:
+    if column.fill_value.dtype.is_ptr():
+        padding = tl.load(column.fill_value)
+    else:
+        padding = column.fill_value
+    offset = dot(unravel(position, column.extents), column.strides)
+    values = tl.load(column.x + offset, mask=wanted & is_hit)
+    tl.store(column.out + place, tl.where(is_hit, values, padding), mask=wanted)
 
 
 @triton.jit

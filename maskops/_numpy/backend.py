@@ -58,7 +58,7 @@ class NumPyBackend(Backend):
         hits = self.scan(leaves[0].plan.mask, counted=False)
         self.select(hits, leaves)
         if counts:
-            self.count(hits, 1, counts)
+            self.count(hits, leaves[0].plan.items_per_hit, counts)
 
     def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
         _adopt(out, masks.scatter(plan, hits.mask.owner, source, out))

@@ -86,7 +86,8 @@ class Backend(Protocol):
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None: ...
 
-    def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None: ...
+    def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None:
+        """Into results of a given length, which are padded. Without `batch_dims` all is one batch."""
 
     def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
         """Hits beyond the end of `source` keep x's values."""

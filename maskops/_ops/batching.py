@@ -133,6 +133,10 @@ class BatchingBackend(Backend):
             if not groups or groups[-1][0].plan.mask.shape != leaf.plan.mask.shape:
                 groups.append([])
             groups[-1].append(leaf)
+        first = leaves[0].plan
+        if counts and any(plan.first and not plan.flat for plan, _, _ in leaves):
+            self._inner.count(self._scan(first.mask), 1, self.lift_out(counts))
+            counts = None  # the axes before the mask have become batches, and have none
         for group in groups:
             self._inner.select_batches(group, counts and self.lift_out(counts))
 

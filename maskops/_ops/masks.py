@@ -67,29 +67,25 @@ def select(
     size, return_count = _size(backend, size), flag(backend, return_count)
     mask = operands.mask(backend, mask)
     plans = _plan_leaves(leaves, views, mask, axis, batch_dims)
-    count_scale = plans[0].items_per_hit
 
     def selection(plan: MaskPlan, padding: View | None, size: int) -> Selection:
         return Selection(plan, padding, backend.empty(plan.compact_shape(size), plan.x.dtype))
 
     if size is None:
         hits = backend.scan(plans[0].mask, counted=True, upcoming=views[0])
-        size = hits.wait() * count_scale
+        size = hits.wait() * plans[0].items_per_hit
         selections = [selection(plan, None, size) for plan in plans]
+        backend.select(hits, selections)
+        counts = count(backend, plans[0], hits) if return_count else None
     else:
         for plan in plans:
             check_shape(plan.compact_shape(size), "the result")
         fills = zip(one_or_mirror(backend, x, fill_value, "fill_value"), plans, strict=True)
         paddings = [operands.scalar(backend, v, name, plan.x.dtype) for (name, v), plan in fills]
         selections = [selection(*pair, size) for pair in zip(plans, paddings, strict=True)]
-        if batch_dims:
-            counts = _empty_counts(backend, plans[0]) if return_count else None
-            backend.select_batches(selections, counts)
-            return [leaf.out for leaf in selections] + ([counts] if counts else [])
-        hits = backend.scan(plans[0].mask, counted=False)
-    backend.select(hits, selections)
-    results = [leaf.out for leaf in selections]
-    return [*results, count(backend, plans[0], hits)] if return_count else results
+        counts = _empty_counts(backend, plans[0]) if return_count else None
+        backend.select_batches(selections, counts)
+    return [leaf.out for leaf in selections] + ([counts] if counts else [])
 
 
 def pads_each(x: Any, source: Any, plain: Callable[[Any], Any] = lambda tree: tree) -> bool:

@@ -73,9 +73,12 @@ SPARSE_RATIO = 8
 # Likewise for each chunk in nonzero. By hit and by position: 165, 188 at 0.1; 218, 167 at 0.5.
 NONZERO_DENSE_RATIO = 4
 # Batches of up to 16 << level items are compacted in one pass, with up to two entries to a lane.
-SHORT_BATCH_LEVELS = (2, 5, 6)
+WARP_BATCH_LEVELS = (2, 5, 6)
 # Neighbour lists: (4, 2) 105, (2, 4) 105, (4, 8) 107, (8, 2) 108; by way of a rank table 152.
 BATCHES = TileConfig(4, 2)
+# Longer ones too, where launches cost more than building a batch's table in several programs.
+SHARED_BATCH_LEVEL, SHARED_BATCH_ITEMS = 10, 2**21
+SHARED_BATCH = TileConfig(16, 4)
 # A tree's leaves share a launch if each reads and writes this many words, on average.
 SMALL_LEAF_WORDS = 2**22
 LEAVES_PER_LAUNCH = 8  # each is code to compile

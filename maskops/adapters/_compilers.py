@@ -29,7 +29,10 @@ def torch_is_tracing(arguments: Sequence[Any]) -> bool:
 
 
 def let_compilers_see_inside(kind: Any, table: Any) -> None:
-    """Make a class of masks a JAX pytree, once it holds a JAX array."""
-    jax = None if torch_is_tracing(()) else sys.modules.get("jax")
-    if jax is not None and isinstance(table, jax.Array):
+    """Make a class of masks a JAX pytree, once it holds a JAX array; and let Dynamo invert it."""
+    if torch_is_tracing(()):
+        return
+    if "torch._dynamo" in sys.modules and "maskops.adapters._dynamo_invert" not in sys.modules:
+        importlib.import_module("maskops.adapters._dynamo_invert")
+    if (jax := sys.modules.get("jax")) is not None and isinstance(table, jax.Array):
         importlib.import_module("maskops.adapters._jax").register_pytree(kind)

@@ -25,7 +25,7 @@ from maskops._ops import indexing, mask_methods, masks
 from maskops._ops.batching import batched
 from maskops._ops.operands import REQUIRES_GRAD
 from maskops._ops.operation import ArrayType, Operation
-from maskops.adapters import _array_like, _torch_recipes
+from maskops.adapters import _array_like, _dynamo_invert, _torch_recipes  # noqa: F401
 from maskops.adapters._numpy import NumPy
 from maskops.adapters._torch import FRAMEWORK, Torch, carries_gradient, to_torch
 

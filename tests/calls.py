@@ -18,6 +18,10 @@ def _column(index):
     return at(index)[:, None].get()  # a bare DLPack array has no indexing of its own
 
 
+def _rows(mask):
+    return mo.nonzero(mask, size=240, as_tuple=True)[0]
+
+
 # fmt: off
 NEVER_WAIT = {
     "select": lambda x, m, i: mo.masked_select(x, m, size=150, fill_value=-1, return_count=True),
@@ -48,16 +52,36 @@ NEVER_WAIT = {
     "bits in place": lambda x, m, i: mo.masked_fill(
         x, Mask.from_bits(i, 40, offset=3, copy=False), 0, axis=0
     ),
+    "group_by": lambda x, m, i: tuple(mo.group_by(i, 30, mode="drop")),
+    "aligned groups": lambda x, m, i: tuple(mo.group_by(i, 300, align=4, mode="drop")),
+    "bool groups": lambda x, m, i: tuple(mo.group_by(m, 2, size=99, dtype="int32", mode="drop")),
+    "by ids": lambda x, m, i: mo.segment_reduce(
+        (x, x, i), ("mean", "argmax", "count"), ids=i, num_segments=33, fill_value=5, mode="drop"
+    ),
+    "by offsets": lambda x, m, i: mo.segment_reduce(
+        [x, x], ["sum", "argmin"], offsets=Mask(m).offsets(), indices=_rows(m), mode="drop"
+    ),
+    "messages": lambda x, m, i: mo.segment_reduce(
+        x, "mean", ids=i, num_segments=9, indices=i, where=at(m)[:, 0].get(), mode="drop"
+    ),
+    "repeat": lambda x, m, i: mo.repeat((x, i), i, 0, size=800, fill_value=3, return_count=True),
+    "repeat all": lambda x, m, i: mo.repeat(x, 3),
     "bits": lambda x, m, i: mo.masked_fill(x, Mask.from_bits(i, 40, offset=3), 0, axis=0),
 }
 CHECKED = {
     "checked get": lambda x, m, i: at(x)[i].get(),
     "checked put": lambda x, m, i: mo.index_put(x, i, x, True),
+    "checked groups": lambda x, m, i: tuple(mo.group_by(i, 40)),
+    "checked ids": lambda x, m, i: mo.segment_reduce(x, "min", ids=i, num_segments=40),
+    "checked offsets": lambda x, m, i: mo.segment_reduce(
+        x, "max", offsets=mo.group_by(i, 7, mode="drop").offsets, indices=i
+    ),
 }
 SHAPED_BY_DATA = {
     "select all": lambda x, m, i: mo.masked_select(x, m),
     "nonzero all": lambda x, m, i: mo.nonzero(m),
     "bool get": lambda x, m, i: at(x)[m].get(),
+    "repeat each": lambda x, m, i: mo.repeat(x, i, 0),
 }
 # fmt: on
 ALL = NEVER_WAIT | CHECKED | SHAPED_BY_DATA

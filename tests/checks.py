@@ -13,7 +13,8 @@ def map_arrays(function, value, is_array=lambda value: isinstance(value, np.ndar
     if isinstance(value, dict):
         return {key: map_arrays(function, item, is_array) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return type(value)(map_arrays(function, item, is_array) for item in value)
+        make = getattr(type(value), "_make", type(value))
+        return make(map_arrays(function, item, is_array) for item in value)
     return value
 
 

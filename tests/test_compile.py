@@ -60,6 +60,14 @@ def launch_every_kernel():
         maskops.index_put(np.zeros(2**15, "f"), index[:9], X[:9])
     torch.vmap(lambda mask: maskops.Mask(mask).count)(torch.ones(2, CHUNK, dtype=torch.bool))
     (~maskops.Mask.from_bits(index, 100)).ranks()
+    maskops.group_by(index[:9].reshape(3, 3).T, 300)
+    maskops.group_by(index, 3, align=2)
+    maskops.repeat(X[:9], index[:9], size=3, return_count=True)
+    maskops.repeat(ROWS, 2, 0)
+    maskops.segment_reduce([X[:2048]] * 2, ["argmax", "mean"], ids=index, num_segments=2)
+    for x in (X, X.view("c8"), ROWS):
+        maskops.segment_reduce(x, "prod", offsets=[0, 300], indices=index[:300], where=MASK[:300])
+    maskops.segment_reduce([X[:300]] * 2, ["argmax", "mean"], offsets=[0, 1, 300], fill_value=1)
     with pytest.raises(IndexError):
         maskops.index_fill(ROWS[:0], 1, [5000], 0)
 
@@ -76,6 +84,7 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch):
     from maskops._cuda.triton_api import compile_variant
 
     monkeypatch.setattr(tuning, "LONG_MASK", 0)
+    monkeypatch.setattr(tuning, "UNSCANNED_TILES", 1)
     monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)
     monkeypatch.setattr(tuning, "PREFETCH_BYTES", X.nbytes)
     launch_every_kernel()

@@ -13,7 +13,7 @@ import maskops
 from benchmarks import report as performance
 from maskops import __main__ as report
 from maskops.adapters import _register
-from maskops.functional import _indexing, _mask_class, _masks
+from maskops.functional import _groups, _indexing, _mask_class, _masks
 from tests.checks import run
 from tests.paths import has_gpu, installed
 
@@ -53,7 +53,7 @@ def test_both_namespaces_export_the_same_functions():
         assert getattr(maskops, name) is getattr(maskops.functional, name)
 
 
-@pytest.mark.parametrize("module", [_masks, _indexing, _mask_class, _register])
+@pytest.mark.parametrize("module", [_masks, _indexing, _groups, _mask_class, _register])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert (failed, attempted > 0) == (0, True)

@@ -37,6 +37,14 @@ KeyPart = View | NewAxisIndex | Along | slice | int | EllipsisType | None
 class Bounds(NamedTuple):
     mode: str
     wrap: bool  # a negative index counts from the end
+    are_ids: bool = False
+
+    def refusal(self, value: int, axis: int | None, size: int) -> BadIndexError:
+        if self.are_ids:
+            return BadIndexError(
+                f'id {value} is out of range for {size} groups; mode="drop" leaves such ids out'
+            )
+        return BadIndexError(f"index {value} is out of range for axis {axis or 0} of size {size}")
 
 
 class Index(NamedTuple):
@@ -45,10 +53,6 @@ class Index(NamedTuple):
     size: int
     place: int  # in the key
     constant: int | None = None  # for an integer that is out of range, which has no array
-
-
-def out_of_range(value: int, axis: int | None, size: int) -> BadIndexError:
-    return BadIndexError(f"index {value} is out of range for axis {axis or 0} of size {size}")
 
 
 class Window(NamedTuple):

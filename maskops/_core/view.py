@@ -103,6 +103,11 @@ class View:
                 strides[first_axis + axis] = self.strides[axis]
         return self.with_axes(shape, tuple(strides))
 
+    def along(self, axis: int, extent: int, stride: int = 0) -> View:
+        """With another axis in place of `axis`. By default, its first item repeats."""
+        shape = (*self.shape[:axis], extent, *self.shape[axis + 1 :])
+        return self.with_axes(shape, (*self.strides[:axis], stride, *self.strides[axis + 1 :]))
+
     def converted(self, dtype: DType) -> View:
         strides = tuple(stride * dtype.itemsize for stride in self.item_strides)
         conversion = self.dtype, dtype

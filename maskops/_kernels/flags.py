@@ -18,7 +18,11 @@ class Flags(NamedTuple):
 
 @triton.jit
 def read_flags(tile: Tile, flags: Flags) -> tl.tensor:
-    offset, guard = offsets(tile, flags.strides), offsets_in_bounds(tile, flags.strides)
+    return load_flags(flags, offsets(tile, flags.strides), offsets_in_bounds(tile, flags.strides))
+
+
+@triton.jit
+def load_flags(flags: Flags, offset: tl.tensor, guard: tl.tensor) -> tl.tensor:
     if flags.UNIT_SHIFT == 0:
         items = tl.load(flags.base + offset, mask=guard)
     else:

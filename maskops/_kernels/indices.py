@@ -41,11 +41,17 @@ class Key(NamedTuple):
 def locate(tile: Tile, key: Key) -> tl.tuple:
     """The sum of position times step over the indices, and where the access takes place."""
     offset, active, out_of_range = resolve(tile, key)
+    tell_host(key, out_of_range)
+    return offset, active
+
+
+@triton.jit
+def tell_host(key: Key, out_of_range: tl.tensor) -> None:
+    """Each program calls this once."""
     if len(key.report) > 0:
         report_sum(key.report, tl.max(out_of_range.to(tl.int32)), "relaxed")
     if key.error_flag is not None:
         tl.store(key.error_flag + tl.zeros(out_of_range.shape, tl.int32), 1, mask=out_of_range)
-    return offset, active
 
 
 @triton.jit
@@ -78,6 +84,14 @@ def gather(space: Space, key: Key, x: Operand, fill_value: Operand, out: Operand
 
 
 @triton.jit
+def list_targets(space: Space, key: Key, target_base: Strides, out: Operand) -> None:
+    """Each update's target, or -1 for one that takes no part."""
+    tile = own_tile(space)
+    target, active = locate(tile, key)
+    write(tile, out, tl.where(active, target + offsets(tile, target_base), -1), in_bounds(tile))
+
+
+@triton.jit
 def check(space: Space, key: Key) -> None:
     locate(own_tile(space), key)
 
@@ -105,9 +119,9 @@ def resolve(tile: Tile, key: Key) -> tl.tuple:
         if key.MODE == "wrap":
             if given.dtype == tl.uint64:
                 given %= size.to(tl.uint64)
-            position = _widen(given, size) % size  # which has the index's sign
+            position = widen(given, size) % size  # which has the index's sign
         else:
-            position = _widen(given, size)
+            position = widen(given, size)
         if key.WRAP or key.MODE == "wrap":
             position = tl.where(position < 0, position + size, position)
         if key.MODE == "clip":
@@ -118,7 +132,7 @@ def resolve(tile: Tile, key: Key) -> tl.tuple:
 
 
 @triton.jit
-def _widen(given: tl.tensor, size: tl.tensor) -> tl.tensor:
+def widen(given: tl.tensor, size: tl.tensor) -> tl.tensor:
     """A signed type that holds both the index and the size."""
     if given.dtype == tl.uint64:
         position = tl.minimum(given, 2**63 - 1).to(tl.int64)

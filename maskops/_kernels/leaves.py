@@ -50,22 +50,20 @@ def _select_words(table: Table, rows: tl.tensor, leaf: Leaf, word: tl.tensor) ->
 
 @triton.jit
 def gather_leaves(
-    targets: tl.tensor, unused: tl.tensor, rows: tl.tensor, leaves: tl.tuple, BLOCK: tl.constexpr
+    targets: tl.tensor, rows: tl.tensor, leaves: tl.tuple, BLOCK: tl.constexpr
 ) -> None:
     """`targets` is from `list_targets`."""
     block = tl.program_id(0)
     for i in tl.static_range(len(leaves)):
         blocks = tl.cdiv(rows * leaves[i].width, BLOCK)
         if (block >= 0) & (block < blocks):
-            _gather_words(targets, unused, rows, leaves[i], block * BLOCK + tl.arange(0, BLOCK))
+            _gather_words(targets, rows, leaves[i], block * BLOCK + tl.arange(0, BLOCK))
         block -= blocks
 
 
 @triton.jit
-def _gather_words(
-    targets: tl.tensor, unused: tl.tensor, rows: tl.tensor, leaf: Leaf, word: tl.tensor
-) -> None:
+def _gather_words(targets: tl.tensor, rows: tl.tensor, leaf: Leaf, word: tl.tensor) -> None:
     row = (word.to(tl.uint32) // leaf.width.to(tl.uint32)).to(tl.int32)
-    target = tl.load(targets + row, mask=row < rows, other=unused)
-    values = tl.load(leaf.x + (word + (target - row) * leaf.width), mask=target != unused)
-    tl.store(leaf.out + word, tl.where(target != unused, values, leaf.fill_value), mask=row < rows)
+    target = tl.load(targets + row, mask=row < rows, other=-1)
+    values = tl.load(leaf.x + (word + (target - row) * leaf.width), mask=target >= 0)
+    tl.store(leaf.out + word, tl.where(target >= 0, values, leaf.fill_value), mask=row < rows)

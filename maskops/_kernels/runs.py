@@ -22,7 +22,7 @@ from maskops._kernels.tiles import (
     own_tile,
     unravel,
 )
-from maskops._kernels.updates import combine
+from maskops._kernels.updates import combine, combine_pairs
 
 
 class Rows(NamedTuple):
@@ -39,9 +39,8 @@ def reduce_runs(
     run_number: Strides,
     run_length: tl.tensor,
     length: tl.tensor,
-    unused: tl.tensor,
-    targets: tl.tensor,
-    updates: tl.tensor,
+    words: tl.tensor,
+    number_bits: tl.tensor,
     values: Rows,
     sums: Rows,
     carry_targets: tl.tensor,
@@ -49,13 +48,13 @@ def reduce_runs(
     codec: Codec,
     COMPLEX: tl.constexpr,
 ) -> None:
-    """Without `updates`, `values` are the carries of the level before. The last level has none."""
+    """`words` are a sort's. Without `number_bits` they are the targets of carries."""
     tile = own_tile(space)
     run, inside = tl.broadcast(offsets(tile, run_number), in_bounds(tile))
     index = run * run_length
     end = tl.minimum(index + run_length, length)
-    target = tl.load(targets + index, mask=inside, other=unused)
-    real, imag = _load_value(tile, values, updates, index, target != unused, codec, COMPLEX)
+    word = tl.load(words + index, mask=inside, other=-1)
+    target, real, imag = _load_update(tile, values, word, number_bits, index, codec, COMPLEX)
     if len(carries) > 0:
         tl.store(carry_targets + run, target, mask=inside)
     first_target = target
@@ -64,10 +63,10 @@ def reduce_runs(
     while steps < run_length:
         steps += 1
         index += 1
-        # Past its end a run sees `unused`, which closes its last target.
-        following = tl.load(targets + index, mask=inside & (index < end), other=unused)
-        next_real, next_imag = _load_value(
-            tile, values, updates, index, following != unused, codec, COMPLEX
+        # Past its end a run sees an absent update, which closes its last target.
+        word = tl.load(words + index, mask=inside & (index < end), other=-1)
+        following, next_real, next_imag = _load_update(
+            tile, values, word, number_bits, index, codec, COMPLEX
         )
         closed = following != target
         if len(carries) > 0:
@@ -92,22 +91,25 @@ def _row_offsets(tile: tl.tuple, rows: Rows, number: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _load_value(
+def _load_update(
     tile: tl.tuple,
     values: Rows,
-    updates: tl.tensor,
+    word: tl.tensor,
+    number_bits: tl.tensor,
     index: tl.tensor,
-    wanted: tl.tensor,
     codec: Codec,
     COMPLEX: tl.constexpr,
 ) -> tl.tuple:
-    if updates is None:
-        real, imag = _load(values, _row_offsets(tile, values, index), wanted, COMPLEX)
+    """Its target, which is -1 if it is absent, and its value."""
+    if number_bits is None:
+        target = word
+        real, imag = _load(values, _row_offsets(tile, values, index), word >= 0, COMPLEX)
     else:
-        update = tl.load(updates + index, mask=wanted, other=0)
-        real, imag = _load(values, _row_offsets(tile, values, update), wanted, COMPLEX)
+        target = word >> number_bits
+        update = (word - (target << number_bits)).to(index.dtype)
+        real, imag = _load(values, _row_offsets(tile, values, update), word >= 0, COMPLEX)
         real, imag = encode_update(real, codec), encode_update(imag, codec)
-    return real, imag
+    return target.to(index.dtype), real, imag
 
 
 @triton.jit
@@ -130,9 +132,8 @@ def _store(
 def _combine(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, codec: Codec, COMPLEX: tl.constexpr
 ) -> tl.tuple:
-    """(a + bi) with (c + di). Only products are COMPLEX: a sum is two real sums."""
     if COMPLEX:
-        real, imag = a * c - b * d, a * d + b * c
+        real, imag = combine_pairs(a, b, c, d)
     else:
         real = combine(a, c, codec.OPERATION)
         imag = real

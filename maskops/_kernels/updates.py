@@ -34,6 +34,12 @@ def combine(left: tl.tensor, right: tl.tensor, OPERATION: tl.constexpr) -> tl.te
 
 
 @triton.jit
+def combine_pairs(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tuple:
+    """(a + bi) times (c + di). A complex sum is just two real ones."""
+    return a * c - b * d, a * d + b * c
+
+
+@triton.jit
 def apply(
     space: Space, key: Key, values: Operand, out: Operand, codec: Codec, REDUCE: tl.constexpr
 ) -> None:
@@ -133,7 +139,7 @@ def copy_and_accumulate(
 ) -> None:
     """A small reduction in one launch. A program copies a block of x, and adds what falls in it.
 
-    If the key has a report, an extra first program checks the indices.
+    `x` may be one word's bits. If the key has a report, an extra first program checks the indices.
     """
     block = tl.program_id(0)
     if len(key.report) > 0:
@@ -143,7 +149,11 @@ def copy_and_accumulate(
         block -= 1
     first = block * BLOCK
     item = first + tl.arange(0, BLOCK)
-    tl.store(out + item, tl.load(x + item, mask=item < length), mask=item < length)
+    if x.dtype.is_ptr():
+        kept = tl.load(x + item, mask=item < length)
+    else:
+        kept = x.to(out.dtype.element_ty, bitcast=True)
+    tl.store(out + item, kept, mask=item < length)
     tl.debug_barrier()
     number = 0
     while number < tiles:

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
+from maskops._core.access import Access
 from maskops._core.conversion import convert_items
 from maskops._core.dtypes import BOOL, DType
+from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments, total_of
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
-from maskops._numpy import indexing, masks, rank_tables
+from maskops._numpy import groups, indexing, masks, rank_tables, reductions
 from maskops._numpy.items import Array
-from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update
+from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
-
-_UNSET = -1
 
 
 class NumPyBackend(Backend):
@@ -33,7 +34,7 @@ class NumPyBackend(Backend):
         return View.dense(0, shape, dtype, CPU, order)
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
-        return View.dense(_UNSET, shape, dtype, CPU)
+        return View.of_numpy(np.empty(shape, dtype))
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
         flags = rank_tables.flags_of(mask)
@@ -104,12 +105,43 @@ class NumPyBackend(Backend):
         for (_, out), items in zip(leaves, indexing.update(leaves, how.kind), strict=True):
             _adopt(out, items)
 
+    def check(self, access: Access) -> Callable[[], None]:
+        return partial(indexing.check, access)
+
+    def group(self, grouping: Grouping) -> None:
+        for out, items in zip(grouping.outs, groups.group(grouping), strict=True):
+            _adopt(out, items)
+
+    def reduce_by_ids(
+        self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
+    ) -> None:
+        for access, leaf in leaves:
+            _adopt(leaf.out, reductions.by_ids(access, leaf))
+
+    def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
+        for leaf in leaves:
+            _adopt(leaf.out, reductions.by_offsets(segments, leaf))
+
+    def count_bad_offsets(self, offsets: View, entries: int) -> Callable[[], int]:
+        return partial(reductions.count_bad_offsets, offsets.numpy(), entries)
+
+    def total(self, counts: View, counted: bool) -> Totals:
+        """The counts themselves are the form that NumPy takes."""
+        return Totals(counts, partial(total_of, counts.numpy()))
+
+    def repeat(self, runs: View | int, leaves: Sequence[Repetition], count: View | None) -> None:
+        for leaf in leaves:
+            _adopt(leaf.out, groups.repeat(runs, leaf))
+        if count:
+            _adopt(count, groups.count_repeats(runs, leaves[0], count))
+
     def adopt(self, out: View, flat: View) -> None:
         if flat is not out:
             _adopt(out, flat.owner.reshape(out.shape))
 
 
 def _adopt(out: View, items: Array) -> None:
-    out.owner = items.view(out.dtype)
-    if out.address == _UNSET:  # a temporary, which is read again
-        out.address = items.ctypes.data
+    if out.address:  # a temporary, of which there may be other views
+        out.owner[...] = items.view(out.dtype)
+    else:
+        out.owner = items.view(out.dtype)

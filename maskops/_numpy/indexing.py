@@ -8,21 +8,14 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from maskops._core.access import Access
-from maskops._core.dtypes import BOOL, bits_dtype, is_float
-from maskops._core.index_plan import Bounds, Index, out_of_range
+from maskops._core.dtypes import bits_dtype
+from maskops._core.index_plan import Bounds, Index
 from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
-from maskops._numpy.items import Array, bits_of, copy_of, truth_of
+from maskops._numpy.codecs import UFUNCS, decode, encode
+from maskops._numpy.items import Array, bits_of, copy_of
 from maskops._numpy.rank_tables import flags_of
 from maskops._ops.backend import Transfer
-
-_UFUNCS = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-}
 
 
 class _Targets(NamedTuple):
@@ -38,6 +31,10 @@ def gather(leaves: Sequence[Transfer]) -> list[Array]:
 
 def update(leaves: Sequence[Transfer], kind: str) -> list[Array]:
     return _for_each(leaves, partial(_update, kind))
+
+
+def check(access: Access) -> None:
+    _targets(access, check=True)
 
 
 def _for_each(leaves: Sequence[Transfer], move: Callable[..., Array]) -> list[Array]:
@@ -88,13 +85,13 @@ def _update(kind: str, access: Access, targets: _Targets, out: View) -> Array:
 
 def _reduce(access: Access, kind: str, result: Array, key: tuple[Array, ...], rows: Array) -> None:
     with np.errstate(all="ignore"):
-        work = _encode(result, kind)
+        work = encode(result, kind)
         before = None if np.may_share_memory(work, result) else work.copy()
-        _UFUNCS[kind].at(_table(access, work), key, _encode(rows, kind))
+        UFUNCS[kind].at(_table(access, work), key, encode(rows, kind))
         if before is not None:
             # What did not change keeps its bits: decoding would lose a NaN's payload.
             changed = work.view(bits_dtype(work.dtype)) != before.view(bits_dtype(work.dtype))
-            result[changed] = _decode(work[changed], result.dtype)
+            result[changed] = decode(work[changed], result.dtype)
 
 
 def _update_shape(access: Access) -> Shape:
@@ -122,7 +119,8 @@ def _targets(access: Access, check: bool) -> _Targets:
         first = int(np.argmax(bad))
         for items, index, (_, valid) in zip(given, plan.indices, resolved, strict=True):
             if valid is not True and not valid.flat[first]:
-                raise out_of_range(index.constant or int(items.flat[first]), index.axis, index.size)
+                value = index.constant or int(items.flat[first])
+                raise plan.bounds.refusal(value, index.axis, index.size)
 
     key = [positions for positions, _ in resolved]
     for axis in access.keyed_window_axes:
@@ -169,28 +167,3 @@ def _by_update(access: Access, items: Array, active: Array | None) -> Array:
     moved = np.moveaxis(items, access.keyed, range(len(access.keyed)))
     rows = moved.reshape(*_update_shape(access), *moved.shape[len(access.keyed) :])
     return rows if active is None else rows[active]
-
-
-def _encode(items: Array, kind: str) -> Array:
-    """The form in which `kind` accumulates. Integers and wide sums are their own form."""
-    if items.dtype == BOOL:
-        return truth_of(items)
-    if not is_float(items.dtype):
-        return items
-    wide = items.astype(np.float32) if items.itemsize < 4 else items
-    if kind not in ("min", "max"):
-        return wide
-    limits = np.iinfo(f"i{wide.itemsize}")
-    keys = _flip_negatives(wide.view(limits.dtype))
-    return np.where(np.isnan(wide), limits.max if kind == "max" else limits.min, keys)
-
-
-def _decode(work: Array, dtype: np.dtype[Any]) -> Array:
-    if is_float(dtype) and work.dtype.kind == "i":
-        work = _flip_negatives(work).view(f"f{work.itemsize}")
-    return work.astype(dtype)
-
-
-def _flip_negatives(bits: Array) -> Array:
-    """Between a float's bits and an integer that sorts as the float does, -0.0 below 0.0."""
-    return np.asarray(bits ^ ((bits >> (8 * bits.itemsize - 1)) & np.iinfo(bits.dtype).max))

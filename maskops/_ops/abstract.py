@@ -1,14 +1,16 @@
 """The back end that computes nothing: it tells a compiler the shapes of a call's results."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from maskops._core.dtypes import BOOL, DType
 from maskops._core.errors import BadSettingError
+from maskops._core.group_plan import total_of
 from maskops._core.shapes import Shape
 from maskops._core.view import View
-from maskops._ops.backend import Backend, ScannedMask
+from maskops._ops.backend import Backend, ScannedMask, Totals
 from maskops._ops.operation import Input
 
 
@@ -37,14 +39,16 @@ class AbstractBackend(Backend):
         return self.empty((*words.shape[:-1], length), BOOL)
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
-        def wait() -> int:
-            if isinstance(mask.owner, np.ndarray):  # a constant of the trace
-                return int(np.count_nonzero(mask.numpy()))
-            if self._unknown_count is None:
-                raise BadSettingError(
-                    "the result's shape depends on the data, which a trace cannot know; "
-                    f"{self._advice}"
-                )
-            return self._unknown_count()
+        return ScannedMask(mask, lambda: self._count(mask, np.count_nonzero))
 
-        return ScannedMask(mask, wait)
+    def total(self, counts: View, counted: bool) -> Totals:
+        return Totals(counts, lambda: self._count(counts, total_of))
+
+    def _count(self, view: View, count: Callable[[Any], Any]) -> int:
+        if isinstance(view.owner, np.ndarray):  # a constant of the trace
+            return int(count(view.numpy()))
+        if self._unknown_count is None:
+            raise BadSettingError(
+                f"the result's shape depends on the data, which a trace cannot know; {self._advice}"
+            )
+        return self._unknown_count()

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from maskops._core.access import Access, plan_access
 from maskops._core.dtypes import DType
+from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments
 from maskops._core.index_plan import Bounds, plan_index
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.shapes import Shape, is_contiguous
@@ -17,6 +18,11 @@ UpdateKind = Literal["set", "add", "subtract", "multiply", "min", "max"]
 class ScannedMask(NamedTuple):
     mask: View  # row-major, in the form that the back end reads best
     wait: Callable[[], int]  # for the count; only after a scan with `counted`, and only once
+
+
+class Totals(NamedTuple):
+    starts: View  # of each count's run, and then the end of the last; in the back end's own form
+    wait: Callable[[], int]  # as `ScannedMask`'s, for the total; -1 if a count is negative
 
 
 class Selection(NamedTuple):
@@ -87,7 +93,7 @@ class Backend(Protocol):
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None: ...
 
     def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None:
-        """Into results of a given length, which are padded. Without `batch_dims` all is one batch."""
+        """Into padded results of a given length. Without `batch_dims` all is one batch."""
 
     def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
         """Hits beyond the end of `source` keep x's values."""
@@ -118,6 +124,28 @@ class Backend(Protocol):
     def gather(self, leaves: Sequence[Transfer]) -> None: ...
 
     def update(self, leaves: Sequence[Transfer], how: Update) -> None: ...
+
+    def check(self, access: Access) -> Callable[[], None]:
+        """A function that waits, and raises if an index is out of range."""
+
+    def group(self, grouping: Grouping) -> None: ...
+
+    def reduce_by_ids(
+        self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
+    ) -> None:
+        """In order. Each access is an update of the identity, with its leaf's x as the values."""
+
+    def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
+        """In order. Bad offsets are safe, and an index that is out of range is left out."""
+
+    def count_bad_offsets(self, offsets: View, entries: int) -> Callable[[], int]:
+        """A function that waits, and says how many segments are reversed or out of range."""
+
+    def total(self, counts: View, counted: bool) -> Totals:
+        """Along the last axis. A negative count adds nothing."""
+
+    def repeat(self, runs: View | int, leaves: Sequence[Repetition], count: View | None) -> None:
+        """`runs` is the starts from `total`, or one count for all items. `count` gets their sum."""
 
     def adopt(self, out: View, flat: View) -> None:
         """`flat`, a 1-D view of the row-major result `out`, has been filled in its place."""

@@ -8,19 +8,30 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from maskops._core.access import Access
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadSettingError
+from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments
 from maskops._core.limits import check_shape
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.shapes import Shape, broadcast_shapes
 from maskops._core.trees import map_arrays
 from maskops._core.view import View
-from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update, flattened
+from maskops._ops.backend import (
+    Backend,
+    ScannedMask,
+    Selection,
+    Totals,
+    Transfer,
+    Update,
+    flattened,
+)
 from maskops._ops.operands import is_torch_symbol
 from maskops._ops.operation import Input, Operation
+
+LeafT = TypeVar("LeafT", Reduction, Repetition)
 
 
 @lru_cache(maxsize=256)
@@ -158,7 +169,6 @@ class BatchingBackend(Backend):
         paddings = [self._scalar(value, listed) for value in paddings or unused]
         wholes = [*map(self.lift_out, outs)]
         self._inner.nonzero(self._scan(hits.mask), paddings, wholes, self._depth + batch_dims)
-        self._follow(outs)
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         self._inner.pack(self._lift(mask), invert, self.lift_out(out))
@@ -177,10 +187,45 @@ class BatchingBackend(Backend):
 
     def gather(self, leaves: Sequence[Transfer]) -> None:
         self._inner.gather([*map(self._lift_transfer, leaves)])
-        self._follow([leaf.out for leaf in leaves])
 
     def update(self, leaves: Sequence[Transfer], how: Update) -> None:
         self._inner.update([*map(self._lift_transfer, leaves)], how)
+
+    def check(self, access: Access) -> Callable[[], None]:
+        return self._inner.check(self._lift_access(access))
+
+    def group(self, grouping: Grouping) -> None:
+        access = self._lift_access(grouping.access)
+        access = replace(access, keyed=tuple(range(len(access.plan.shape))))  # even for shared ids
+        outs = tuple(map(self.lift_out, grouping.outs))
+        self._inner.group(grouping._replace(access=access, outs=outs))
+
+    def reduce_by_ids(
+        self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
+    ) -> None:
+        lifted = [(self._lift_access(access), self._lift_leaf(leaf)) for access, leaf in leaves]
+        self._inner.reduce_by_ids(lifted, deterministic)
+
+    def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
+        lifted = Segments._make(view and self._lift(view) for view in segments)
+        self._inner.reduce_by_offsets(lifted, [*map(self._lift_leaf, leaves)])
+
+    def count_bad_offsets(self, offsets: View, entries: int) -> Callable[[], int]:
+        return self._inner.count_bad_offsets(self._lift(offsets), entries)
+
+    def total(self, counts: View, counted: bool) -> Totals:
+        if not counts.batch:
+            return self._inner.total(counts, counted)
+        if counted:
+            raise BadSettingError(
+                "the total differs from one example of vmap to the next; pass size="
+            )
+        starts, wait = self._inner.total(self._lift(counts), counted)
+        return Totals(_lower(starts, self._depth), wait)
+
+    def repeat(self, runs: View | int, leaves: Sequence[Repetition], count: View | None) -> None:
+        lifted = self._lift(runs) if isinstance(runs, View) else runs
+        self._inner.repeat(lifted, [*map(self._lift_leaf, leaves)], count and self.lift_out(count))
 
     def adopt(self, out: View, flat: View) -> None:
         self._inner.adopt(self.lift_out(out), self.lift_out(flat))
@@ -195,12 +240,6 @@ class BatchingBackend(Backend):
     def _new_out(self, whole: View) -> View:
         self._outs.append((_lower(whole, self._depth), whole))
         return self._outs[-1][0]
-
-    def _follow(self, outs: Sequence[View]) -> None:
-        """NumPy's back end gives a temporary its memory as it fills it."""
-        for out in outs:
-            whole = self.lift_out(out)
-            out.address, out.owner = whole.address, whole.owner
 
     def _lift(self, view: View) -> View:
         strides = (*(view.batch or (0,) * self._depth), *view.strides)
@@ -228,8 +267,17 @@ class BatchingBackend(Backend):
         batch_dims = self._depth + plan.compact_axis
         return MaskPlan(self._lift(plan.x), mask, 0, len(mask.shape), False, batch_dims)
 
+    def _lift_leaf(self, leaf: LeafT) -> LeafT:
+        fields = leaf._asdict()
+        fields |= {name: self._lift(view) for name, view in fields.items() if type(view) is View}
+        fields |= {"axis": self._depth + leaf.axis, "out": self.lift_out(leaf.out)}
+        return type(leaf)(**fields)
+
     def _lift_transfer(self, leaf: Transfer) -> Transfer:
-        access, plan, depth = leaf.access, leaf.access.plan, self._depth
+        return Transfer(self._lift_access(leaf.access), self.lift_out(leaf.out))
+
+    def _lift_access(self, access: Access) -> Access:
+        plan, depth = access.plan, self._depth
 
         def shifted(axis: int | None) -> int | None:
             return None if axis is None else depth + axis
@@ -257,5 +305,4 @@ class BatchingBackend(Backend):
             indices=indices,
         )
         keyed += [depth + axis for axis in access.keyed]
-        access = Access(lifted, self._lift(access.values), where, tuple(keyed))
-        return Transfer(access, self.lift_out(leaf.out))
+        return Access(lifted, self._lift(access.values), where, tuple(keyed))

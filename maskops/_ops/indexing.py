@@ -91,7 +91,7 @@ def _update_at(
     for leaf, view, (name, given) in zip(
         leaves, views, one_or_mirror(backend, x, values, "values"), strict=True
     ):
-        _check_arithmetic(kind, view.dtype, leaf.name)
+        check_arithmetic(kind, view.dtype, leaf.name)
         rounds_late = kind in ("add", "subtract", "multiply") and is_narrow_float(view.dtype)
         accumulator = FLOAT32 if rounds_late else None
         operands_of_leaves.append(operands.values(backend, given, name, view.dtype, accumulator))
@@ -167,7 +167,7 @@ def _bounds(backend: Backend, mode: Any, wrap: Any) -> Bounds:
     return Bounds(mode, flag(backend, wrap))
 
 
-def _check_arithmetic(kind: UpdateKind, dtype: DType, name: str) -> None:
+def check_arithmetic(kind: UpdateKind, dtype: DType, name: str) -> None:
     if dtype == BOOL and kind == "subtract":
         raise BadTypeError(
             f"{name} has dtype {dtype}, which has no difference; cast it to an integer"

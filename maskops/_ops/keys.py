@@ -12,7 +12,6 @@ from maskops._core.index_plan import (
     KeyPart,
     NewAxisIndex,
     is_mask,
-    out_of_range,
     plan_index,
 )
 from maskops._core.rank_table import PackedMask
@@ -34,10 +33,14 @@ def read_key(backend: Backend, key: Any) -> list[KeyPart]:
 
 
 def read_along(backend: Backend, indices: Any, axis: Any) -> list[KeyPart]:
-    positions = _positions(backend, indices, "indices")
+    return [Along(read_positions(backend, indices, "indices"), integer(backend, axis, "axis"))]
+
+
+def read_positions(backend: Backend, given: Any, name: str) -> View:
+    positions = _positions(backend, given, name)
     if positions.dtype not in INTEGERS:
-        raise BadTypeError(f"indices has dtype {positions.dtype}; expected an integer")
-    return [Along(positions, integer(backend, axis, "axis"))]
+        raise BadTypeError(f"{name} has dtype {positions.dtype}; expected an integer")
+    return positions
 
 
 def plan_keys(
@@ -68,7 +71,7 @@ def _check_on_host(plan: IndexPlan, where: View | None) -> None:
     mode = plan.bounds.mode
     for index in plan.indices:
         if mode == "raise" and index.constant is not None and where is None:
-            raise out_of_range(index.constant, index.axis, index.size)
+            raise plan.bounds.refusal(index.constant, index.axis, index.size)
         if mode in ("clip", "wrap") and index.size == 0 and 0 not in plan.listed_shape:
             done = "clipped" if mode == "clip" else "wrapped"
             raise BadIndexError(f"axis {index.axis} has size 0, so no index can be {done} to it")

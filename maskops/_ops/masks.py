@@ -39,8 +39,8 @@ from maskops._ops.options import (
     flag,
     index_dtype,
     integer,
-    length,
     position_dtype,
+    result_size,
 )
 from maskops._symbolic.integers import maximum
 from maskops._symbolic.values import example_of
@@ -64,7 +64,7 @@ def select(
         raise BadValueError(
             f"batch_dims needs size and excludes axis, got size={size} and axis={axis}"
         )
-    size, return_count = _size(backend, size), flag(backend, return_count)
+    size, return_count = result_size(backend, size), flag(backend, return_count)
     mask = operands.mask(backend, mask)
     plans = _plan_leaves(leaves, views, mask, axis, batch_dims)
 
@@ -197,7 +197,7 @@ def nonzero(
         raise BadValueError("batch_dims needs size")
     if batch_dims > len(x.shape):
         raise BadValueError(f"batch_dims is {batch_dims}, but x has shape {x.shape}")
-    size = _size(backend, size)
+    size = result_size(backend, size)
     as_tuple, return_count = flag(backend, as_tuple), flag(backend, return_count)
     if as_tuple and len(x.shape) == batch_dims:  # as in torch: one item along one axis
         x = x.with_axes((*x.shape, 1), (*x.strides, 0))
@@ -270,13 +270,6 @@ def _is_padding(x: Any, mask: Any, is_placed: bool) -> bool:
 
 def _axis(backend: Backend, axis: Any) -> int | None:
     return None if axis is None else integer(backend, axis, "axis")
-
-
-def _size(backend: Backend, size: Any) -> int | None:
-    if size is None:
-        backend.will_shape_by_count("pass size=")
-        return None
-    return size if operands.is_torch_symbol(size) else length(backend, size, "size")
 
 
 def _for_each_axis(backend: Backend, fill_value: Any, shape: Shape) -> Sequence[Any]:

@@ -45,6 +45,14 @@ def length(backend: Backend, value: Any, name: str) -> int:
     return number
 
 
+def result_size(backend: Backend, size: Any) -> int | None:
+    """None if the data decide it."""
+    if size is None:
+        backend.will_shape_by_count("pass size=")
+        return None
+    return size if is_torch_symbol(size) else length(backend, size, "size")
+
+
 def axis_count(backend: Backend, value: Any, name: str) -> int:
     """A `length` that a program is tied to."""
     return length(backend, int(integer(backend, value, name)), name)

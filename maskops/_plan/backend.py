@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from maskops._core.access import Access
 from maskops._core.dtypes import DType
+from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.shapes import Shape
 from maskops._core.view import View
 from maskops._cuda.transfer import refuse_capture
-from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update
+from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
 from maskops._plan import elementwise, staging
-from maskops._plan.indices import gather, update
+from maskops._plan.groups import by_ids, by_offsets, groupings, repeat
+from maskops._plan.indices import bounds, gather, update
 from maskops._plan.masks import batches, nonzero, packing, ranks, scatter, select
 from maskops._program.trace import Trace
 
@@ -37,9 +40,7 @@ class TritonBackend(Backend):
         return self._trace.empty(shape, dtype, order)
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
-        view = View.dense(0, shape, dtype, self._trace.device)
-        view.address = self._trace.scratch(view.nbytes)
-        return view
+        return self._trace.temporary(shape, dtype)
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
         return ranks.scan(self._trace, mask, counted, upcoming)
@@ -99,6 +100,29 @@ class TritonBackend(Backend):
 
     def update(self, leaves: Sequence[Transfer], how: Update) -> None:
         update.update(self._trace, leaves, how)
+
+    def check(self, access: Access) -> Callable[[], None]:
+        return bounds.check_alone(self._trace, access)
+
+    def group(self, grouping: Grouping) -> None:
+        groupings.group(self._trace, grouping)
+
+    def reduce_by_ids(
+        self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
+    ) -> None:
+        by_ids.reduce(self._trace, leaves, deterministic)
+
+    def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
+        by_offsets.reduce(self._trace, segments, leaves)
+
+    def count_bad_offsets(self, offsets: View, entries: int) -> Callable[[], int]:
+        return by_offsets.count_bad(self._trace, offsets, entries)
+
+    def total(self, counts: View, counted: bool) -> Totals:
+        return repeat.total(self._trace, counts, counted)
+
+    def repeat(self, runs: View | int, leaves: Sequence[Repetition], count: View | None) -> None:
+        repeat.repeat(self._trace, runs, leaves, count)
 
     def _hold_for_graph(self, table: View) -> None:
         """A `Mask` is often a temporary, and its table is nothing that the caller sees."""

@@ -6,13 +6,15 @@ An integer is a `Number`, and None, a bool or a str is a `Constant`. Tuples nest
 from dataclasses import dataclass
 from typing import Any
 
+from maskops._core.dtypes import DType
 from maskops._core.errors import BadValueError
+from maskops._core.view import View
 from maskops._cuda.readback import take_cell
 from maskops._cuda.variant import Path, Variant
 from maskops._kernels.report import Report
 from maskops._plan import tuning
 from maskops._program.trace import Trace
-from maskops._symbolic.integers import Symbol
+from maskops._symbolic.integers import Symbol, ceil_div
 
 _MAX_GRID = 2**31 - 1
 
@@ -41,6 +43,14 @@ def word_type(itemsize: int) -> str:
     return f"i{8 * min(itemsize, 8)}"
 
 
+def integer_type(dtype: DType) -> str:
+    return f"{'u' if dtype.kind == 'u' else 'i'}{8 * dtype.itemsize}"
+
+
+def integers(view: View) -> Number:
+    return pointer(view.address, integer_type(view.dtype))
+
+
 def needs_wide_offsets(*magnitudes: int) -> bool:
     return any(magnitude >= tuning.NARROW_LIMIT for magnitude in magnitudes)
 
@@ -63,6 +73,14 @@ def launch(
     types = signature.declare(tuple(named[name] for name in kernel.arg_names), ())
     variant = Variant(kernel, types, tuple(signature.constants), tuple(signature.multiples), warps)
     trace.launch(variant, grid, signature.parameters)
+
+
+def launch_blocks(
+    trace: Trace, kernel: Any, items: int, config: tuning.TileConfig, /, **named: Any
+) -> None:
+    """For a kernel whose programs each take a BLOCK of the items."""
+    grid, block = ceil_div(items, config.items), Constant(config.items)
+    launch(trace, kernel, grid=grid, warps=config.warps, BLOCK=block, **named)
 
 
 class _Signature:

@@ -17,10 +17,18 @@ from typing import Any, NamedTuple
 
 from maskops._core.shapes import Shape, Strides, merge_axes, span
 from maskops._core.view import ALIGNMENT, View
-from maskops._kernels import flags, tiles
+from maskops._kernels import flags, search, tiles
 from maskops._plan import tuning
 from maskops._plan.formats import conversion_of, stored_size
-from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
+from maskops._plan.launch import (
+    Constant,
+    Number,
+    integers,
+    launch,
+    needs_wide_offsets,
+    pointer,
+    word_type,
+)
 from maskops._plan.offsets import bit_unit, extent, extents
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, minimum
@@ -35,6 +43,7 @@ class TileOptions(NamedTuple):
     flat: bool = False  # no short vectors and fewer kinds of tile, where those gain little
     columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
     banded: bool = False  # visit all rows for one tile's columns before the next ones
+    lanes: int = 0  # threads that the kernel gives each position of a tile, which is then flat
 
 
 class _RowAxis(NamedTuple):
@@ -75,7 +84,7 @@ class Tiling:
         self._columns = merged[-1] if axes else 1
         self._row_axes = [*map(_RowAxis, merged[:-1], axes[:-1])]
 
-        self._cross_axis = self._find_cross_axis(stored)
+        self._cross_axis = None if options.lanes else self._find_cross_axis(stored)
         self.transposed = self._cross_axis is not None
         self._row_axes.sort(key=lambda row: row.axis == self._cross_axis)
         self.ragged = options.ragged and len(axes) == 1
@@ -123,6 +132,11 @@ class Tiling:
         return flags.Flags(
             pointer(mask.address, unit), strides, mask.first_bit or Constant(0), shift
         )
+
+    def line(self, view: View, step: int) -> search.Line:
+        """`view` has the space's shape, and is the first item of each line."""
+        stride = Constant(1) if step == 1 else step
+        return search.Line(integers(view), self.strides(view.item_strides), stride)
 
     def runs_in_order(self, strides: Strides) -> bool:
         """Whether the offsets count up from zero, through one tile after another."""
@@ -214,7 +228,9 @@ class Tiling:
         self._warps = options.warps or config.warps
         items = tuning.TileConfig(self._warps, per_thread).items * self.vector
 
-        if not self._row_axes:
+        if options.lanes:
+            columns, items = self._flatten(), items // options.lanes
+        elif not self._row_axes:
             columns = items
         elif self.transposed:
             columns = self._transposing_columns(items)
@@ -225,11 +241,7 @@ class Tiling:
         else:
             columns = items if options.long_rows else items // per_thread
             if options.flat or self._is_short_vector or not self._fits(columns, items // columns):
-                assert self._column_axis is not None
-                vectors = _RowAxis(self._columns // self.vector, self._column_axis, self.vector)
-                self._row_axes.append(vectors)
-                self._columns = columns = self.vector
-                self._is_flat = True
+                columns = self._flatten()
                 if not options.flat:
                     items = items // per_thread * min(per_thread, tuning.FLAT_PER_THREAD)
         self.tile_columns, self.tile_rows = columns, items // columns
@@ -239,6 +251,14 @@ class Tiling:
             length = self._row_axes[-1].extent
             if _wastes_little(length, ceil_div(length, self.tile_rows) * self.tile_rows):
                 self._slab_axes = len(self._row_axes) - 1
+
+    def _flatten(self) -> int:
+        """Cut each row into rows of one vector. Returns their width."""
+        if self._column_axis is not None:
+            vectors = _RowAxis(self._columns // self.vector, self._column_axis, self.vector)
+            self._row_axes.append(vectors)
+        self._columns, self._is_flat = self.vector, True
+        return self.vector
 
     def _fits(self, columns: int, rows: int) -> bool:
         all_rows = math.prod(row.extent for row in self._row_axes)

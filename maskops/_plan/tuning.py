@@ -138,7 +138,30 @@ FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
 # A band of the table that stays in the L2 while all its updates arrive. Accumulate of rows: 16 MiB
 # 379, 32 MiB 434. Without `ONCE` on the values: 441, 511, and 587 with no bands.
 BAND_BYTES = 2**24
-SORT = TileConfig(8, 8)
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
 RUN_LENGTH = 32
 CARRY_WORDS = 2**20
+
+# Sorting
+
+SORT = TileConfig(4, 4)  # the tile, and the threads that count it
+SORT_ROWS = 4  # of 32 items, that the one warp which distributes a tile takes at a time
+SORT_GROUPS = 2048  # enough to fill the GPU, and few enough to scan quickly
+MOST_GROUP_TILES = 64  # so that counts within a group fit 16 bits
+# Up to this many tiles, in this many groups, are quicker to sum in each warp than in a launch.
+UNSCANNED_TILES, UNSCANNED_GROUPS = 128, 16
+DIGIT_SCAN, SCANNED_DIGITS = TileConfig(16, 16), 8
+PLACES = TileConfig(4, 4)
+SEARCH = TileConfig(4, 2)
+
+# Segments and repeats
+
+TOTALS, TOTAL_RUNS = TileConfig(8, 8), 1024
+REPEAT_OWNER_SHIFT = 6
+# Lanes run along the entries of rows narrower than this, and else along the row.
+NARROW_SEGMENT_ROW = 8
+SEGMENT_BLOCK_BITS = (8, 7)  # at least; for narrow rows, and for others
+SLOT_WORDS = 2**22  # blocks grow to keep the slots within this
+FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
+SEGMENTS, SEGMENT_UNROLL = TileConfig(4, 4), 4
+CHECKING_PROGRAMS = 1024

@@ -1,5 +1,6 @@
 """Record a program, while the planners run on one example of its calls."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,10 @@ class Trace:
         size, (owner, address) = _operand(nbytes), self._new_memory()
         self._instructions.append(Scratch(_numbers(owner, address), size))
         return address
+
+    def temporary(self, shape: Shape, dtype: DType) -> View:
+        address = self.scratch(math.prod(shape) * dtype.itemsize)
+        return View.dense(address, shape, dtype, self.device)
 
     def launch(self, variant: Variant, grid: int, parameters: Sequence[int]) -> None:
         self._instructions.append(Launch(variant, _operand(grid), _operand(tuple(parameters))))

@@ -21,7 +21,7 @@ from maskops._dispatch.framework import Allocator, Reading
 from maskops._dispatch.registry import add_framework, framework_of
 from maskops._dispatch.signature import flatten
 from maskops._dispatch.staging import StagedArray, may_reuse_x, result_shapes
-from maskops._ops import indexing, mask_methods, masks
+from maskops._ops import groups, indexing, mask_methods, masks, segments
 from maskops._ops.batching import batched
 from maskops._ops.operands import REQUIRES_GRAD
 from maskops._ops.operation import ArrayType, Operation
@@ -32,7 +32,7 @@ from maskops.adapters._torch import FRAMEWORK, Torch, carries_gradient, to_torch
 # Saved programs hold these names and the order of each operation's arguments.
 _BY_NAME = {
     item.name: item
-    for module in (masks, mask_methods, indexing)
+    for module in (masks, mask_methods, indexing, groups, segments)
     for item in vars(module).values()
     if isinstance(item, Operation)
 }

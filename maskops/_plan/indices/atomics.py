@@ -80,11 +80,13 @@ def try_in_one_launch(
     """Copy, check and reduce at once, if each program can afford to read all updates."""
     x, config, halves = access.plan.x, tuning.ONE_LAUNCH, out.dtype in COMPLEX
     window, steps = window_in_words(access.plan.window(out), halves)
-    words = out.nbytes // form.dtype.itemsize
+    words, is_one_word = out.nbytes // form.dtype.itemsize, x.immediate and not halves
+    axes = zip(x.shape, x.strides, out.strides, strict=True)
+    is_like_out = not x.immediate and all(n <= 1 or a == b for n, a, b in axes)
     if (
         math.prod(window.shape) > tuning.ONE_LAUNCH_ATOMICS
         or words > tuning.ONE_LAUNCH_WORDS
-        or any(n > 1 and a != b for n, a, b in zip(x.shape, x.strides, out.strides, strict=True))
+        or not (is_one_word or is_like_out)
     ):
         return False
     values = as_words(access.values, halves)
@@ -100,7 +102,9 @@ def try_in_one_launch(
         values=tiling.operand(values),
         window=tiling.strides(window.item_strides),
         window_start=(window.address - out.address) // form.dtype.itemsize,
-        x=pointer(x.address, form.type),
+        x=Number(x.address, word_type(x.dtype.itemsize))
+        if is_one_word
+        else pointer(x.address, form.type),
         out=pointer(out.address, form.type),
         length=words,
         codec=form.codec,

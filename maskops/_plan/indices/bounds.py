@@ -5,7 +5,7 @@ check alone, and can queue its next call while the GPU is still busy.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from maskops._core.access import Access
 from maskops._core.dtypes import INT64
 from maskops._core.errors import BadIndexError
-from maskops._core.index_plan import out_of_range
+from maskops._core.index_plan import Bounds
 from maskops._core.shapes import Shape, counting_strides
 from maskops._core.view import CPU, Device
 from maskops._cuda import driver, transfer
@@ -84,6 +84,10 @@ class BoundsCheck:
         assert not self._is_due
         return self._trace.check(*self._wait) if self._wait else 0
 
+    def raise_if_failed(self) -> None:
+        if self.wait():
+            self.raise_first()
+
     def raise_first(self) -> None:
         trace, access = self._trace, self._access
         numbers = counting_strides(access.keyed_shape, access.keyed)
@@ -100,12 +104,19 @@ class BoundsCheck:
             (view.address, view.strides, view.dtype, axis, size, constant)
             for view, axis, size, _, constant in access.plan.indices
         ]
-        wrap = access.plan.bounds.wrap
-        trace.call(_raise, first, access.keyed_shape, indices, wrap, trace.device, trace.stream)
+        bounds = access.plan.bounds
+        trace.call(_raise, first, access.keyed_shape, indices, bounds, trace.device, trace.stream)
+
+
+def check_alone(trace: Trace, access: Access) -> Callable[[], None]:
+    """A function that waits, and raises if an index is out of range."""
+    check = BoundsCheck(trace, access)
+    check.launch(target_tiling(access), kernels.check)
+    return check.raise_if_failed
 
 
 def _raise(
-    first: int, shape: Shape, indices: Sequence[Any], wrap: bool, device: Device, stream: int
+    first: int, shape: Shape, indices: Sequence[Any], bounds: Bounds, device: Device, stream: int
 ) -> None:
     if (number := int(transfer.download(first, (), (), INT64, device, stream))) != _NONE_FOUND:
         position = np.unravel_index(number, shape or (1,))
@@ -113,6 +124,6 @@ def _raise(
             if value is None:
                 address += sum(int(p) * s for p, s in zip(position, strides, strict=False))
                 value = int(transfer.download(address, (), (), dtype, device, stream))
-            if not (-size if wrap else 0) <= value < size:
-                raise out_of_range(value, axis, size)
+            if not (-size if bounds.wrap else 0) <= value < size:
+                raise bounds.refusal(value, axis, size)
     raise BadIndexError("an index was out of range, and was overwritten during the call")

@@ -72,7 +72,7 @@ def _has_dense_rows(leaf: Transfer) -> bool:
 
 def _gather_together(trace: Trace, check: BoundsCheck, leaves: Sequence[Transfer]) -> None:
     first = leaves[0].access
-    targets = list_targets(trace, check, first, 4)
+    list_targets(check, first, targets := trace.scratch(4 * first.updates), 4)
     leaves = sorted(leaves, key=lambda leaf: leaf.out.dtype.itemsize)  # for fewer variants
     for start in range(0, len(leaves), tuning.LEAVES_PER_LAUNCH):
         arguments, words = [], 0
@@ -89,7 +89,6 @@ def _gather_together(trace: Trace, check: BoundsCheck, leaves: Sequence[Transfer
             warps=tuning.LEAVES.warps,
             wide=False,
             targets=pointer(targets, "i32"),
-            unused=first.targets,
             rows=first.updates,
             leaves=tuple(arguments),
             BLOCK=Constant(tuning.LEAVES.items),

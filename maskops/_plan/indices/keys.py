@@ -9,7 +9,7 @@ from maskops._core.view import View
 from maskops._kernels import indices as kernels
 from maskops._kernels.report import Report
 from maskops._plan import tuning
-from maskops._plan.launch import Constant, Number
+from maskops._plan.launch import Constant, Number, integer_type
 from maskops._plan.tiling import TileOptions, Tiling
 
 
@@ -66,7 +66,7 @@ class KeyedTiling(Tiling):
         return kernels.Key(
             indices=tuple(
                 kernels.Index(
-                    self.operand(view, _integer_type(view)),
+                    self.operand(view, integer_type(view.dtype)),
                     index.size,
                     Number(step, multiple=self.vector),
                 )
@@ -94,7 +94,3 @@ def target_tiling(
 
 def _over(view: View, shape: Shape) -> View:
     return view.with_axes(shape, (*view.strides, 0)[: len(shape)])
-
-
-def _integer_type(view: View) -> str:
-    return f"{'u' if view.dtype.kind == 'u' else 'i'}{8 * view.dtype.itemsize}"

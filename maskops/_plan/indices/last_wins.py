@@ -48,7 +48,7 @@ def set_by_winners(trace: Trace, work: IndexWork, access: Access, out: View) -> 
 
 def is_in_place(access: Access, out: View) -> bool:
     """A compiler gives x's own memory for the result, if nothing reads x afterwards."""
-    return out.address == access.plan.x.address
+    return not access.plan.x.immediate and out.address == access.plan.x.address
 
 
 def hashing_pays(access: Access, in_place: bool) -> bool:

@@ -11,8 +11,8 @@ from maskops._kernels import runs as kernels
 from maskops._plan import tuning
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.sharing import IndexWork
-from maskops._plan.indices.sorting import sort_by_target
-from maskops._plan.launch import pointer, word_type
+from maskops._plan.indices.sorting import sorted_words
+from maskops._plan.launch import pointer
 from maskops._plan.offsets import as_words, row_major_walk, window_in_words
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
@@ -48,13 +48,13 @@ def reduce_sorted(
     # Long runs where rows are many or wide keep the carries within a fixed budget.
     most_runs = maximum(tuning.CARRY_WORDS // sums.row.size, 1)
 
-    targets, updates, itemsize = work.once(sort_by_target, trace, work.check, access)
-    length, number, is_first = access.updates, word_type(itemsize), True
+    words, number_bits = work.once(sorted_words, trace, work.check, access)
+    length, is_first = access.updates, True
     while True:
         run_length = maximum(tuning.RUN_LENGTH, ceil_div(length, most_runs))
         is_last = length <= run_length
         runs = 1 if is_last else ceil_div(length, run_length)
-        carry_targets = 0 if is_last else trace.scratch(runs * itemsize)
+        carry_targets = 0 if is_last else trace.scratch(runs * 8)
         address = 0 if is_last else trace.scratch(runs * sums.row.nbytes)
         carry = View.dense(address, sums.row.shape, sums.row.dtype, trace.device)
 
@@ -73,19 +73,18 @@ def reduce_sorted(
             run_number=tiling.strides(run_number),
             run_length=minimum(run_length, length),
             length=length,
-            unused=access.targets,
-            targets=pointer(targets, number),
-            updates=pointer(updates, number) if is_first else None,
+            words=pointer(words, "i64"),
+            number_bits=number_bits if is_first else None,
             values=_argument(tiling, source, arrays[1], None if is_first else form.type),
             sums=_argument(tiling, sums, arrays[0], form.type),
-            carry_targets=pointer(carry_targets, number),
+            carry_targets=pointer(carry_targets, "i64"),
             carries=() if is_last else tiling.operand(arrays[2], form.type),
             codec=form.codec,
             COMPLEX=is_complex_product,
         )
         if is_last:
             return
-        source, targets, length = _Rows((runs,), (carry.size,), carry), carry_targets, runs
+        source, words, length = _Rows((runs,), (carry.size,), carry), carry_targets, runs
         is_first = False
 
 

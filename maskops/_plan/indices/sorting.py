@@ -1,74 +1,150 @@
-"""Sort an access's updates by target, keeping the order of equal ones."""
+"""Sort an access's updates by target, keeping the order of equal ones. See `_kernels.sorting`."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from maskops._core.access import Access
-from maskops._core.view import View
+from maskops._core.errors import BadValueError
+from maskops._core.shapes import counting_strides
+from maskops._core.view import ALIGNMENT, CPU, View
+from maskops._kernels import indices
 from maskops._kernels import sorting as kernels
 from maskops._plan import tuning
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.keys import target_tiling
-from maskops._plan.launch import Constant, launch, needs_wide_offsets, pointer, word_type
-from maskops._plan.masks.packing import running_totals
+from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
+from maskops._plan.tiling import TileOptions
 from maskops._program.trace import Trace
-from maskops._symbolic.integers import ceil_div
+from maskops._symbolic.integers import ceil_div, minimum
+
+_DIGITS, _DIGIT_BITS = kernels.DIGITS.value, kernels.DIGIT_BITS.value
 
 
-class Sorted(NamedTuple):
-    """The addresses of the targets in order, and of their updates' numbers."""
-
-    targets: int
-    updates: int
-    itemsize: int
-
-
-def list_targets(trace: Trace, check: BoundsCheck, access: Access, itemsize: int) -> int:
-    """The address of each update's target, or of `access.targets` for one that takes no part."""
-    address = trace.scratch(access.updates * itemsize)
-    listed = View.dense(address, access.keyed_shape, np.dtype(f"i{itemsize}"), trace.device)
+def list_targets(check: BoundsCheck, access: Access, address: int, itemsize: int) -> None:
+    listed = View.dense(address, access.keyed_shape, np.dtype(f"i{itemsize}"), CPU)
     tiling = target_tiling(access, arrays=[listed])
-    check.launch(
-        tiling,
-        kernels.list_targets,
-        target_base=tiling.strides(access.target_base),
-        unused=access.targets,
-        out=tiling.operand(listed),
-    )
-    return address
+    base, out = tiling.strides(access.target_base), tiling.operand(listed)
+    check.launch(tiling, indices.list_targets, target_base=base, out=out)
 
 
-def sort_by_target(trace: Trace, check: BoundsCheck, access: Access) -> Sorted:
-    length, block = access.updates, tuning.SORT.items
-    wide = needs_wide_offsets(access.targets, length)
-    itemsize, tiles = 8 if wide else 4, ceil_div(length, block)
-    item, counters = word_type(itemsize), kernels.DIGITS.value * tiles
-    targets = list_targets(trace, check, access, itemsize)
-    updates, *spare = (trace.scratch(length * itemsize) for _ in range(3))
-    starts = trace.scratch(8 * (counters + 1))
-    shift = 0
-    while access.targets >= 1 << shift:
-        both: dict[str, Any] = {
-            "grid": tiles,
-            "warps": tuning.SORT.warps,
-            "wide": wide,
-            "targets": pointer(targets, item, 16),
-            "length": length,
-            "shift": shift,
-            "starts": pointer(starts, "i64"),
-            "BLOCK": Constant(block),
-        }
-        launch(trace, kernels.count_digits, **both)
-        running_totals(trace, starts, counters)
+def sorted_words(trace: Trace, check: BoundsCheck, access: Access) -> tuple[int, Number]:
+    """Their address, and the number of their low bits that hold an update's number."""
+    sort = Sort(trace, check, access)
+    return sort.to_words([None] * sort.passes), sort.number_bits
+
+
+class Sort:
+    """There is at least one update."""
+
+    def __init__(self, trace: Trace, check: BoundsCheck, access: Access) -> None:
+        self._trace, self._check, self._access = trace, check, access
+        length, targets = access.updates, access.targets
+        self.wide = needs_wide_offsets(targets, length)
+        if self.wide and (targets - 1).bit_length() + (length - 1).bit_length() > 62:
+            raise BadValueError(
+                f"sorting {length} items by {targets} targets needs over 62 bits; split the call"
+            )
+        self.passes = 1
+        while targets > _DIGITS**self.passes:
+            self.passes += 1
+        # Even digits, since narrower ones make longer runs of stores.
+        bits = (targets - 1).bit_length() if self.passes > 1 else _DIGIT_BITS
+        self._digit_bits = ceil_div(bits, self.passes)
+        self.number_bits = Number((length - 1).bit_length(), "i64")
+        self.place_size = 8 if self.wide else 4
+        self._target_size = 2 if self.passes == 1 else self.place_size
+
+        self._tiles = tiles = ceil_div(length, tuning.SORT.items)
+        self._is_scanned = tiles > tuning.UNSCANNED_TILES
+        groups = tuning.SORT_GROUPS if self._is_scanned else tuning.UNSCANNED_GROUPS
+        self._group_tiles = minimum(ceil_div(tiles, groups), tuning.MOST_GROUP_TILES)
+        self._groups = ceil_div(tiles, self._group_tiles)
+        by_group_bytes = (self._groups + 1) * _DIGITS * self.place_size
+        table_bytes = by_group_bytes + tiles * _DIGITS * 2
+        self._by_group = trace.scratch(table_bytes + length * self._target_size)
+        self._by_tile, self._targets = self._by_group + by_group_bytes, self._by_group + table_bytes
+
+    @property
+    def targets(self) -> Number:
+        """Each update's, or -1. The first pass lists them."""
+        return pointer(self._targets, word_type(self._target_size))
+
+    def to_words(self, places: list[Number | None]) -> int:
+        """Make all passes. Each may write its items' places."""
+        buffers = [self._trace.scratch(8 * self._access.updates) for _ in places[:2]]
+        for number, own in enumerate(places):
+            items = pointer(buffers[(number - 1) % 2], "i64") if number else self.targets
+            out = pointer(buffers[number % 2], "i64")
+            outs = {"out": out, "absent": Constant(-1), "places": own, "buckets": ()}
+            self._make_pass(number, items, number_bits=self.number_bits, **outs)
+        return buffers[(len(places) - 1) % 2]
+
+    def in_one_pass(self, order: Number | None, ranks: Number, buckets: kernels.Buckets) -> None:
+        outs = {"out": order, "absent": self._access.updates, "places": ranks, "buckets": buckets}
+        self._make_pass(0, self.targets, number_bits=None, **outs)
+
+    def _make_pass(self, number: int, items: Number, **outs: Any) -> None:
+        trace, wide = self._trace, self.wide
+        sort = kernels.Pass(
+            items,
+            self._access.updates,
+            Number(number * self._digit_bits + (self.number_bits.value if number else 0), "i32"),
+            Number((1 << self._digit_bits) - 1, "i32"),
+            pointer(self._by_tile, "u16"),
+            pointer(self._by_group, word_type(self.place_size)),
+            self._groups,
+            self._group_tiles,
+            Constant(tuning.SORT.items),
+        )
+        if number or not self._list_and_count(sort):
+            without_key: dict[str, Any] = {"space": (), "key": (), "target_base": ()}
+            grid, warps = self._groups, tuning.SORT.warps
+            launch(
+                trace,
+                kernels.count_digits,
+                grid=grid,
+                warps=warps,
+                wide=wide,
+                sort=sort,
+                **without_key,
+            )
+        if self._is_scanned:
+            config, width = tuning.DIGIT_SCAN, tuning.SCANNED_DIGITS
+            launch(
+                trace,
+                kernels.scan_digits,
+                grid=_DIGITS // width,
+                warps=config.warps,
+                wide=wide,
+                by_group=pointer(self._by_group, word_type(self.place_size), ALIGNMENT),
+                groups=self._groups,
+                WIDTH=Constant(width),
+                BLOCK=Constant(config.items // width),
+            )
         launch(
             trace,
             kernels.distribute,
-            updates=pointer(updates, item) if shift else None,
-            out_targets=pointer(spare[0], item),
-            out_updates=pointer(spare[1], item),
-            **both,
+            grid=self._tiles,
+            warps=1,
+            wide=wide,
+            sort=sort,
+            IS_FIRST=number == 0,
+            IS_SCANNED=self._is_scanned,
+            ROWS=Constant(tuning.SORT_ROWS),
+            **outs,
         )
-        (targets, updates), spare = spare, [targets, updates]
-        shift += kernels.DIGIT_BITS.value
-    return Sorted(targets, updates, itemsize)
+
+    def _list_and_count(self, sort: kernels.Pass) -> bool:
+        """List the targets. Returns whether they lay along one axis, and are counted too."""
+        access = self._access
+        numbers = counting_strides(access.keyed_shape, access.keyed)
+        tiling = target_tiling(access, [numbers], options=TileOptions(scalar=tuning.SORT))
+        if not tiling.runs_in_order(numbers) or tiling.wide != self.wide:
+            list_targets(self._check, access, self._targets, self._target_size)
+            return False
+        base = tiling.strides(access.target_base)
+        self._check.launch(
+            tiling, kernels.count_digits, grid=self._groups, target_base=base, sort=sort
+        )
+        return True

@@ -31,12 +31,12 @@ from maskops._symbolic.integers import maximum
 def update(trace: Trace, leaves: Sequence[Transfer], how: Update) -> None:
     def plan(work: IndexWork) -> None:
         for access, out in work.leaves:
-            _update_leaf(trace, work, access, how, out)
+            update_leaf(trace, work, access, how, out)
 
     share_index_work(trace, leaves, plan)
 
 
-def _update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out: View) -> None:
+def update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out: View) -> None:
     kind, dtype = how.kind, out.dtype
     repeats, is_sum = access.may_repeat and not how.unique, kind in ("add", "subtract")
     # There is no atomic product, and atomic float sums depend on their order.

@@ -1,0 +1,77 @@
+"""The last steps of a segment's reduction: a mean's division, the fill value and the result."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from maskops._kernels.codecs import Codec, decode, encode
+from maskops._kernels.indices import Key, locate
+from maskops._kernels.tiles import (
+    Operand,
+    Space,
+    Strides,
+    Tile,
+    in_bounds,
+    offsets,
+    own_tile,
+    read,
+    write,
+)
+
+
+class Finish(NamedTuple):
+    counts: Operand | tl.tuple  # empty if a segment's length is its count
+    fill_value: Operand | tl.tuple  # empty if the identity serves
+    out: Operand
+    codec: Codec  # the result's
+    MEAN: tl.constexpr
+
+
+@triton.jit
+def write_finished(
+    tile: Tile, ending: Finish, work: tl.tensor, count: tl.tensor, PART: tl.constexpr = 0
+) -> None:
+    """PART is 1 for the imaginary half, where one lane has both."""
+    if len(ending.counts) > 0:
+        count = read(tile, ending.counts)
+    if ending.MEAN:
+        work, count = tl.broadcast(work, count.to(work.dtype))
+        work = tl.div_rn(work, count) if work.dtype == tl.float32 else work / count
+    bits = decode(work, ending.codec, ending.out.base.dtype.element_ty)
+    if len(ending.fill_value) > 0:
+        bits = tl.where(count == 0, read(tile, _part(ending.fill_value, PART)), bits)
+    write(tile, _part(ending.out, PART), bits, in_bounds(tile))
+
+
+@triton.jit
+def _part(operand: Operand, PART: tl.constexpr) -> Operand:
+    return Operand(operand.base + PART, operand.strides, operand.conversion) if PART else operand
+
+
+@triton.jit
+def finish(space: Space, totals: Operand, ending: Finish) -> None:
+    tile = own_tile(space)
+    write_finished(tile, ending, encode(read(tile, totals), ending.codec), 0)
+
+
+@triton.jit
+def find_first_winners(
+    space: Space,
+    key: Key,
+    values: Operand,
+    best: Operand,
+    codec: Codec,
+    position: Strides,
+    out: tl.tensor,
+) -> None:
+    """Lower `out`, which is laid out as `best`, to the first position that has the best value."""
+    tile = own_tile(space)
+    work = encode(read(tile, values, ONCE=True), codec)
+    offset, active = locate(tile, key)
+    offset, active = tl.broadcast(offset + offsets(tile, best.strides), active)
+    wins = active & (encode(tl.load(best.base + offset, mask=active), codec) == work)
+    own = offsets(tile, position).to(out.dtype.element_ty)
+    # Early tiles go first, so most ties see that they have lost and skip the atomic.
+    wins &= tl.load(out + offset, mask=wins, cache_modifier=".cg") > own
+    tl.atomic_min(out + offset, own, mask=wins, sem="relaxed")

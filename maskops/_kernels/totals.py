@@ -1,0 +1,78 @@
+"""Running totals along rows of counts. Each row is cut into runs, one to a program."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from maskops._core import limits
+from maskops._kernels.indices import widen
+from maskops._kernels.tiles import dot, unravel
+
+MAX_TOTAL = tl.constexpr(limits.MAX_TOTAL)  # sums stop here, so that none overflows
+
+
+class Counts(NamedTuple):
+    base: tl.tensor
+    row_extents: tl.tuple
+    row_strides: tl.tuple
+    step: tl.tensor
+    length: tl.tensor
+    least: tl.tensor  # each count is brought within these two,
+    most: tl.tensor
+    multiple: tl.tensor | None  # and then up to a multiple of this
+    runs: tl.tensor
+    run_length: tl.tensor
+    sums: tl.tensor  # for each run, twice its sum, plus 1 if it has a negative count
+    BLOCK: tl.constexpr
+
+
+@triton.jit
+def sum_runs(counts: Counts) -> None:
+    row, _, first, end = _own_run(counts)
+    totals, lowest = tl.zeros([counts.BLOCK], tl.int64), tl.zeros([counts.BLOCK], tl.int64)
+    while first < end:
+        given, terms = _read_block(counts, row, first, end)
+        totals, lowest = tl.minimum(totals + terms, MAX_TOTAL), tl.minimum(lowest, given)
+        first += counts.BLOCK
+    total = tl.minimum(tl.sum(totals, 0), MAX_TOTAL)
+    tl.store(counts.sums + tl.program_id(0), 2 * total + (tl.min(lowest, 0) < 0))
+
+
+@triton.jit
+def list_totals(counts: Counts, out: tl.tensor, cell: tl.tensor, RUNS: tl.constexpr) -> None:
+    """Each of out's rows starts from 0. `cell` gets the total plus 1, or 0 for a negative count."""
+    row, run, first, end = _own_run(counts)
+    other = tl.arange(0, RUNS)
+    sums = tl.load(counts.sums + (row * counts.runs + other), mask=other < counts.runs, other=0)
+    out += row * (counts.length + 1)
+    if run == 0:
+        tl.store(out, 0)
+        if cell is not None:
+            tl.store(cell, tl.where(tl.max(sums & 1, 0) > 0, 0, tl.sum(sums >> 1, 0) + 1))
+    total = tl.sum(tl.where(other < run, sums >> 1, 0), 0)
+    while first < end:
+        _, terms = _read_block(counts, row, first, end)
+        index = first + tl.arange(0, counts.BLOCK)
+        tl.store(out + 1 + index, tl.minimum(total + tl.cumsum(terms, 0), MAX_TOTAL), index < end)
+        total = tl.minimum(total + tl.sum(terms, 0), MAX_TOTAL)
+        first += counts.BLOCK
+
+
+@triton.jit
+def _own_run(counts: Counts) -> tl.tuple:
+    row, run = tl.program_id(0) // counts.runs, tl.program_id(0) % counts.runs
+    first = run * counts.run_length
+    return row, run, first, tl.minimum(first + counts.run_length, counts.length)
+
+
+@triton.jit
+def _read_block(counts: Counts, row: tl.tensor, first: tl.tensor, end: tl.tensor) -> tl.tuple:
+    """The counts as they are given, and as they are summed."""
+    index = first + tl.arange(0, counts.BLOCK)
+    base = counts.base + dot(unravel(row, counts.row_extents), counts.row_strides)
+    given = widen(tl.load(base + index * counts.step, mask=index < end, other=0), counts.most)
+    terms = tl.minimum(tl.maximum(given, counts.least), counts.most)
+    if counts.multiple is not None:
+        terms = tl.cdiv(terms, counts.multiple) * counts.multiple
+    return given, tl.where(index < end, terms, 0)

@@ -1,0 +1,191 @@
+"""Reduce the segments that offsets give. See `_kernels.segments`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from maskops._core.dtypes import COMPLEX, part_of
+from maskops._core.group_plan import Reduction, Segments, identity
+from maskops._core.shapes import Shape, counting_strides, span
+from maskops._core.view import ALIGNMENT, View
+from maskops._cuda.readback import Cell
+from maskops._kernels import segments as kernels
+from maskops._plan import tuning
+from maskops._plan.groups.finish import Ending, finish
+from maskops._plan.groups.totals import find_owners, lined_up
+from maskops._plan.indices.codecs import accumulation
+from maskops._plan.launch import (
+    Constant,
+    Number,
+    integer_type,
+    new_report,
+    pointer,
+    word_type,
+)
+from maskops._plan.tiling import TileOptions, Tiling
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div, maximum, minimum
+
+
+def reduce(trace: Trace, segments: Segments, leaves: Sequence[Reduction]) -> None:
+    folded = [leaf for leaf in leaves if leaf.op != "count" and leaf.out.size]
+    if folded:
+        x, axis = folded[0].x, folded[0].axis
+        entries = segments.indices.shape[-1] if segments.indices else x.shape[axis]
+        # One size of block lets the leaves share the search.
+        width = maximum(*(leaf.out.along(leaf.axis, 1).size for leaf in folded))
+        least = tuning.SEGMENT_BLOCK_BITS[not all(map(_is_narrow, folded))]
+        bits = maximum(least, (ceil_div(entries * width, tuning.SLOT_WORDS) - 1).bit_length())
+        levels = [entries]
+        while levels[-1] > 1 << bits:
+            levels.append(ceil_div(levels[-1], 1 << bits))
+        owners = find_owners(trace, segments.offsets, levels[1], 1 << bits) if levels[1:] else None
+        for leaf in folded:
+            _Fold(trace, segments, leaf, levels, bits).launch(owners)
+    for leaf in leaves:
+        if leaf.op == "count" and leaf.counts:
+            finish(trace, leaf, leaf.counts)
+
+
+def count_bad(trace: Trace, offsets: View, entries: int) -> Callable[[], int]:
+    if not offsets.size:
+        return int
+    axis, stride = len(offsets.shape) - 1, offsets.strides[-1]
+    starts = offsets.along(axis, maximum(offsets.shape[axis] - 1, 1), stride)
+    ends = starts.with_axes(
+        starts.shape, starts.strides, stride * minimum(offsets.shape[axis] - 1, 1)
+    )
+    options = TileOptions(vectors=False, flat=True)
+    tiling = Tiling(starts.shape, [starts, ends], options=options, reaches=[entries])
+    (cell, report), item_type = new_report(trace), integer_type(offsets.dtype)
+    tiling.launch(
+        trace,
+        kernels.count_bad_offsets,
+        grid=minimum(tiling.count, tuning.CHECKING_PROGRAMS),
+        tiles=tiling.count,
+        starts=tiling.operand(starts, item_type),
+        ends=tiling.operand(ends, item_type),
+        entries=entries,
+        report=report,
+    )
+    return lambda: trace.check(Cell.wait_for_report, cell, trace.stream)
+
+
+def _is_narrow(leaf: Reduction) -> bool:
+    """Whether neighbouring lanes should read neighbouring entries, rather than one row."""
+    x, axis = leaf.x, leaf.axis
+    return math.prod(x.shape[axis + 1 :]) < tuning.NARROW_SEGMENT_ROW or x.item_strides[axis] == 1
+
+
+class _Fold:
+    """One leaf's launches. `levels` holds the number of entries, then each level's slots."""
+
+    def __init__(
+        self, trace: Trace, segments: Segments, leaf: Reduction, levels: list[int], bits: int
+    ) -> None:
+        self._trace, self._segments, self._leaf = trace, segments, leaf
+        self._levels, self._bits = levels, bits
+        pairs = leaf.op == "prod" and leaf.out.dtype in COMPLEX
+        self._second = "imaginary" if pairs else "position" if leaf.is_arg else ""
+        self._ending = Ending(trace, leaf, pairs)
+        self._x = self._ending.words(leaf.x)
+        self._form = accumulation(leaf.x.dtype, leaf.kind)
+        self._slots = self._seconds = None
+        if levels[1:]:
+            shape = self._x.along(leaf.axis, sum(levels[1:])).shape
+            self._slots = trace.temporary(shape, self._form.dtype)
+            self._seconds = trace.scratch(8 * self._slots.size) if self._second else None
+
+    def launch(self, owners: View | None) -> None:
+        axis, levels, out = self._leaf.axis, self._levels, self._ending.out
+        for level, count in enumerate(levels[1:]):
+            assert owners is not None
+            shape = out.along(axis, count).shape
+            own = lined_up(owners, shape).along(
+                axis, count, owners.strides[-1] << level * self._bits
+            )
+            tiling, number, arguments = self._tile(shape, [own], tuning.MANY_LANES)
+            tiling.launch(
+                self._trace,
+                kernels.reduce_to_slots,
+                owners=tiling.operand(own),
+                slot_number=number,
+                level_bits=level * self._bits,
+                first_read=sum(levels[1:level]),
+                first_written=sum(levels[1 : level + 1]),
+                **arguments | ({"entries": ()} if level else {}),
+            )
+        are_long = levels[0] >= tuning.MANY_LANES_FROM * out.shape[axis]
+        lanes = tuning.MANY_LANES if are_long else tuning.FEW_LANES
+        tiling, number, arguments = self._tile(out.shape, self._ending.arrays, lanes)
+        ending = self._ending.argument(tiling)
+        tiling.launch(
+            self._trace, kernels.reduce_segments, segment_number=number, ending=ending, **arguments
+        )
+
+    def _tile(self, shape: Shape, arrays: list[View], lanes: int) -> tuple[Tiling, Any, Any]:
+        """The tiling, its strides for the number along the axis, and the kernels' arguments."""
+        axis, segments, x, slots = self._leaf.axis, self._segments, self._x, self._slots
+        lanes = lanes if _is_narrow(self._leaf) else 1
+        number, lines = counting_strides(shape, [axis]), [view for view in segments if view]
+        walked = [view for view in (x, slots) if view]
+        tiling = Tiling(
+            shape,
+            [*(view.along(axis, shape[axis]) for view in walked), *arrays],
+            [number, *(lined_up(view, shape).item_strides for view in lines)],
+            TileOptions(
+                scalar=tuning.SEGMENTS,
+                vectors=lanes == 1 and x.item_strides[-1] == 1 and not x.immediate,
+                flat=True,
+                lanes=lanes,
+            ),
+            steps=[view.item_strides[axis] for view in walked],
+            reaches=[
+                2 * self._levels[0],
+                x.shape[axis],
+                *(span(view.shape, view.item_strides) for view in (*walked, *lines)),
+            ],
+        )
+
+        def line(view: View | None) -> Any:
+            return tiling.line(lined_up(view, shape), view.item_strides[-1]) if view else ()
+
+        def step(view: View) -> Any:
+            stride = view.item_strides[axis]
+            return Constant(1) if stride == 1 else Number(stride, multiple=tiling.vector)
+
+        where, part = segments.where, part_of(self._leaf.x.dtype)
+        arguments = {
+            "segments": kernels.Segments(
+                line(segments.offsets), segments.offsets.shape[-1] - 1, self._levels[0], self._bits
+            ),
+            "entries": kernels.Entries(
+                tiling.operand(x.along(axis, shape[axis])),
+                step(x),
+                x.shape[axis],
+                line(segments.indices),
+                line(segments.order),
+                tiling.flags(lined_up(where, shape)) if where else (),
+                where.item_strides[-1] if where else None,
+            ),
+            "slots": (),
+            "fold": kernels.Fold(
+                self._form.codec,
+                Number(identity(self._leaf.kind, part).address, word_type(part.itemsize)),
+                self._second,
+                Constant(lanes),
+                Constant(tuning.SEGMENT_UNROLL),
+            ),
+        }
+        if slots:
+            second_type = "i64" if tiling.wide else "i32"
+            seconds = (
+                pointer(
+                    self._seconds, second_type if self._leaf.is_arg else self._form.type, ALIGNMENT
+                )
+                if self._seconds is not None
+                else None
+            )
+            firsts = tiling.operand(slots.along(axis, shape[axis]), self._form.type)
+            arguments["slots"] = kernels.Slots(firsts, seconds, step(slots))
+        return tiling, tiling.strides(number), arguments

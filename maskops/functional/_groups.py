@@ -1,0 +1,166 @@
+"""The public group functions."""
+
+from typing import Any, Generic, Literal, NamedTuple, Never, TypeVar, overload
+
+from maskops._core.trees import map_tree
+from maskops._dispatch.containers import plain_tree, rebuild
+from maskops._ops import groups, segments
+from maskops.functional._run import dtype_name, refuse_keywords, run
+
+ArrayT = TypeVar("ArrayT")
+
+
+class Groups(NamedTuple, Generic[ArrayT]):
+    """What `group_by` returns for n ids.
+
+    NumPy: `np.argsort(ids, kind="stable")`, its inverse, and `np.bincount`. Nothing here waits.
+
+    Attributes:
+        order: The flat position of the id at each place, and n where a place is empty.
+        ranks: Each id's place, and -1 if it has none.
+        offsets: Each group's first place, then the end of the last one, padding included.
+        counts: The number of ids in each group, even beyond `size`.
+
+    >>> import numpy as np
+    >>> order, ranks, offsets, counts = group_by(np.array([1, 0, 1]), 2)
+    >>> order[ranks], offsets
+    (array([0, 1, 2]), array([0, 1, 3]))
+    """
+
+    order: ArrayT
+    ranks: ArrayT
+    offsets: ArrayT
+    counts: ArrayT
+
+
+def group_by(
+    ids: ArrayT,
+    num_groups: int,
+    *,
+    align: int = 1,
+    size: int | None = None,
+    dtype: Any = None,
+    mode: Literal["raise", "drop"] = "raise",
+) -> Groups[ArrayT]:
+    """A stable sort of `ids`, in row-major order. `at(x)[order].get(mode="drop")` groups x.
+
+    NumPy: `np.argsort(ids, axis=None, kind="stable")`.
+    With `mode="raise"` the host waits for the bounds check.
+
+    Args:
+        ids: Integers or bools, of any shape.
+        num_groups: The ids run from 0 to before this.
+        align: Start each group at a multiple of this, as grouped matrix products want.
+        size: Give each group this many places, for its first ids. Excludes `align`.
+        dtype: int32 or int64, for all four results.
+        mode: What an id out of range does: "raise" an IndexError, or "drop" out of the groups.
+
+    >>> import numpy as np
+    >>> group_by(np.array([1, 0, 1, 1]), 2, size=2).order
+    array([1, 4, 0, 2])
+    """
+    return Groups(*run(groups.group_by, ids, num_groups, align, size, dtype_name(dtype), mode))
+
+
+def segment_reduce(
+    x: ArrayT,
+    op: Any,
+    *,
+    ids: Any = None,
+    num_segments: int | None = None,
+    offsets: Any = None,
+    indices: Any = None,
+    where: Any = None,
+    axis: int = 0,
+    fill_value: Any = None,
+    dtype: Any = None,
+    mode: Literal["raise", "drop"] = "raise",
+    deterministic: bool = False,
+    **unexpected: Never,
+) -> ArrayT:
+    """Reduce the entries of each segment. One axis of segments replaces x's reduced axes.
+
+    NumPy: `np.add.at(zeros, ids, x)`, or `np.add.reduceat(x, offsets[:-1])`.
+    With `mode="raise"` the host waits for the checks.
+
+    Args:
+        x: An array, or a tree of them that `op`, `fill_value` and `dtype` may mirror.
+        op: "sum", "prod", "mean", "min", "max", "argmin", "argmax" or "count".
+        ids: Each entry's segment, in any order. They match x's axes from `axis` on.
+        num_segments: Needed with `ids`.
+        offsets: In place of `ids`: segment i is the entries from `offsets[i]` to before the next.
+        indices: The entries are `x[indices]` along `axis`, which a GPU never materialises.
+        where: One flag for each entry, which takes no part if it is false.
+        axis: The first reduced axis.
+        fill_value: For empty segments. By default the identity; NaN for a mean, and the number of
+            entries for an arg.
+        dtype: The result's. By default sums and products of narrow integers widen, as in NumPy.
+        mode: What bad ids, offsets and indices do: "raise" an error, or "drop" out.
+        deterministic: Give float sums by `ids` the same bits on every run, as all others have.
+
+    >>> import numpy as np
+    >>> segment_reduce(np.array([1, 2, 3]), "sum", ids=[1, 0, 1], num_segments=3)
+    array([2, 4, 0])
+    >>> segment_reduce(np.array([1.0, 2.0, 6.0]), "mean", offsets=[0, 1, 3])
+    array([1., 4.])
+    """
+    if unexpected:
+        refuse_keywords("segment_reduce", unexpected)
+    names = None if dtype is None else map_tree(dtype_name, plain_tree(dtype))
+    entries = ids, num_segments, offsets, indices, where, axis
+    results = run(segments.segment_reduce, x, op, *entries, fill_value, names, mode, deterministic)
+    result: ArrayT = rebuild(x, results)
+    return result
+
+
+@overload
+def repeat(
+    x: ArrayT,
+    counts: Any,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    return_count: Literal[False] = False,
+) -> ArrayT: ...
+@overload
+def repeat(
+    x: ArrayT,
+    counts: Any,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    return_count: Literal[True],
+) -> tuple[ArrayT, Any]: ...
+def repeat(
+    x: Any,
+    counts: Any,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    return_count: bool = False,
+    **unexpected: Never,
+) -> Any:
+    """Each item of `x` along `axis`, as often as its count says.
+
+    NumPy: `np.repeat(x, counts, axis)`.
+    The host waits for the total, unless `size` is given or `counts` is one integer on the host.
+
+    Args:
+        x: An array, or a tree of arrays, which share one scan and one wait.
+        counts: One for each item, or one for all. A negative one is a ValueError, or 0 with `size`.
+        axis: If None, `x` is flattened.
+        size: The length of the repeated axis, which is cut or padded to it.
+        fill_value: The scalar to pad with, or a tree of them that mirrors `x`.
+        return_count: Also return the true total, on the device, even if it exceeds `size`.
+
+    >>> import numpy as np
+    >>> repeat(np.array([7, 8, 9]), [2, 0, 1], size=4)
+    array([7, 7, 9, 0])
+    """
+    if unexpected:
+        refuse_keywords("repeat", unexpected)
+    results = run(groups.repeat, x, counts, axis, size, fill_value, return_count)
+    return (rebuild(x, results), results[-1]) if return_count else rebuild(x, results)

@@ -1,0 +1,213 @@
+"""`segment_reduce` against a plain loop."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import maskops
+from maskops._core.group_plan import KINDS
+from tests import group_reference
+from tests.checks import assert_same_bits, run
+from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_mask
+from tests.group_reference import DISTRIBUTIONS, random_counts, random_ids
+from tests.index_reference import with_plain_nan
+from tests.paths import KERNEL_PATHS, on
+
+DTYPES = [*map(np.dtype, ["?", "i1", "u2", "i4", "u8", "f2", BFLOAT16, "f4", "f8", "c8", "c16"])]
+FORMS = ("ids", "offsets")
+
+
+def check(path, x, op, **options):
+    got = run(path, maskops.segment_reduce, x, op, **options)
+    expected = group_reference.segment_reduce(x, op, **options)
+    if op == "prod" and expected.dtype.kind == "c":  # the order decides a zero's sign
+        got, expected = got + 0, expected + 0
+    assert_same_bits(with_plain_nan(got), with_plain_nan(expected))
+
+
+def operands(shape, dtype, op, seed=0):
+    """Sums and products are exact in any order, and extremes have ties."""
+    if op == "prod" and np.dtype(dtype).kind not in "biu":
+        units = [1, -1, 1j] if np.dtype(dtype).kind == "c" else [1, -1]
+        draw = np.random.default_rng(seed)
+        twos = 1 + (draw.random(shape) < 6 / max(np.prod(shape), 12))
+        return (draw.choice(units, shape) * twos).astype(dtype)
+    if np.dtype(dtype).kind in "iu" and op == "mean":
+        return exact_operands(shape, "i1", "add", seed).clip(0).astype(dtype)
+    if KINDS[op] in ("min", "max") and seed % 2:
+        return exact_operands(shape, "f", "add", seed).astype("i1").astype(dtype)
+    return exact_operands(shape, dtype, KINDS[op], seed)
+
+
+def segments(form, entries, count, distribution, seed=0):
+    if form == "ids":
+        return {"ids": random_ids(entries, count, distribution, seed), "num_segments": count}
+    return {"offsets": np.r_[0, random_counts(count, entries, distribution, seed).cumsum()]}
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [(op, d) for op in KINDS for d in DTYPES if d.kind != "c" or KINDS[op] not in ("min", "max")],
+    ids=str,
+)
+def test_ops_and_dtypes(path, op, dtype, form):
+    width = [(), (16,)][(DTYPES.index(dtype) + [*KINDS].index(op)) % 2]
+    check(path, operands((700, *width), dtype, op), op, **segments(form, 700, 12, "ends"))
+
+
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("op", "width"), [("sum", ()), ("argmax", (3,)), ("mean", (20,))])
+def test_distributions(path, op, width, form, distribution):
+    entries, count = (100_003, 2000) if path.on_gpu else (900, 40)
+    x = operands((entries, *width), "f", op, 1)
+    check(path, x, op, **segments(form, entries, count, distribution))
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_random_calls(path, tune, seed):
+    tune(SEGMENT_BLOCK_BITS=(2, 1), NARROW_LIMIT=0 if seed % 7 == 0 else 2**30)
+    draw = np.random.default_rng(seed)
+    op, form = [*KINDS][seed % 8], FORMS[seed // 8 % 2]
+    shape = [int(draw.choice([0, 1, 2, 3, 3, 8, 12])) for _ in range(draw.integers(1, 4))]
+    axis = int(draw.integers(-len(shape), len(shape)))
+    shape[axis] = entries = int(draw.choice([0, 1, 9, 40, 70]))
+    dtype = draw.choice(["i2", "f2", "f4", "f8" if KINDS[op] in ("min", "max") else "c8"])
+    x = LAYOUTS[draw.choice([*LAYOUTS])](operands(tuple(shape), dtype, op, seed))
+    options = {"axis": axis, "mode": "drop" if draw.random() < 0.5 else "raise"}
+    if draw.random() < 0.4:
+        reach = entries + 2 * (options["mode"] == "drop")
+        entries = int(draw.integers(50)) if reach else 0
+        options["indices"] = draw.integers(-reach, max(reach, 1), entries).astype("i2")
+    options |= segments(form, entries, int(draw.integers(1, 9)), draw.choice(DISTRIBUTIONS), seed)
+    if form == "ids" and options["mode"] == "drop":
+        options["ids"] = options["ids"] * 2 - 1
+    if form == "offsets" and seed % 3 == 0:
+        options["offsets"] = options["offsets"][1:].astype("u1")
+    if draw.random() < 0.4:
+        options["where"] = random_mask(entries, 0.7, seed)
+    if draw.random() < 0.4:
+        options["fill_value"] = 77
+    check(path, x, op, **options)
+
+
+@pytest.mark.parametrize("op", KINDS)
+def test_label_image(path, op):
+    labels, x = random_ids((9, 11), 6, "power law").T, operands((2, 11, 9, 3), "f", op, 1)
+    check(path, x, op, ids=labels, num_segments=7, axis=1, where=random_mask((11, 9)))
+
+
+@pytest.mark.parametrize("op", ["min", "max", "argmin", "argmax"])
+@pytest.mark.parametrize("form", FORMS)
+def test_nan_zeros_and_infinities(path, op, form):
+    x = np.array([1, np.nan, -np.nan, 0, -0.0, 0, -np.inf, -np.inf, np.inf, np.inf], "f")
+    offsets = np.array([0, 3, 6, 8, 10, 10])
+    by_ids = {"ids": np.repeat(np.arange(5), np.diff(offsets)), "num_segments": 5}
+    check(path, x, op, **by_ids if form == "ids" else {"offsets": offsets})
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("op", "given", "dtype"),
+    [
+        ("sum", "f2", "f4"),
+        ("sum", "f4", "f2"),
+        ("sum", "i1", "i1"),
+        ("sum", "?", "?"),
+        ("prod", "f4", "c8"),
+        ("mean", "i1", "f2"),
+        ("mean", "f4", "c16"),
+        ("max", "u1", "f8"),
+        ("argmin", "f8", "i4"),
+        ("count", "c16", "i4"),
+    ],
+)
+def test_chosen_dtype(path, op, given, dtype, form):
+    x = operands((300, 2), given, op)
+    check(path, x, op, dtype=dtype, fill_value=1, **segments(form, 300, 3, "ends"))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean"])
+@pytest.mark.parametrize("form", FORMS)
+def test_narrow_floats_accumulate_in_float32(path, op, form):
+    check(
+        path, np.full(600, 255 if op == "mean" else 1, "f2"), op, **segments(form, 600, 1, "ends")
+    )
+
+
+def test_empty_float8_segment_has_the_largest_value(path):
+    x = np.ones(2, ml_dtypes.float8_e4m3fn)
+    got = run(path, maskops.segment_reduce, x, "min", offsets=[0, 2, 2])
+    assert got.astype("f").tolist() == [1, 448]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_tree(path, form):
+    tree = {"area": np.arange(50), "at": [operands((50, 2), "f", "sum"), None]}
+    ops, fills = {"area": "count", "at": ["mean", None]}, {"area": None, "at": [-1, None]}
+    options = segments(form, 50, 30, "power law")
+    got = run(path, maskops.segment_reduce, tree, ops, fill_value=fills, **options)
+    area = group_reference.segment_reduce(tree["area"], "count", **options)
+    mean = group_reference.segment_reduce(tree["at"][0], "mean", fill_value=-1, **options)
+    assert_same_bits(got, {"area": area, "at": [mean, None]})
+
+
+def test_bool_ids_and_a_snapshot_as_where(path):
+    def halves(x, flags):
+        options = {"ids": flags, "num_segments": 2, "where": ~maskops.Mask(x)}
+        by_offsets = maskops.segment_reduce(x, "count", offsets=[0, 2, 5], where=options["where"])
+        return maskops.segment_reduce(x, "count", **options), by_offsets
+
+    got = run(path, halves, np.array([0, 0, 5, 0, 0]), np.array([True, False, True, True, True]))
+    assert_same_bits(got, (np.array([1, 3]), np.array([2, 2])))
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("seed", range(4))
+def test_bad_offsets_are_safe_with_drop(path, tune, seed):
+    """The interpreter, or a sanitizer, fails on any access out of bounds."""
+    tune(SEGMENT_BLOCK_BITS=(2, 2))
+    offsets = np.r_[np.random.default_rng(seed).integers(-50, 150, 30), 2**62, -(2**63), 3, 5]
+    x = np.ones((100, 9)[: 1 + seed % 2], "f")
+    got = run(path, maskops.segment_reduce, x, "sum", offsets=offsets, mode="drop")
+    assert (got[-1] == 2).all()
+
+
+X, IDS = np.ones((3, 2), "f"), {"ids": np.array([0, 1, 0]), "num_segments": 2}
+OFFSETS = {"offsets": np.array([0, 3])}
+
+
+@pytest.mark.parametrize(
+    ("x", "op", "options", "error", "message"),
+    [
+        (X, "sum", {}, ValueError, "either ids and num_segments, or offsets"),
+        (X, "sum", IDS | OFFSETS, ValueError, "either ids"),
+        (X, "sum", {"ids": IDS["ids"]}, ValueError, "num_segments"),
+        (X, "amax", IDS, ValueError, "op must be one of"),
+        (X, "sum", IDS | {"axis": 1}, ValueError, r"ids has shape \(3,\), but x"),
+        (X, "count", IDS | {"num_segments": 1}, IndexError, "id 1 is out of range for 1 groups"),
+        (X, "max", IDS | {"ids": np.array([0, -1, 0])}, IndexError, "id -1"),
+        (X, "sum", IDS | {"num_segments": 1, "indices": [0, 0, 0]}, IndexError, "id 1"),
+        (X, "sum", IDS | {"indices": np.array([0, 3, 0])}, IndexError, "index 3 is out of range"),
+        (X, "sum", IDS | {"indices": [0]}, ValueError, "one id for each of 1 indices"),
+        (X, "sum", IDS | {"num_segments": 2**40}, ValueError, r"at most 2\*\*40 items"),
+        (X, "sum", IDS | {"where": [True] * 2}, ValueError, "expected a flag for each"),
+        (X, "sum", IDS | {"dtype": "int64"}, TypeError, "does not convert safely"),
+        (X, "sum", IDS | {"dim": 0}, TypeError, "called axis here"),
+        (X, "sum", {"offsets": np.array([0, 2, 1])}, ValueError, "must never decrease"),
+        (X, "sum", {"offsets": np.array([0, 4])}, ValueError, "from 0 to the 3 entries"),
+        (X, "sum", {"offsets": np.array([-1, 2])}, ValueError, "1 of the segments"),
+        (X, "sum", {"offsets": np.array([4])}, ValueError, "must never decrease"),
+        (X, "sum", {"offsets": []}, ValueError, "each segment's start"),
+        (X, "sum", {"offsets": [0.0]}, TypeError, "expected an integer"),
+        (X, "sum", OFFSETS | {"num_segments": 2}, ValueError, "num_segments is 2"),
+        (X.astype("c8"), "argmax", OFFSETS, TypeError, "has no order"),
+        (X.astype("i1"), "mean", OFFSETS | {"dtype": "int32"}, TypeError, "needs a float"),
+        ([X, X[:2]], "sum", OFFSETS, ValueError, r"for x\[1\], the first leaf has"),
+    ],
+)
+def test_refusals(path, x, op, options, error, message):
+    with pytest.raises(error, match=message):
+        run(path, maskops.segment_reduce, x, op, **options)

@@ -12,11 +12,12 @@ import torch
 import triton
 from tqdm import tqdm
 
-from benchmarks import index_cases, mask_cases, peers, pipeline_cases, sweep_cases
+from benchmarks import group_cases, index_cases, mask_cases, peers, pipeline_cases, sweep_cases
 from benchmarks.measure import copy_bandwidth, measure
 from benchmarks.report import table
 
-CASES = [*mask_cases.CASES, *index_cases.CASES, *pipeline_cases.CASES, *sweep_cases.CASES]
+_MODULES = mask_cases, index_cases, group_cases, pipeline_cases, sweep_cases
+CASES = [case for module in _MODULES for case in module.CASES]
 
 
 def _output(*command: str) -> str:

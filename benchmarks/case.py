@@ -43,6 +43,18 @@ def draws(*shape: int, density: float) -> torch.Tensor:
     return torch.rand(shape, device="cuda") < density
 
 
+def uniform(count: int, size: int) -> torch.Tensor:
+    return torch.randint(0, size, (count,), device="cuda")
+
+
+def zipf(count: int, size: int, shuffled: bool = True) -> torch.Tensor:
+    """The k-th most common position is drawn in proportion to 1 / k."""
+    weights = (1 / torch.arange(1, size + 1, device="cuda", dtype=torch.float64)).cumsum(0)
+    draws = torch.rand(count, device="cuda", dtype=torch.float64) * weights[-1]
+    ranks = torch.searchsorted(weights, draws)
+    return torch.randperm(size, device="cuda")[ranks] if shuffled else ranks
+
+
 def sector_bytes(needed: torch.Tensor, itemsize: int) -> int:
     """The bytes in the 32-byte sectors that hold a needed item. `needed` is in memory order."""
     per_sector = max(32 // itemsize, 1)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import maskops
-from benchmarks.case import Case, M, Workload, draws, normal, sector_bytes
+from benchmarks.case import Case, M, Workload, draws, normal, sector_bytes, uniform
 from benchmarks.peers import cupy, jnp
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -17,12 +17,8 @@ def _distinct(count: int, size: int) -> torch.Tensor:
     return torch.randperm(size, device="cuda")[:count].clone()
 
 
-def _uniform(count: int, size: int) -> torch.Tensor:
-    return torch.randint(0, size, (count,), device="cuda")
-
-
 def _hot(count: int, size: int) -> torch.Tensor:
-    return torch.where(draws(count, density=0.9), 7, _uniform(count, size))
+    return torch.where(draws(count, density=0.9), 7, uniform(count, size))
 
 
 def _read_bytes(x: torch.Tensor, index: torch.Tensor, hit: bool, axis: int = 0) -> int:
@@ -145,7 +141,7 @@ def get_columns(rows: int, widths: tuple[int, ...]) -> Workload:
 
 
 def maximum(size: int, count: int) -> Workload:
-    x, index, values = normal(size), _uniform(count, size), normal(count)
+    x, index, values = normal(size), uniform(count, size), normal(count)
     peers = {
         "cupy": partial(_cupy_reduce, "maximum"),
         "jax": lambda x, index, values: x.at[index].max(values),
@@ -183,7 +179,7 @@ def index_fill(side: int, count: int, axis: int) -> Workload:
 
 
 def get(shape: tuple[int, ...], dtype: torch.dtype, count: int) -> Workload:
-    x, index = normal(*shape, dtype=dtype), _uniform(count, shape[0])
+    x, index = normal(*shape, dtype=dtype), uniform(count, shape[0])
 
     def subscript(x: Any, index: Any) -> Any:
         return x[index]
@@ -206,17 +202,17 @@ CASES = [
          lambda: put((131072, 1024), F16, 32768), 1.1, 210, "flaggems"),
     Case("put: f32 64M, bool index, 0.5", lambda: put_by_mask(64 * M), 2.7, 298, "torch"),
     Case("accumulate: 16M f32 into 1M",
-         lambda: accumulate((M,), _uniform(16 * M, M)), 0.9, 253, "torch.compile"),
+         lambda: accumulate((M,), uniform(16 * M, M)), 0.9, 253, "torch.compile"),
     Case("accumulate: 16M f32 into 256",
-         lambda: accumulate((256,), _uniform(16 * M, 256)), 15, 292, "torch, rewritten"),
+         lambda: accumulate((256,), uniform(16 * M, 256)), 15, 292, "torch, rewritten"),
     Case("accumulate: 1M rows into f32 131072 x 128",
-         lambda: accumulate((131072, 128), _uniform(M, 131072)), 1.2, 436, "torch"),
+         lambda: accumulate((131072, 128), uniform(M, 131072)), 1.2, 436, "torch"),
     Case("accumulate: 16M f32 into 1M, drop",
-         lambda: dropping(accumulate((M,), _uniform(16 * M, M))), 1),
+         lambda: dropping(accumulate((M,), uniform(16 * M, M))), 1),
     Case("accumulate: 1M f32 into 1M, 0.9 to one slot", lambda: accumulate((M,), _hot(M, M))),
-    Case("accumulate: 16M bf16 into 1M", lambda: accumulate((M,), _uniform(16 * M, M), BF16)),
+    Case("accumulate: 16M bf16 into 1M", lambda: accumulate((M,), uniform(16 * M, M), BF16)),
     Case("accumulate, deterministic: 16M f32 into 1M",
-         lambda: accumulate((M,), _uniform(16 * M, M), deterministic=True)),
+         lambda: accumulate((M,), uniform(16 * M, M), deterministic=True)),
     Case("max: 16M f32 into 1M", lambda: maximum(M, 16 * M)),
     Case("index_fill: f32 8192 x 8192, 2048 of axis 0",
          lambda: index_fill(8192, 2048, 0), 1.15, 180, "flaggems"),

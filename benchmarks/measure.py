@@ -75,6 +75,7 @@ def _checked(runner: peers.Runner, expected: Any, tolerance: float) -> peers.Run
         pairs = zip(tree_leaves(runner.to_torch(result)), tree_leaves(expected), strict=True)
         for got, right in pairs:
             if tolerance:
+                got, right = got.nan_to_num(), right.nan_to_num()  # an empty segment's mean
                 same = (got.float() - right.float()).abs().max() <= tolerance * right.abs().max()
             else:
                 same = torch.equal(got.to(right.dtype), right)

@@ -8,7 +8,7 @@ from tests import group_reference
 from tests.checks import assert_same_bits, run
 from tests.data import LAYOUTS, random_mask
 from tests.group_reference import DISTRIBUTIONS, random_ids
-from tests.paths import KERNEL_PATHS, on
+from tests.paths import GPU_PATHS, KERNEL_PATHS, on
 
 
 def check(path, ids, groups, **options):
@@ -90,3 +90,12 @@ def test_order_gathers_and_ranks_undo_it(path):
 def test_refusals(path, ids, groups, options, error, message):
     with pytest.raises(error, match=message):
         run(path, maskops.group_by, np.array(ids), groups, **options)
+
+
+@on(GPU_PATHS)
+@pytest.mark.parametrize("groups", [200, 100_000])
+def test_one_result_in_100_runs(path, groups):
+    ids = random_ids(2**20 + 1, groups, "power law")
+    order, array = np.argsort(ids, kind="stable"), path.array(ids)
+    for _ in range(100):
+        assert_same_bits(path.numpy(maskops.group_by(array, groups).order), order)

@@ -145,3 +145,21 @@ def test_size_after_broadcasting(call):
     result = call(maskops.masked_select, column, row)
     assert len(result) == 2147549184
     assert bool((result.view(2**16, -1) == column).all())
+
+
+@on(GPU_PATHS[:1])
+def test_groups_past_31_bits(call):
+    length = 2**31 + 8
+    flags, x = ends_and_bytes(length)
+    x[-2], ids = 200, flags.view(torch.uint8)
+    offsets = torch.tensor([0, 4, length - 1, length], device="cuda")
+    assert call(maskops.segment_reduce, x, "argmax", offsets=offsets.tolist())[1] == length - 2
+    totals = call(lambda x, ids: maskops.segment_reduce(x, "count", ids=ids, num_segments=2), x, ids)
+    assert totals.tolist() == [length - 2, 2]
+    repeated = call(maskops.repeat, x[:3], offsets.diff())
+    assert repeated[[3, 4, -2, -1]].tolist() == x[[0, 1, 1, 2]].tolist()
+    del repeated, x
+    order, ranks, _, counts = call(maskops.group_by, ids, 2)
+    assert counts.tolist() == [length - 2, 2]
+    assert order[[2, 3, -3, -2, -1]].tolist() == [2, 4, length - 2, 3, length - 1]
+    assert ranks[[2, 3, 4, -2, -1]].tolist() == [2, length - 2, 3, length - 3, length - 1]

@@ -11,7 +11,7 @@ from tests.checks import assert_same_bits, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_mask
 from tests.group_reference import DISTRIBUTIONS, random_counts, random_ids
 from tests.index_reference import with_plain_nan
-from tests.paths import KERNEL_PATHS, on
+from tests.paths import GPU_PATHS, KERNEL_PATHS, on
 
 DTYPES = [*map(np.dtype, ["?", "i1", "u2", "i4", "u8", "f2", BFLOAT16, "f4", "f8", "c8", "c16"])]
 FORMS = ("ids", "offsets")
@@ -211,3 +211,16 @@ OFFSETS = {"offsets": np.array([0, 3])}
 def test_refusals(path, x, op, options, error, message):
     with pytest.raises(error, match=message):
         run(path, maskops.segment_reduce, x, op, **options)
+
+
+@on(GPU_PATHS)
+@pytest.mark.parametrize("shape", [(2**22,), (2**16, 40)])
+def test_one_result_in_100_runs(path, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype("f")
+    options = segments("offsets", len(x), 3000, "power law")
+    arrays = path.array(x), path.array(options["offsets"])
+    sums = [maskops.segment_reduce(arrays[0], "sum", offsets=arrays[1]) for _ in range(100)]
+    expected = group_reference.segment_reduce(x, "sum", dtype="f8", **options)
+    np.testing.assert_allclose(path.numpy(sums[0]), expected, atol=2e-3)
+    for other in sums:
+        assert_same_bits(path.numpy(other), path.numpy(sums[0]))

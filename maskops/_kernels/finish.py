@@ -13,10 +13,11 @@ from maskops._kernels.tiles import (
     Strides,
     Tile,
     in_bounds,
+    load,
     offsets,
+    offsets_in_bounds,
     own_tile,
     read,
-    write,
 )
 
 
@@ -40,13 +41,14 @@ def write_finished(
         work = tl.div_rn(work, count) if work.dtype == tl.float32 else work / count
     bits = decode(work, ending.codec, ending.out.base.dtype.element_ty)
     if len(ending.fill_value) > 0:
-        bits = tl.where(count == 0, read(tile, _part(ending.fill_value, PART)), bits)
-    write(tile, _part(ending.out, PART), bits, in_bounds(tile))
-
-
-@triton.jit
-def _part(operand: Operand, PART: tl.constexpr) -> Operand:
-    return Operand(operand.base + PART, operand.strides, operand.conversion) if PART else operand
+        if PART == 0:
+            padding = read(tile, ending.fill_value)
+        else:
+            offset = offsets(tile, ending.fill_value.strides) + PART
+            padding = load(ending.fill_value, offset, offsets_in_bounds(tile, ending.fill_value.strides))
+        bits = tl.where(count == 0, padding, bits)
+    offset, wanted = tl.broadcast(offsets(tile, ending.out.strides) + PART, in_bounds(tile))
+    tl.store(ending.out.base + offset, bits, mask=wanted)
 
 
 @triton.jit

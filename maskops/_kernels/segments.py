@@ -57,7 +57,7 @@ class Slots(NamedTuple):
     """Those of all levels, one level after another."""
 
     firsts: Operand
-    seconds: tl.tensor | None  # laid out alike
+    seconds: Operand | tl.tuple  # laid out alike
     step: tl.tensor
 
 
@@ -103,8 +103,8 @@ def reduce_to_slots(
     offset = offsets(tile, slots.firsts.strides) + (first_written + slot) * slots.step
     offset, wanted = tl.broadcast(offset, in_bounds(tile))
     tl.store(slots.firsts.base + offset, value, mask=wanted)
-    if slots.seconds is not None:
-        tl.store(slots.seconds + offset, second, mask=wanted)
+    if len(slots.seconds) > 0:
+        tl.store(slots.seconds.base + offset, second, mask=wanted)
 
 
 @triton.jit
@@ -252,7 +252,7 @@ def _read_entry(
 def _read_slot(tile: Tile, slots: Slots, index: tl.tensor, wanted: tl.tensor) -> tl.tuple:
     offset, wanted = tl.broadcast(offsets(tile, slots.firsts.strides) + index * slots.step, wanted)
     value = tl.load(slots.firsts.base + offset, mask=wanted)
-    second = index if slots.seconds is None else tl.load(slots.seconds + offset, mask=wanted)
+    second = load(slots.seconds, offset, wanted) if len(slots.seconds) > 0 else index
     return value, second, wanted
 
 

@@ -49,7 +49,7 @@ def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> No
     has_met = tl.zeros([sort.TILE, 1], tl.int1)
     while number < end:
         index = number * sort.TILE + tl.arange(0, sort.TILE)
-        if len(key) > 0:
+        if len(target_base) > 0:
             tile = whole_tile(space, number)
             target, active, out_of_range = resolve(tile, key)
             has_met |= out_of_range
@@ -63,7 +63,7 @@ def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> No
         counts += tl.histogram(_digit_of(item, sort), DIGITS, mask=item >= 0)
         number += 1
     tl.store(sort.by_group + (group * DIGITS + digit), counts)
-    if len(key) > 0:
+    if len(target_base) > 0:
         tell_host(key, has_met)
 
 

@@ -166,7 +166,7 @@ class _Fold:
                 line(segments.indices),
                 line(segments.order),
                 tiling.flags(lined_up(where, shape)) if where else (),
-                where.item_strides[-1] if where else None,
+                where.item_strides[-1] if where else Constant(0),
             ),
             "slots": (),
             "fold": kernels.Fold(
@@ -178,14 +178,9 @@ class _Fold:
             ),
         }
         if slots:
-            second_type = "i64" if tiling.wide else "i32"
-            seconds = (
-                pointer(
-                    self._seconds, second_type if self._leaf.is_arg else self._form.type, ALIGNMENT
-                )
-                if self._seconds is not None
-                else None
-            )
-            firsts = tiling.operand(slots.along(axis, shape[axis]), self._form.type)
+            firsts, seconds = tiling.operand(slots.along(axis, shape[axis]), self._form.type), ()
+            if self._seconds is not None:
+                kind = ("i64" if tiling.wide else "i32") if self._leaf.is_arg else self._form.type
+                seconds = firsts._replace(base=pointer(self._seconds, kind, ALIGNMENT))  # type: ignore[assignment]
             arguments["slots"] = kernels.Slots(firsts, seconds, step(slots))
         return tiling, tiling.strides(number), arguments

@@ -12,11 +12,19 @@ import torch
 import triton
 from tqdm import tqdm
 
-from benchmarks import group_cases, index_cases, mask_cases, peers, pipeline_cases, sweep_cases
+from benchmarks import (
+    cliff_cases,
+    group_cases,
+    index_cases,
+    mask_cases,
+    peers,
+    pipeline_cases,
+    sweep_cases,
+)
 from benchmarks.measure import copy_bandwidth, measure
 from benchmarks.report import table
 
-_MODULES = mask_cases, index_cases, group_cases, pipeline_cases, sweep_cases
+_MODULES = mask_cases, index_cases, group_cases, cliff_cases, pipeline_cases, sweep_cases
 CASES = [case for module in _MODULES for case in module.CASES]
 
 

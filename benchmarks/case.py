@@ -30,10 +30,19 @@ class Case:
     target: float | None = None  # the fastest peer's time over ours
     limit_us: float | None = None  # on an H100, for when the fastest peer is missing
     fastest_peer: str = ""  # when the target was set
+    most_floors: float | None = None  # a target of another kind: our time over the floor
     point: tuple[str, str, float] | None = None  # in a plot: the quantity, the panel and the value
 
 
+def without_jax(workload: Workload) -> Workload:
+    """For huge arrays: JAX never gives memory back, and the other frameworks need it."""
+    del workload.peers["jax"]
+    return workload
+
+
 def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    if dtype == torch.bool:
+        return draws(*shape, density=0.5)
     if dtype.is_floating_point or dtype.is_complex:
         return torch.randn(shape, device="cuda", dtype=dtype)
     return torch.randint(0, torch.iinfo(dtype).max, shape, device="cuda", dtype=dtype)

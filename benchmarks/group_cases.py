@@ -9,7 +9,6 @@ import maskops
 from benchmarks.case import Case, M, Workload, normal, uniform, zipf
 
 
-
 def _sorted_groups(ids: torch.Tensor, groups: int) -> tuple[torch.Tensor, ...]:
     """torch sorts by radix, so narrow keys save passes."""
     if groups <= 256:

@@ -12,9 +12,6 @@ from torch.utils._pytree import tree_leaves
 from benchmarks import peers
 from benchmarks.case import Case, Function, Workload
 
-ROUNDS = 9
-ROUND_SECONDS = 0.01
-
 
 def _seconds_per_call(runner: peers.Runner, calls: int) -> float:
     with runner.context():
@@ -28,27 +25,29 @@ def _seconds_per_call(runner: peers.Runner, calls: int) -> float:
         return (time.perf_counter() - start) / calls
 
 
-def _calls_per_round(runner: peers.Runner) -> int:
+def _calls_per_round(runner: peers.Runner, seconds: float) -> int:
     once = min(_seconds_per_call(runner, 1) for _ in range(2))  # the first may compile
-    if once < ROUND_SECONDS:
+    if once < seconds:
         once = min(_seconds_per_call(runner, 3) for _ in range(2))
-    return max(1, round(ROUND_SECONDS / once))
+    return max(1, round(seconds / once))
 
 
-def times_us(runners: Sequence[peers.Runner]) -> list[float]:
+def times_us(
+    runners: Sequence[peers.Runner], rounds: int = 9, seconds: float = 0.01
+) -> list[float]:
     """For each runner, the median over rounds of whole Python calls, issued back to back.
 
     The runners take turns in changing order, so that neither a slow moment of the host nor the
     work that another framework leaves running falls on one alone.
     """
-    seconds: list[list[float]] = [[] for _ in runners]
-    turns = list(zip(runners, map(_calls_per_round, runners), seconds, strict=True))
+    times: list[list[float]] = [[] for _ in runners]
+    turns = [(r, _calls_per_round(r, seconds), own) for r, own in zip(runners, times, strict=True)]
     order = random.Random(0)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         order.shuffle(turns)
-        for runner, calls, rounds in turns:
-            rounds.append(_seconds_per_call(runner, calls))
-    return [round(1e6 * statistics.median(rounds), 1) for rounds in seconds]
+        for runner, calls, own in turns:
+            own.append(_seconds_per_call(runner, calls))
+    return [round(1e6 * statistics.median(own), 1) for own in times]
 
 
 def copy_bandwidth() -> float:
@@ -115,6 +114,8 @@ def measure(case: Case, bandwidth: float, wanted_peers: Collection[str]) -> dict
         # Without the peer that the target was set against, its limit must hold as well.
         within_limit = case.fastest_peer in times or slower <= (case.limit_us or float("inf"))
         met = within_limit and (speedup is None or speedup >= case.target)
+    elif case.most_floors is not None:
+        met = slower <= case.most_floors * floor
     return {
         "case": case.name,
         "maskops_us": ours,
@@ -124,7 +125,7 @@ def measure(case: Case, bandwidth: float, wanted_peers: Collection[str]) -> dict
         "floor_us": round(floor, 1),
         "over_floor": round(slower / floor, 2),
         "scratch_bytes": scratch_bytes(workload),
-        "target": case.target,
+        "target": case.target or (case.most_floors and f"{case.most_floors} floors"),
         "limit_us": case.limit_us,
         "met": met,
         "point": case.point,

@@ -32,6 +32,23 @@ def new_shapes_table(results: Results) -> str:
     )
 
 
+def sweep_table(run: dict[str, Any], bound: float = 1.25) -> str:
+    """A summary of a random sweep, and its calls that are over the bound, or else its worst."""
+    ratios = [(result["maskops_us"] / result["torch_us"], result) for result in run["results"]]
+    ratios.sort(key=lambda pair: -pair[0])
+    over = sum(ratio > bound for ratio, _ in ratios)
+    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    rows = [
+        (result["case"], f"{result['maskops_us']:.0f}", f"{result['torch_us']:.0f}", f"{ratio:.2f}")
+        for ratio, result in ratios[: max(over, 5)]
+    ]
+    return (
+        f"With seed {run['seed']}, {len(ratios)} calls take {mean:.2f} times torch's time in the "
+        f"geometric mean, and {over} take over {bound} times. The worst:\n\n"
+        + _markdown(("Call", "maskops", "torch", "Ratio"), rows)
+    )
+
+
 def page() -> str:
     """The page, with what stands between each pair of markers made afresh."""
     run, budgets = _saved("h100"), _saved("h100-budgets")

@@ -8,11 +8,11 @@ from functools import partial
 
 import torch
 
-from benchmarks.case import Case, M, Workload, draws, normal
+from benchmarks.case import Case, M, Workload, draws, normal, without_jax
 from benchmarks.index_cases import accumulate, dropping, put
 from benchmarks.mask_cases import fill, nonzero, scatter, select_from, select_rows
 
-_JAX_MOST_ITEMS = 256 * M  # JAX never gives memory back, and the other frameworks need it
+_JAX_MOST_ITEMS = 256 * M
 _LEVEL = 0.97  # as fast as the fastest peer, within noise
 _SIZES = {"1K": 2**10, "16K": 2**14, "256K": 2**18, "4M": 4 * M, "64M": 64 * M, "1G": 2**30}
 _PUT_SIZES = {"1K": 2**10, "16K": 2**14, "256K": 2**18} | {f"{n}M": n * M for n in (1, 4, 16, 64)}
@@ -27,9 +27,7 @@ def _case(
 ) -> Case:
     def within_memory() -> Workload:
         workload = build()
-        if workload.inputs[0].numel() > _JAX_MOST_ITEMS:
-            del workload.peers["jax"]
-        return workload
+        return without_jax(workload) if workload.inputs[0].numel() > _JAX_MOST_ITEMS else workload
 
     return Case(f"sweep, {name}", within_memory, _LEVEL, point=point)
 

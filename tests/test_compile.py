@@ -37,6 +37,7 @@ def variants(path, monkeypatch):
 
 def launch_every_kernel():
     maskops.masked_select(ROWS, random_mask(ROWS.shape), size=4, batch_dims=1)
+    maskops.masked_select([X[:4096]] * 2, MASK[:4096], size=4096)
     maskops.index_fill(ROWS, 0, [1], 0)
     maskops.masked_select(X, MASK, size=CHUNK, return_count=True)
     maskops.masked_select(X, random_mask(len(X), 0.01))

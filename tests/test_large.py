@@ -154,7 +154,9 @@ def test_groups_past_31_bits(call):
     x[-2], ids = 200, flags.view(torch.uint8)
     offsets = torch.tensor([0, 4, length - 1, length], device="cuda")
     assert call(maskops.segment_reduce, x, "argmax", offsets=offsets.tolist())[1] == length - 2
-    totals = call(lambda x, ids: maskops.segment_reduce(x, "count", ids=ids, num_segments=2), x, ids)
+    totals = call(
+        lambda x, ids: maskops.segment_reduce(x, "count", ids=ids, num_segments=2), x, ids
+    )
     assert totals.tolist() == [length - 2, 2]
     repeated = call(maskops.repeat, x[:3], offsets.diff())
     assert repeated[[3, 4, -2, -1]].tolist() == x[[0, 1, 1, 2]].tolist()

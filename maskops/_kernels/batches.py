@@ -62,13 +62,23 @@ def select_batches(
         # As in `ranks.position_of`.
         found = tl.zeros_like(rank)
         for level in tl.static_range(LEVELS - 1, -1, -1):
-            below = tl.gather(entries, found + (1 << level), 1) < (rank + 1) << ENTRY_BITS
+            below = _look_up(entries, found + (1 << level)) < (rank + 1) << ENTRY_BITS
             found = tl.where(below, found + (1 << level), found)
-        position = start + found * ENTRY_BITS + bit_of(tl.gather(entries, found, 1), rank)
+        position = start + found * ENTRY_BITS + bit_of(_look_up(entries, found), rank)
         wanted = in_bounds & (rank < size)
         for i in tl.static_range(len(columns)):
             _move(columns[i], position, rank < count, batch * size + rank, wanted)
         done += tl.cast(sharers * PLACES, tl.int32)
+
+
+@triton.jit
+def _look_up(entries: tl.tensor, index: tl.tensor) -> tl.tensor:
+    """Triton gathers within a warp, unless there is one axis. A lone batch spans several warps."""
+    if entries.shape[0] == 1:
+        found = tl.gather(tl.ravel(entries), tl.ravel(index), 0)[None, :]
+    else:
+        found = tl.gather(entries, index, 1)
+    return found
 
 
 @triton.jit

@@ -45,7 +45,9 @@ def write_finished(
             padding = read(tile, ending.fill_value)
         else:
             offset = offsets(tile, ending.fill_value.strides) + PART
-            padding = load(ending.fill_value, offset, offsets_in_bounds(tile, ending.fill_value.strides))
+            padding = load(
+                ending.fill_value, offset, offsets_in_bounds(tile, ending.fill_value.strides)
+            )
         bits = tl.where(count == 0, padding, bits)
     offset, wanted = tl.broadcast(offsets(tile, ending.out.strides) + PART, in_bounds(tile))
     tl.store(ending.out.base + offset, bits, mask=wanted)

@@ -51,6 +51,7 @@ class Entries(NamedTuple):
     order: Line | tl.tuple
     where: Flags | tl.tuple
     where_step: tl.tensor
+    HAS_WHERE: tl.constexpr
 
 
 class Slots(NamedTuple):
@@ -206,17 +207,19 @@ def _fold_range(
     fold: Fold,
 ) -> tl.tuple:
     """Of the entries or the slots, whichever is given."""
-    longest, done = tl.max(high - low), 0
-    index = low + tl.arange(0, fold.LANES)[:, None]
+    length, done = high - low, 0
+    longest = tl.max(length)
     while done < longest:
-        for _ in tl.static_range(fold.UNROLL):
+        for step in tl.static_range(fold.UNROLL):
+            # In any other form, Triton passes each index and guard through shared memory.
+            within = done + step * fold.LANES + tl.arange(0, fold.LANES)[:, None]
+            index, wanted = low + within, within < length
             if len(entries) > 0:
-                more, more_second, wanted = _read_entry(tile, entries, index, index < high, fold)
+                more, more_second, wanted = _read_entry(tile, entries, index, wanted, fold)
             else:
-                more, more_second, wanted = _read_slot(tile, slots, index, index < high)
+                more, more_second, wanted = _read_slot(tile, slots, index, wanted)
             new, new_second = _join(value, second, more, more_second, fold)
             value, second = tl.where(wanted, new, value), tl.where(wanted, new_second, second)
-            index += fold.LANES
         done += fold.UNROLL * fold.LANES
     return value, second
 
@@ -227,7 +230,7 @@ def _read_entry(
 ) -> tl.tuple:
     if len(entries.order) > 0:
         index = read_line(tile, entries.order, index, wanted).to(index.dtype)
-    if len(entries.where) > 0:
+    if entries.HAS_WHERE:
         offset = offsets(tile, entries.where.strides) + index * entries.where_step
         wanted &= load_flags(entries.where, offset, wanted)
     row = index

@@ -100,12 +100,12 @@ def distribute(
     Tensors are [rows of items, a digit's high bits, lanes], and so no step needs shared memory.
     """
     number = tl.program_id(0).to(sort.length.dtype)
-    index = number * sort.TILE + (tl.arange(0, ROWS)[:, None, None] * LANES + _lane())
-    end = tl.minimum((number + 1) * sort.TILE, sort.length)
-    item = tl.load(sort.items + index, mask=index < end, other=-1)
+    done, step = number * sort.TILE, tl.arange(0, ROWS)[:, None, None] * LANES + _lane()
+    end = tl.minimum(done + sort.TILE, sort.length)
+    item = tl.load(sort.items + done + step, mask=done + step < end, other=-1)
     counters, total = _first_places(sort, number, buckets, IS_SCANNED)
-    done = number * sort.TILE
     while done < end:
+        index = done + step
         following = index + ROWS * LANES
         next_item = tl.load(sort.items + following, mask=following < end, other=-1)
         place, counters = _take_places(_digit_of(item, sort), item >= 0, counters)
@@ -120,7 +120,7 @@ def distribute(
                 moved = item
             tl.store(out + place, moved, mask=item >= 0)
             tl.store(out + index, absent, mask=(index >= total) & (index < end))
-        index, item = following, next_item
+        item = next_item
         done += ROWS * LANES
 
 

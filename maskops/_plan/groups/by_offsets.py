@@ -166,7 +166,8 @@ class _Fold:
                 line(segments.indices),
                 line(segments.order),
                 tiling.flags(lined_up(where, shape)) if where else (),
-                where.item_strides[-1] if where else Constant(0),
+                where.item_strides[-1] if where else 0,
+                HAS_WHERE=where is not None,
             ),
             "slots": (),
             "fold": kernels.Fold(

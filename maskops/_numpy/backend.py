@@ -102,7 +102,8 @@ class NumPyBackend(Backend):
             _adopt(out, items)
 
     def update(self, leaves: Sequence[Transfer], how: Update) -> None:
-        for (_, out), items in zip(leaves, indexing.update(leaves, how.kind), strict=True):
+        results = indexing.update(leaves, how.kind, how.unique)
+        for (_, out), items in zip(leaves, results, strict=True):
             _adopt(out, items)
 
     def check(self, access: Access) -> Callable[[], None]:
@@ -115,8 +116,8 @@ class NumPyBackend(Backend):
     def reduce_by_ids(
         self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
     ) -> None:
-        for access, leaf in leaves:
-            _adopt(leaf.out, reductions.by_ids(access, leaf))
+        for number, (access, leaf) in enumerate(leaves):
+            _adopt(leaf.out, reductions.by_ids(access, leaf, are_checked=number > 0))
 
     def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
         for leaf in leaves:

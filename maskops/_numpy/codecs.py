@@ -27,15 +27,19 @@ def encode(items: Array, kind: str) -> Array:
         return wide
     limits = np.iinfo(f"i{wide.itemsize}")
     keys = _flip_negatives(wide.view(limits.dtype))
-    return np.where(np.isnan(wide), limits.max if kind == "max" else limits.min, keys)
+    keys[np.isnan(wide)] = limits.max if kind == "max" else limits.min
+    return keys
 
 
 def decode(work: Array, dtype: np.dtype[Any]) -> Array:
     if is_float(dtype) and work.dtype.kind == "i":
         work = _flip_negatives(work).view(f"f{work.itemsize}")
-    return work.astype(dtype)
+    return work.astype(dtype, copy=False)
 
 
 def _flip_negatives(bits: Array) -> Array:
     """Between a float's bits and an integer that sorts as the float does, -0.0 below 0.0."""
-    return np.asarray(bits ^ ((bits >> (8 * bits.itemsize - 1)) & np.iinfo(bits.dtype).max))
+    flipped = np.asarray(bits >> (8 * bits.itemsize - 1))
+    flipped &= np.iinfo(bits.dtype).max
+    flipped ^= bits
+    return flipped

@@ -1,8 +1,10 @@
 """Host arrays as raw items, so that NumPy moves every dtype quickly and bit for bit."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from maskops._core.dtypes import COMPLEX, bits_dtype, truth_bits
@@ -20,6 +22,29 @@ def copy_of(items: Array, out: View) -> Array:
     copy = empty_numpy(out.shape, items.dtype, out.permutation)
     copy[...] = items
     return copy
+
+
+def strided(items: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """`as_strided`, which does not know the dtypes of ml_dtypes."""
+    return as_strided(items.view(bits_dtype(items.dtype)), shape, strides).view(items.dtype)
+
+
+def without_repeats(items: Array) -> Array:
+    """With the broadcast axes cut to length 1."""
+    return items[(*(slice(None if stride else 1) for stride in items.strides), ...)]
+
+
+def sort_stably(keys: Array, limit: int) -> Array:
+    """The order of `keys`, which lie from 0 to before `limit`."""
+    shift = len(keys).bit_length()
+    if limit <= 2**16 or limit << shift > 2**63:  # NumPy sorts narrow keys by radix
+        return np.argsort(keys.astype(np.min_scalar_type(limit - 1), copy=False), kind="stable")
+    # With its position in its low bits no key repeats, so the much quicker unstable sort will do.
+    tagged = keys.astype(np.int64) << shift
+    tagged |= np.arange(len(keys))
+    tagged.sort()
+    tagged &= (1 << shift) - 1
+    return tagged
 
 
 def truth_of(items: Array) -> Array:

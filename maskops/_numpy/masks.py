@@ -11,6 +11,8 @@ from maskops._core.view import View
 from maskops._numpy.items import Array, bits_of, copy_of
 from maskops._numpy.rank_tables import flags_of
 
+_ITEMS_PER_HIT = 32  # a bool index spends on a hit what `np.where` spends on this many items
+
 
 def count(flags: Array, scale: int, out: View) -> Array:
     if not out.shape:
@@ -20,7 +22,18 @@ def count(flags: Array, scale: int, out: View) -> Array:
 
 
 def fill(plan: FillPlan, out: View) -> Array:
-    filled = np.where(flags_of(plan.mask), bits_of(plan.value), bits_of(plan.x))
+    flags, value, items = flags_of(plan.mask), bits_of(plan.value), bits_of(plan.x)
+    last = max((axis + 1 for axis, stride in enumerate(flags.strides) if stride), default=0)
+    if out.size and not any(value.strides):
+        first_of_row: Any = (..., *[0] * (flags.ndim - last))
+        leading = flags[first_of_row]
+        if all(leading.strides) and np.count_nonzero(leading) * _ITEMS_PER_HIT < out.size:
+            filled = copy_of(items, out)
+            filled[leading] = value.flat[0]
+            return filled
+    if out.permutation and all(flags.strides) and plan.mask.order != out.order:
+        flags = copy_of(flags, out)  # cheaper than rearranging the result
+    filled = np.where(flags, value, items)
     return filled if filled.strides == out.strides else copy_of(filled, out)
 
 
@@ -28,8 +41,8 @@ def select(plan: MaskPlan, flags: Array, padding: View | None, out: View) -> Arr
     items, size = bits_of(plan.x), out.shape[plan.compact_axis]
     if plan.batch_dims and padding:
         return _select_batches(plan, items, flags, size, bits_of(padding))
-    if plan.first and items.flags.c_contiguous:
-        # Unlike indexing behind a slice, this gives a row-major result at once.
+    if items.ndim > flags.ndim and items.flags.c_contiguous:
+        # Unlike indexing, this copies whole rows, and gives a row-major result at once.
         merged = items.reshape(plan.shape_with_count(flags.size))
         selected = merged.compress(flags.ravel(), axis=plan.first)
     else:
@@ -67,10 +80,10 @@ def nonzero(
     if batch_dims:
         kept, taken = _within_batches(flags, batch_dims, shape[batch_dims])
         columns = [np.full(taken.shape, value.numpy()) for value in paddings]
-        for column, positions in zip(columns, np.nonzero(kept)[batch_dims:], strict=True):
+        for column, positions in zip(columns, _positions(kept)[batch_dims:], strict=True):
             column[taken] = positions
     else:
-        columns = np.nonzero(flags)
+        columns = _positions(flags)
     if paddings and not batch_dims:
         pairs = zip(columns, paddings, strict=True)
         columns = [_resized(column, 0, shape[0], value.numpy()) for column, value in pairs]
@@ -78,6 +91,17 @@ def nonzero(
         return [np.ascontiguousarray(column, dtype) for column in columns]
     rows = columns[0][..., None] if len(columns) == 1 else np.stack(columns, axis=-1)
     return [rows.astype(dtype, copy=False)]
+
+
+def _positions(flags: Array) -> list[Array]:
+    """`np.nonzero`, which is several times as quick on one axis."""
+    rest, columns = np.flatnonzero(flags), []
+    for extent in flags.shape[:0:-1]:
+        above = rest // max(extent, 1)
+        rest -= above * extent
+        columns.append(rest)
+        rest = above
+    return [rest, *reversed(columns)]
 
 
 def _select_batches(plan: MaskPlan, items: Array, flags: Array, size: int, padding: Array) -> Array:

@@ -5,35 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskops._core.access import Access
+from maskops._core.access import Access, plan_access
+from maskops._core.dtypes import is_float
 from maskops._core.group_plan import Reduction, Segments, identity
+from maskops._core.index_plan import Bounds
 from maskops._core.view import CPU, View
 from maskops._numpy import indexing
-from maskops._numpy.codecs import UFUNCS, decode, encode
+from maskops._numpy.codecs import UFUNCS, encode
+from maskops._numpy.combining import sign_zeros, signed_bits
 from maskops._numpy.items import Array
 from maskops._numpy.rank_tables import flags_of
 from maskops._ops.backend import Transfer
 
 
-def by_ids(access: Access, leaf: Reduction) -> Array:
+def by_ids(access: Access, leaf: Reduction, are_checked: bool) -> Array:
+    """`are_checked` says that an earlier leaf has read the same ids."""
     counts = leaf.counts.numpy() if leaf.counts else None
     if leaf.op == "count":
         return _finish(leaf, np.array(counts), counts)
-    totals = _update(access, leaf.kind)
+    totals = _update(_unchecked(access) if are_checked else access, leaf.kind)
     if leaf.is_arg:
-        plan = access.plan
-        shape = plan.shape[plan.first : plan.last]
-        dropping = replace(plan, x=View.of_numpy(totals), bounds=plan.bounds._replace(mode="drop"))
-        (best,) = indexing.gather([Transfer(replace(access, plan=dropping), leaf.x)])
-        wins = encode(best.view(totals.dtype), leaf.kind) == encode(leaf.x.numpy(), leaf.kind)
-        entries = math.prod(shape)
-        positions = View.of_numpy(np.arange(entries).reshape(shape)).broadcast(
-            plan.shape, plan.first
-        )
-        firsts = View.of_numpy(np.where(wins, positions.numpy(), entries).astype(leaf.out.dtype))
-        none = View.of_bits(entries, leaf.out.dtype)
-        plan = replace(plan, x=none.broadcast(leaf.out.shape))
-        totals = _update(replace(access, plan=plan, values=firsts), "min")
+        totals = _first_winners(_unchecked(access), leaf, totals)
     return _finish(leaf, totals, counts)
 
 
@@ -42,26 +34,26 @@ def by_offsets(segments: Segments, leaf: Reduction) -> Array:
     if leaf.op == "count":
         return _finish(leaf, np.array(counts), counts)
     x, all_offsets = leaf.x.numpy(), segments.offsets.numpy()
-    start = encode(identity(leaf.kind, x.dtype).numpy(), leaf.kind)
+    start = _widened(identity(leaf.kind, x.dtype).numpy())
     entries = (segments.indices or leaf.x).shape[-1 if segments.indices else leaf.axis]
-    totals = np.full(leaf.out.shape, entries if leaf.is_arg else start)
+    totals = np.empty(leaf.out.shape, leaf.out.dtype if leaf.is_arg else start.dtype)
     lengths = np.empty((*all_offsets.shape[:-1], all_offsets.shape[-1] - 1), np.intp)
     for batch in np.ndindex(all_offsets.shape[:-1]):
         axis = leaf.axis - len(batch)
         positions, rows, offsets = _entries(segments, batch, entries, x.shape[leaf.axis])
-        items = np.moveaxis(x[batch], axis, 0)[rows]
-        lengths[batch] = np.diff(offsets)
-        filled = np.flatnonzero(lengths[batch])
-        work, starts = encode(items, leaf.kind), offsets[filled]
-        with np.errstate(all="ignore"):
-            found = UFUNCS[leaf.kind].reduceat(work, starts, 0, work.dtype)
-            if leaf.kind == "add":
-                found += start  # so that a sum is never -0.0
+        items, own = x[batch].swapaxes(axis, 0)[rows], totals[batch].swapaxes(axis, 0)
+        items = _widened(items)
+        np.subtract(offsets[1:], offsets[:-1], out=lengths[batch])
+        filled: Array | slice = slice(None)
+        if not lengths[batch].all():
+            filled, own[...] = np.flatnonzero(lengths[batch]), entries if leaf.is_arg else start
+        starts = offsets[:-1][filled]
+        found = _reduce_runs(leaf.kind, items, starts)
         if leaf.is_arg:
-            wins = work == np.repeat(found, lengths[batch][filled], 0)
-            column = np.arange(entries)[positions].reshape(-1, *[1] * (work.ndim - 1))
+            wins = _equals(items, np.repeat(found, lengths[batch][filled], 0))
+            column = np.arange(entries)[positions].reshape(-1, *[1] * (items.ndim - 1))
             found = np.minimum.reduceat(np.where(wins, column, entries), starts, 0)
-        np.moveaxis(totals[batch], axis, 0)[filled] = found
+        own[filled] = found
     if counts is None:
         lead, trail = leaf.axis - lengths.ndim + 1, totals.ndim - leaf.axis - 1
         counts = lengths.reshape(*lengths.shape[:-1], *[1] * lead, lengths.shape[-1], *[1] * trail)
@@ -69,18 +61,75 @@ def by_offsets(segments: Segments, leaf: Reduction) -> Array:
 
 
 def count_bad_offsets(offsets: Array, entries: int) -> int:
+    if offsets.ndim == 1 and _are_sound(offsets, entries):
+        return 0
     starts, ends = (offsets[..., :-1], offsets[..., 1:]) if offsets.shape[-1] > 1 else [offsets] * 2
     return int(np.count_nonzero((starts < 0) | (ends < starts) | (ends > entries)))
+
+
+def _are_sound(offsets: Array, entries: int) -> bool:
+    return (
+        offsets[0] >= 0 and int(offsets[-1]) <= entries and not (offsets[1:] < offsets[:-1]).any()
+    )
+
+
+def _widened(items: Array) -> Array:
+    """Narrow floats as float32, and bools as 0 or 1."""
+    return encode(items, "add")
+
+
+def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
+    reduceat = UFUNCS[kind].reduceat
+    with np.errstate(all="ignore"):
+        found: Array = reduceat(items, starts, 0, items.dtype)
+        if kind == "add":
+            found += found.dtype.type(0)  # so that a sum is never -0.0
+        elif kind != "multiply" and is_float(items.dtype) and (found == 0).any():
+            sign_zeros(found, reduceat(signed_bits(items), starts, 0))
+    return found
+
+
+def _equals(items: Array, extremes: Array) -> Array:
+    """Whether each item is its segment's extreme. A NaN always is, and -0.0 is not 0.0."""
+    if not is_float(items.dtype):
+        return np.asarray(items == extremes)
+    with np.errstate(invalid="ignore"):
+        return np.asarray((signed_bits(items) == signed_bits(extremes)) | np.isnan(items))
+
+
+def _unchecked(access: Access) -> Access:
+    """Once no id is negative, the check that NumPy makes anyway is enough."""
+    if access.plan.bounds.mode != "raise":
+        return access
+    return replace(access, plan=replace(access.plan, bounds=Bounds("raise", wrap=True)))
+
+
+def _first_winners(access: Access, leaf: Reduction, extremes: Array) -> Array:
+    plan = access.plan
+    reading = replace(access, plan=replace(plan, x=View.of_numpy(extremes)))
+    (best,) = indexing.gather([Transfer(reading, leaf.x)])
+    wins = _equals(leaf.x.numpy(), best.view(extremes.dtype))
+    for where in access.where:
+        wins &= flags_of(where)
+    shape = plan.shape[plan.first : plan.last]
+    entries = math.prod(shape)
+    positions = View.of_numpy(np.arange(entries, dtype=leaf.out.dtype).reshape(shape))
+    none = View.of_bits(entries, leaf.out.dtype).broadcast(leaf.out.shape)
+    values = positions.broadcast(plan.shape, plan.first)
+    return _update(plan_access(replace(plan, x=none), values, View.of_numpy(wins)), "min")
 
 
 def _entries(
     segments: Segments, batch: tuple[int, ...], entries: int, size: int
 ) -> tuple[Array | slice, Array | slice, Array]:
     """The positions of those that take part, their rows of x, and the offsets among them."""
-    given = segments.offsets.numpy()[batch].astype(np.float64)
-    offsets = np.maximum.accumulate(given.clip(0, entries)).astype(np.intp)
+    offsets = segments.offsets.numpy()[batch]
+    if not _are_sound(offsets, entries):
+        offsets = np.maximum.accumulate(offsets.astype(np.float64).clip(0, entries))
+    offsets = offsets.astype(np.intp, copy=False)
     covered = slice(offsets[0], offsets[-1])
-    offsets -= offsets[0]
+    if offsets[0]:
+        offsets = offsets - offsets[0]
     if not (segments.indices or segments.where):
         return covered, covered, offsets
     rows = positions = (segments.order.numpy()[batch] if segments.order else np.arange(entries))[
@@ -92,6 +141,8 @@ def _entries(
     if segments.indices:
         rows = segments.indices.numpy()[batch][positions]
         is_kept &= (rows >= -size) & (rows < size)
+    if is_kept.all():
+        return positions, rows, offsets
     return positions[is_kept], rows[is_kept].astype(np.intp), np.r_[0, is_kept.cumsum()][offsets]
 
 
@@ -108,7 +159,7 @@ def _finish(leaf: Reduction, totals: Array, counts: Array | None) -> Array:
                 *totals.shape, 1 + np.iscomplexobj(totals)
             )
             parts /= counts[..., None].astype(parts.dtype)
-        result = totals if totals.dtype == leaf.out.dtype else decode(totals, leaf.out.dtype)
+        result = totals.astype(leaf.out.dtype, copy=False)
     if leaf.fill_value:
         np.copyto(result, leaf.fill_value.numpy(), where=counts == 0)
     return result

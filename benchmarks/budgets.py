@@ -6,19 +6,16 @@ import os
 import subprocess
 import sys
 import tempfile
-import timeit
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 import maskops
 from benchmarks import index_cases, mask_cases, peers
 from benchmarks.case import M, draws, normal
+from benchmarks.cpu import over_numpy
 from benchmarks.measure import scratch_bytes, times_us
 
 _IMPORT = "import time; t = time.perf_counter(); import maskops; print(time.perf_counter() - t)"
@@ -129,37 +126,6 @@ def first_calls() -> dict[str, dict[str, float]]:
         call: {"seconds": seconds, "further kernels": int(kernels)}
         for call, (seconds, kernels) in zip(_CALLS, printed, strict=True)
     }
-
-
-def over_numpy() -> dict[str, float]:
-    """The time for 1M float32 on the CPU, over that of the plain NumPy expression."""
-    draw = np.random.default_rng(0)
-    x, mask, index = draw.random(M, "f"), draw.random(M) < 0.5, draw.integers(0, M, M)
-    source = x[mask]
-
-    def in_copy(update: Callable[..., None], key: Any, values: Any) -> None:
-        update(x.copy(), key, values)
-
-    assign = partial(in_copy, np.ndarray.__setitem__)
-    pairs = {
-        "select": (lambda: maskops.masked_select(x, mask), lambda: x[mask]),
-        "scatter": (lambda: maskops.masked_scatter(x, mask, source), lambda: assign(mask, source)),
-        "fill": (lambda: maskops.masked_fill(x, mask, 0), lambda: np.where(mask, 0, x)),
-        "nonzero": (lambda: maskops.nonzero(mask), lambda: np.argwhere(mask)),
-        "put": (lambda: maskops.index_put(x, index, x), lambda: assign(index, x)),
-        "accumulate": (
-            lambda: maskops.index_put(x, index, x, True),
-            lambda: in_copy(np.add.at, index, x),
-        ),
-        "get": (lambda: maskops.at(x)[index].get(), lambda: x[index]),
-    }
-
-    def ratio(*pair: Callable[[], Any]) -> float:
-        turns = [[timeit.timeit(call, number=1) for call in pair] for _ in range(30)]
-        ours, plain = np.min(turns, axis=0).tolist()
-        return round(ours / plain, 2)
-
-    return {name: ratio(*pair) for name, pair in pairs.items()}
 
 
 if __name__ == "__main__":

@@ -55,6 +55,12 @@ def launch_every_kernel():
     maskops.at(ROWS)[1].multiply(2)
     maskops.at(ROWS[0, :4])[index].max(1)
     maskops.at(ROWS)[index[:40]].add(1, deterministic=True)
+    maskops.at(ROWS)[index[:40]].multiply(2)
+    maskops.at(ROWS)[index[:2]].add(1)
+    maskops.at(X)[index[:9]].max(1)
+    maskops.at(X.view("c8"))[:9].multiply(2)
+    maskops.at(np.zeros(tuning.PRODUCT_TARGETS, "i"))[index].multiply(2)
+    maskops.masked_select(X.reshape(-1, 2), random_mask(len(X) // 2, 0.001), axis=0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "ONE_LAUNCH_VISITS", 0)
         maskops.index_put(np.zeros(2**15, "f"), index, X[:2048])
@@ -62,10 +68,12 @@ def launch_every_kernel():
     torch.vmap(lambda mask: maskops.Mask(mask).count)(torch.ones(2, CHUNK, dtype=torch.bool))
     (~maskops.Mask.from_bits(index, 100)).ranks()
     maskops.group_by(index[:9].reshape(3, 3).T, 300)
-    maskops.group_by(index, 3, align=2)
+    maskops.group_by(np.tile(index, 3), 3, align=2)
     maskops.repeat(X[:9], index[:9], size=3, return_count=True)
     maskops.repeat(ROWS, 2, 0)
     maskops.segment_reduce([X[:2048]] * 2, ["argmax", "mean"], ids=index, num_segments=2)
+    maskops.segment_reduce(index, "argmin", ids=index, num_segments=2)
+    maskops.repeat(X[:9], index[:9] + 1)
     for x in (X, X.view("c8"), ROWS):
         maskops.segment_reduce(x, "prod", offsets=[0, 300], indices=index[:300], where=MASK[:300])
     maskops.segment_reduce([X[:300]] * 2, ["argmax", "mean"], offsets=[0, 1, 300], fill_value=1)
@@ -75,22 +83,23 @@ def launch_every_kernel():
 
 def kernel_names():
     """The public functions of the kernel modules that return nothing and that no kernel calls."""
-    source = "".join(file.read_text() for file in Path(_kernels.__file__).parent.glob("*.py"))
+    files = Path(_kernels.__file__).parent.glob("*.py")
+    source = "".join(file.read_text() for file in files)
     procedures = re.findall(r"^@triton.jit\ndef ([a-z]\w*)\([^)]*\) -> None:", source, re.M)
     return {name for name in procedures if not re.search(rf"^ +{name}\(", source, re.M)}
 
 
-@pytest.mark.parametrize("architecture", [80, 90, "gfx942"], ids=["sm_80", "sm_90", "amd"])
+@pytest.mark.parametrize("architecture", [80, 90], ids=["sm_80", "sm_90"])
 def test_every_kernel_compiles(variants, architecture, monkeypatch):
     from maskops._cuda.triton_api import compile_variant
 
     monkeypatch.setattr(tuning, "LONG_MASK", 0)
     monkeypatch.setattr(tuning, "UNSCANNED_TILES", 1)
+    monkeypatch.setattr(tuning, "WIDENED_ITEMS", 2**10)
     monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)
     monkeypatch.setattr(tuning, "PREFETCH_BYTES", X.nbytes)
     launch_every_kernel()
-    built = {compile_variant(variant, architecture).name for variant in variants}
-    assert built == kernel_names()
+    assert {compile_variant(variant, architecture).name for variant in variants} == kernel_names()
 
 
 @pytest.mark.parametrize(

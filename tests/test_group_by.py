@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import maskops
+from maskops._plan.tuning import TileConfig
 from tests import group_reference
 from tests.checks import assert_same_bits, run
 from tests.data import LAYOUTS, random_mask
@@ -44,8 +45,8 @@ def test_nothing_to_sort(path, shape, groups, padding):
 @pytest.mark.parametrize(
     "thresholds",
     [
-        {"UNSCANNED_GROUPS": 2},
-        {"UNSCANNED_TILES": 0, "SORT_GROUPS": 2},
+        {"SORT": TileConfig(2, 4)},
+        {"SORT": TileConfig(1, 2), "UNSCANNED_TILES": 1, "DIGIT_SCAN": TileConfig(1, 1)},
         {"NARROW_LIMIT": 0, "UNWAITED_ITEMS": 0},
     ],
     ids=str,

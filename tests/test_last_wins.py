@@ -105,9 +105,10 @@ def test_leaves_share_their_winners(path, strategy, caplog):
     assert sum(map(caplog.messages[-1].count, ["find_", "drop_losers"])) == 1
 
 
+@pytest.mark.parametrize("listed_from", [0, 100])
 @pytest.mark.parametrize("distinct", [False, True])
-def test_bands(check_set, tune, distinct):
-    tune(WINNER_BAND_BYTES=4000)
+def test_bands(check_set, tune, distinct, listed_from):
+    tune(WINNER_BAND_BYTES=4000, LISTED_BANDS=listed_from)
     index = np.arange(9000)[::-7] if distinct else random_indices(1300, 9000) // 5 * 5
     check_set(random_bits(9001), index.copy())
 

@@ -37,6 +37,12 @@ def test_random_calls(path, seed):
     check(path, x, counts, axis, size=int(draw.integers(3 * items + 2)), fill_value=7)
 
 
+@pytest.mark.parametrize("gap", [3000, 20_000])
+def test_long_gaps(path, gap):
+    counts = np.r_[700, np.zeros(gap, int), 5, 0, 900, np.zeros(gap, int), 1]
+    check(path, random_bits(len(counts)), counts)
+
+
 @on(KERNEL_PATHS)
 def test_paths_for_large_inputs(path, tune):
     tune(NARROW_LIMIT=0, TOTAL_RUNS=2)

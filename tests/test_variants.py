@@ -56,6 +56,17 @@ def test_vector_widths(path, start, length, dtype):
     check(path, "masked_fill", x, random_mask(length), 3)
 
 
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize(("width", "layout"), [(3, "row-major"), (31, "cropped"), (2, "reversed")])
+def test_sparse_rows(path, caplog, width, layout, dtype):
+    x = LAYOUTS[layout](random_bits((CHUNK + 900, width), dtype))
+    mask = random_mask(len(x), 0.004)
+    with caplog.at_level("DEBUG", "maskops"):
+        check(path, "masked_select", x, mask, axis=0)
+    assert "select_sparse" in caplog.text
+    check(path, "masked_select", x, mask, axis=0, size=40)
+
+
 def test_prefetch_stays_within_x(path, tune):
     x = random_bits(2 * CHUNK)  # a single chunk has no scan to prefetch beside
     tune(LONG_MASK=0, PREFETCH_BYTES=x.nbytes)

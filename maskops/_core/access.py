@@ -1,9 +1,9 @@
 """One read or write by an index plan: which positions share a fate, and how they are numbered."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from maskops._core.index_plan import IndexPlan
+from maskops._core.index_plan import Bounds, Index, IndexPlan
 from maskops._core.shapes import Shape, Strides, counting_strides, dense_strides
 from maskops._core.view import View
 
@@ -62,6 +62,32 @@ class Access:
     def order_strides(self) -> Strides:
         """Number the positions of the index arrays, in the order in which the last one wins."""
         return counting_strides(self.plan.shape, self.plan.listing)
+
+    @property
+    def row_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.plan.shape)) if axis not in self.keyed)
+
+    def by_places(self, listed: View, count: int) -> "Access":
+        """The same updates, of the rows of a table. `listed` has each one's row, or -1."""
+        plan, row_axes = self.plan, self.row_axes
+        # It may have been made for a leaf of another rank.
+        listed = View.dense(listed.address, self.keyed_shape, listed.dtype, listed.device)
+        shape = (count, *(plan.shape[axis] for axis in row_axes))
+        sources = (
+            (1 + row_axes.index(axis), 1) if axis in row_axes else (None, 0)
+            for axis in range(len(plan.shape))
+        )
+        table = replace(
+            plan,
+            x=View.dense(0, shape, plan.x.dtype, plan.x.device),
+            listing=self.keyed,
+            sources=tuple(sources),
+            starts=(0,) * len(shape),
+            indices=(Index(listed.broadcast(plan.shape), 0, count, 0),),
+            mask=None,
+            bounds=Bounds("drop", wrap=False),
+        )
+        return Access(table, self.values, (), self.keyed)
 
     def has_updates_of(self, other: "Access") -> bool:
         """Whether the two number the same updates and targets alike. Their rows may differ."""

@@ -76,14 +76,17 @@ class IndexPlan:
     bounds: Bounds
 
     def window(self, array: View) -> Window:
+        """Any axes that `array` has beyond x's are kept."""
+        rank = len(self.starts)
         strides = tuple(
             0 if axis is None else array.strides[axis] * step for axis, step in self.sources
         )
         offset = sum(
-            start * stride for start, stride in zip(self.starts, array.strides, strict=True)
+            start * stride for start, stride in zip(self.starts, array.strides, strict=False)
         )
         steps = (0 if i.axis is None else array.item_strides[i.axis] for i in self.indices)
-        return Window(array.with_axes(self.shape, strides, offset), tuple(steps))
+        shape, strides = self.shape + array.shape[rank:], strides + array.strides[rank:]
+        return Window(array.with_axes(shape, strides, offset), tuple(steps))
 
     @property
     def listed_shape(self) -> Shape:

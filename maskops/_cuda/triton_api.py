@@ -5,6 +5,7 @@ variant that a GPU would.
 """
 
 import contextlib
+import operator
 import re
 import tempfile
 import threading
@@ -21,7 +22,7 @@ from triton.runtime import interpreter
 
 from maskops._core.errors import BadSettingError
 from maskops._cuda.variant import Variant
-from maskops._kernels import intrinsics
+from maskops._kernels import intrinsics, scratchpad
 
 # Triton appends pointers to scratch memory of its own, which these kernels never use.
 HIDDEN_PARAMETERS = 2
@@ -38,8 +39,8 @@ class Binary(NamedTuple):
     stages: Any  # intermediate forms by name, such as "ttgir" and "ptx"
 
 
-def compile_variant(variant: Variant, architecture: int | str) -> Binary:
-    """Build for a compute capability such as 90, or for an AMD name. No GPU is needed."""
+def compile_variant(variant: Variant, architecture: int) -> Binary:
+    """Build for a compute capability such as 90. No GPU is needed."""
     if not isinstance(variant.kernel, triton.JITFunction):
         raise BadSettingError(
             "Triton was imported with TRITON_INTERPRET=1 and cannot compile; unset it for a GPU"
@@ -85,9 +86,8 @@ def bare_ptx(binary: Binary) -> str:
     return re.sub(r"//.*|^\s*\.loc\b.*", "", code, flags=re.M)
 
 
-def _compile(source: Any, warps: int, architecture: int | str) -> Binary:
-    amd = isinstance(architecture, str)
-    target = GPUTarget("hip", architecture, 64) if amd else GPUTarget("cuda", architecture, 32)
+def _compile(source: Any, warps: int, architecture: int) -> Binary:
+    target = GPUTarget("cuda", architecture, 32)
     # Without fusion a complex product rounds at each step, whatever Triton's default.
     options = {"num_warps": warps, "enable_fp_fusion": False}
     with _language_lock:
@@ -98,7 +98,8 @@ def _compile(source: Any, warps: int, architecture: int | str) -> Binary:
             "Triton's instrumentation modes need scratch that maskops does not supply"
         )
     threads = metadata.num_warps * target.warp_size
-    return Binary(metadata.name, compiled.kernel, threads, metadata.shared, compiled.asm)
+    shared = -(-metadata.shared // 16) * 16 + scratchpad.bytes_used(compiled.asm["ptx"])
+    return Binary(metadata.name, compiled.kernel, threads, shared, compiled.asm)
 
 
 def interpreter_value(value: int, type_name: str) -> Any:
@@ -135,6 +136,9 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         builder = interpreter.interpreter_builder
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
+        memory = _Scratchpad()
+        scope.set_attr(scratchpad, "put", memory.put)
+        scope.set_attr(scratchpad, "get", memory.get)
         scope.set_attr(interpreter.ReduceOps, "sum", _sum)
         scope.set_attr(interpreter.InterpreterBuilder, "create_broadcast", _broadcast)
         scope.set_attr(interpreter.InterpreterBuilder, "create_splat", _splat)
@@ -169,3 +173,31 @@ def _popcount(words: Any) -> Any:
     """The interpreter cannot call an intrinsic."""
     counts = np.bitwise_count(words.handle.data.view(np.uint32)).astype(np.int32)
     return tl.tensor(interpreter.TensorHandle(counts, tl.int32), words.type)
+
+
+class _Scratchpad:
+    """Nor can it run assembly."""
+
+    def __init__(self) -> None:
+        self._bytes = np.full(2**16, 0xA5, np.uint8)
+
+    def put(self, index: Any, values: Any, wanted: Any, cells: Any, operation: str = "set") -> None:
+        given = index.handle.data, values.handle.data, wanted is True or wanted.handle.data
+        places, items, flags = np.broadcast_arrays(*given)
+        array, places, items = self._array(values.dtype, cells), places[flags], items[flags]
+        assert (places >= 0).all()
+        if operation in ("set", "any"):
+            assert operation == "any" or len(np.unique(places)) == len(places), "a race"
+            array[places] = items
+        else:
+            ufuncs = {"add": np.add, "min": np.minimum, "max": np.maximum, "or": np.bitwise_or}
+            ufuncs[str(operation)].at(array, places, items)
+
+    def get(self, index: Any, kind: Any, cells: Any) -> Any:
+        assert (index.handle.data >= 0).all()
+        items = self._array(kind, cells)[index.handle.data]
+        return tl.tensor(interpreter.TensorHandle(items, kind), tl.block_type(kind, index.shape))
+
+    def _array(self, kind: Any, cells: Any) -> Any:
+        dtype = np.dtype(interpreter._get_np_dtype(kind))
+        return self._bytes[-operator.index(cells) * dtype.itemsize :].view(dtype)

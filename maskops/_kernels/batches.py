@@ -7,7 +7,7 @@ import triton.language as tl
 
 from maskops._kernels import intrinsics
 from maskops._kernels.pack import Items, bits_of_bytes, strided_bits
-from maskops._kernels.ranks import ENTRY_BITS, bit_of
+from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT
 from maskops._kernels.tiles import dot, unravel
 
 
@@ -59,12 +59,12 @@ def select_batches(
     done = (turn * PLACES).to(tl.int32)
     while done < size:
         rank = tl.broadcast_to(done + tl.arange(0, PLACES)[None, :], [BATCHES, PLACES])
-        # As in `ranks.position_of`.
+        # Entries sort by their counts, so this finds the last one whose count is at most `rank`.
         found = tl.zeros_like(rank)
         for level in tl.static_range(LEVELS - 1, -1, -1):
             below = _look_up(entries, found + (1 << level)) < (rank + 1) << ENTRY_BITS
             found = tl.where(below, found + (1 << level), found)
-        position = start + found * ENTRY_BITS + bit_of(_look_up(entries, found), rank)
+        position = start + found * ENTRY_BITS + _bit_of(_look_up(entries, found), rank)
         wanted = in_bounds & (rank < size)
         for i in tl.static_range(len(columns)):
             _move(columns[i], position, rank < count, batch * size + rank, wanted)
@@ -79,6 +79,17 @@ def _look_up(entries: tl.tensor, index: tl.tensor) -> tl.tensor:
     else:
         found = tl.gather(entries, index, 1)
     return found
+
+
+@triton.jit
+def _bit_of(entry: tl.tensor, rank: tl.tensor) -> tl.tensor:
+    """Which of the entry's bits is the hit that has `rank` within the batch."""
+    rank -= entry >> ENTRY_BITS
+    bit = tl.zeros_like(rank)
+    for level in tl.static_range(ENTRY_SHIFT - 1, -1, -1):
+        below = intrinsics.popcount(entry & ~(-1 << (bit + (1 << level)))) <= rank
+        bit = tl.where(below, bit + (1 << level), bit)
+    return bit
 
 
 @triton.jit

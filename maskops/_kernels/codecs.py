@@ -48,6 +48,49 @@ def decode(work: tl.tensor, codec: Codec, BITS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def combine(left: tl.tensor, right: tl.tensor, OPERATION: tl.constexpr) -> tl.tensor:
+    if OPERATION == "add":
+        result = left + right
+    elif OPERATION == "multiply":
+        result = left * right
+    elif OPERATION == "or":
+        result = left | right
+    elif OPERATION == "min":
+        result = tl.minimum(left, right)
+    else:
+        result = tl.maximum(left, right)
+    return result
+
+
+@triton.jit
+def combine_pairs(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tuple:
+    """(a + bi) times (c + di). A complex sum is just two real ones."""
+    return a * c - b * d, a * d + b * c
+
+
+@triton.jit
+def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATION: tl.constexpr) -> tl.tensor:
+    if OPERATION == "add":
+        total = tl.sum(parts, AXIS, keep_dims=True)
+    elif OPERATION == "min":
+        total = tl.min(parts, AXIS, keep_dims=True)
+    else:
+        total = tl.max(parts, AXIS, keep_dims=True)
+    return total
+
+
+@triton.jit
+def combine_stored(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
+    return decode_changed(bits, combine(encode(bits, codec), work, codec.OPERATION), codec)
+
+
+@triton.jit
+def decode_changed(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
+    """What did not change keeps its bits: decoding would lose a NaN's payload."""
+    return tl.where(same_bits(work, encode(bits, codec)), bits, decode(work, codec, bits.dtype))
+
+
+@triton.jit
 def same_bits(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     BITS: tl.constexpr = tl.int32 if left.dtype.primitive_bitwidth == 32 else tl.int64
     return left.to(BITS, bitcast=True) == right.to(BITS, bitcast=True)

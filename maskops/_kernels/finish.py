@@ -6,11 +6,9 @@ import triton
 import triton.language as tl
 
 from maskops._kernels.codecs import Codec, decode, encode
-from maskops._kernels.indices import Key, locate
 from maskops._kernels.tiles import (
     Operand,
     Space,
-    Strides,
     Tile,
     in_bounds,
     load,
@@ -57,25 +55,3 @@ def write_finished(
 def finish(space: Space, totals: Operand, ending: Finish) -> None:
     tile = own_tile(space)
     write_finished(tile, ending, encode(read(tile, totals), ending.codec), 0)
-
-
-@triton.jit
-def find_first_winners(
-    space: Space,
-    key: Key,
-    values: Operand,
-    best: Operand,
-    codec: Codec,
-    position: Strides,
-    out: tl.tensor,
-) -> None:
-    """Lower `out`, which is laid out as `best`, to the first position that has the best value."""
-    tile = own_tile(space)
-    work = encode(read(tile, values, ONCE=True), codec)
-    offset, active = locate(tile, key)
-    offset, active = tl.broadcast(offset + offsets(tile, best.strides), active)
-    wins = active & (encode(tl.load(best.base + offset, mask=active), codec) == work)
-    own = offsets(tile, position).to(out.dtype.element_ty)
-    # Early tiles go first, so most ties see that they have lost and skip the atomic.
-    wins &= tl.load(out + offset, mask=wins, cache_modifier=".cg") > own
-    tl.atomic_min(out + offset, own, mask=wins, sem="relaxed")

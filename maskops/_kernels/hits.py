@@ -1,17 +1,21 @@
-"""Kernels that give each lane one hit, so that their cost follows the output and not the mask."""
+"""Kernels that give each lane one hit, so that their cost follows the output and not the mask.
+
+A program first lists the positions of its chunk's hits in the scratchpad.
+"""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
+from maskops._kernels import intrinsics, scratchpad
 from maskops._kernels.ranks import (
     CHUNK_BITS,
+    CHUNK_ENTRIES,
+    ENTRY_BITS,
     Table,
     chunk_start,
-    position_of,
     rank_of,
-    ranks_in_run,
 )
 from maskops._kernels.tiles import Extent, divide, dot, unravel
 
@@ -29,16 +33,25 @@ def select_sparse(
     x: tl.tensor,
     extents: tl.tuple,
     strides: tl.tuple,
+    width: Extent,
     out: tl.tensor,
     limit: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    chunk, start, hits = _own_hits(table, limit)
-    done = 0
-    while done < hits:
-        rank = done + tl.arange(0, BLOCK)
-        offset = dot(unravel(position_of(table, chunk, rank), extents), strides)
-        tl.store(out + start + rank, tl.load(x + offset, mask=rank < hits), mask=rank < hits)
+    """With a `width`, each hit is a row of that many words."""
+    first, start, hits = _list_hits(table, limit)
+    words, done = hits, 0
+    if len(width) > 0:
+        start, words = start * width.size, hits * width.size
+    while done < words:
+        word = done + tl.arange(0, BLOCK)
+        if len(width) > 0:
+            rank, column = divide(word.to(first.dtype), width)
+            position = _position(first, rank.to(tl.int32)) * width.size + column
+        else:
+            position = _position(first, word)
+        values = tl.load(x + dot(unravel(position, extents), strides), mask=word < words)
+        tl.store(out + start + word, values, mask=word < words)
         done += BLOCK
 
 
@@ -49,63 +62,52 @@ def nonzero(
     batches: Batches,
     outs: tl.tuple,
     limit: tl.tensor,
-    DENSE_FROM: tl.constexpr,
+    LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A chunk with DENSE_FROM hits or more is quicker with a lane for each position."""
-    chunk, start, hits = _own_hits(table, limit)
+    """One coordinate to each of `outs`; or all as a row of the only one, by LANES to a hit."""
+    first, start, hits = _list_hits(table, limit)
     done = 0
-    if hits < DENSE_FROM:
-        while done < hits:
-            rank = done + tl.arange(0, BLOCK)
-            position = position_of(table, chunk, rank)
-            _store_hits(table, position, extents, batches, outs, start + rank, rank < hits)
-            done += BLOCK
-    else:
-        while done < CHUNK_BITS:
-            first = chunk * CHUNK_BITS + done
-            position = first + tl.arange(0, BLOCK)
-            hit, rank = ranks_in_run(table, first, tl.arange(0, BLOCK))
-            _store_hits(table, position, extents, batches, outs, start + rank, hit & (rank < hits))
-            done += BLOCK
+    while done < hits:
+        lane = tl.arange(0, BLOCK) % LANES
+        rank = done + tl.arange(0, BLOCK) // LANES
+        position, row, wanted = _position(first, rank), start + rank, rank < hits
+        if len(batches) > 0:
+            batch, position = divide(position, batches.length)
+            row -= rank_of(table, batch * batches.length.size, wanted)[1]
+            wanted &= row < batches.places
+            row += batch * batches.places
+        coordinates = unravel(position, extents)
+        if LANES == 1:
+            for axis in tl.static_range(len(coordinates)):
+                tl.store(outs[axis] + row, coordinates[axis], mask=wanted)
+        else:
+            own = coordinates[0]
+            for axis in tl.static_range(1, len(coordinates)):
+                own = tl.where(lane == axis, coordinates[axis], own)
+            wanted &= lane < len(coordinates)
+            tl.store(outs[0] + (row * len(coordinates) + lane), own, mask=wanted)
+        done += BLOCK // LANES
 
 
 @triton.jit
-def _store_hits(
-    table: Table,
-    position: tl.tensor,
-    extents: tl.tuple,
-    batches: Batches,
-    outs: tl.tuple,
-    row: tl.tensor,
-    wanted: tl.tensor,
-) -> None:
-    """One coordinate to each of `outs`, or all as a row if there is only one."""
-    if len(batches) > 0:
-        batch, position = divide(position, batches.length)
-        row -= rank_of(table, batch * batches.length.size, wanted)[1]
-        wanted &= row < batches.places
-        row += batch * batches.places
-    coordinates = unravel(position, extents)
-    NDIM: tl.constexpr = len(coordinates)
-    if len(outs) == NDIM:
-        for axis in tl.static_range(NDIM):
-            tl.store(outs[axis] + row, coordinates[axis], mask=wanted)
-    elif NDIM % 2 == 0:
-        # Pairs fill whole sectors, which halves the traffic to the L2.
-        for axis in tl.static_range(0, NDIM, 2):
-            pointers = outs[0] + (row[:, None] * NDIM + axis + tl.arange(0, 2)[None, :])
-            pair = tl.join(coordinates[axis], coordinates[axis + 1])
-            tl.store(pointers, pair, mask=wanted[:, None])
-    else:
-        for axis in tl.static_range(NDIM):
-            tl.store(outs[0] + (row * NDIM + axis), coordinates[axis], mask=wanted)
-
-
-@triton.jit
-def _own_hits(table: Table, limit: tl.tensor) -> tl.tuple:
-    """This program's chunk, its first rank, and how many of its hits rank below `limit`."""
-    chunk = tl.program_id(0).to(table.chunks.dtype)
+def _list_hits(table: Table, limit: tl.tensor) -> tl.tuple:
+    """This chunk's first position and first rank, and how many of its hits rank below `limit`."""
+    chunk, number = tl.program_id(0).to(table.chunks.dtype), tl.arange(0, CHUNK_ENTRIES)
+    entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + number)
     start = chunk_start(table, chunk)
     end = tl.minimum(chunk_start(table, chunk + 1), limit)
-    return chunk, start, tl.maximum(end - start, 0).to(tl.int32)
+    rank, bits = entry >> ENTRY_BITS, entry & (2**ENTRY_BITS - 1)
+    rounds = tl.max(intrinsics.popcount(bits), 0)
+    while rounds > 0:
+        position = number * ENTRY_BITS + intrinsics.popcount(~bits & (bits - 1))
+        scratchpad.put(rank, position.to(tl.uint16), bits != 0, CHUNK_BITS)
+        rank, bits, rounds = rank + 1, bits & (bits - 1), rounds - 1
+    tl.debug_barrier()
+    return chunk * CHUNK_BITS, start, tl.maximum(end - start, 0).to(tl.int32)
+
+
+@triton.jit
+def _position(first: tl.tensor, rank: tl.tensor) -> tl.tensor:
+    """Undefined past the last hit."""
+    return first + scratchpad.get(rank & (CHUNK_BITS - 1), tl.uint16, CHUNK_BITS).to(tl.int32)

@@ -41,17 +41,11 @@ class Key(NamedTuple):
 def locate(tile: Tile, key: Key) -> tl.tuple:
     """The sum of position times step over the indices, and where the access takes place."""
     offset, active, out_of_range = resolve(tile, key)
-    tell_host(key, out_of_range)
-    return offset, active
-
-
-@triton.jit
-def tell_host(key: Key, out_of_range: tl.tensor) -> None:
-    """Each program calls this once."""
     if len(key.report) > 0:
         report_sum(key.report, tl.max(out_of_range.to(tl.int32)), "relaxed")
     if key.error_flag is not None:
         tl.store(key.error_flag + tl.zeros(out_of_range.shape, tl.int32), 1, mask=out_of_range)
+    return offset, active
 
 
 @triton.jit
@@ -63,15 +57,6 @@ def check_all(space: Space, tiles: tl.tensor, key: Key) -> None:
         found |= tl.max(resolve(whole_tile(space, number), key)[2].to(tl.int32))
         number += 1
     tl.store(key.report.cell, found)
-
-
-@triton.jit
-def count_votes(target: tl.tensor, active: tl.tensor) -> tl.tuple:
-    """A small tile's targets, flattened, and how many active ones equal each."""
-    target, active = tl.broadcast(target, active)
-    SIZE: tl.constexpr = target.shape[0] * target.shape[1]
-    target, active = tl.reshape(target, [SIZE]), tl.reshape(active, [SIZE])
-    return target, tl.sum((active[None, :] & (target[:, None] == target[None, :])).to(tl.int32), 1)
 
 
 @triton.jit

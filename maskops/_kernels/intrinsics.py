@@ -1,4 +1,4 @@
-"""A popcount for every GPU family. Triton's libdevice has one for NVIDIA alone."""
+"""A popcount without libdevice, which would be linked into each kernel as it compiles."""
 
 from typing import Any
 

@@ -73,30 +73,6 @@ def rank_of(table: Table, position: tl.tensor, in_bounds: tl.tensor) -> tl.tuple
 
 
 @triton.jit
-def position_of(table: Table, chunk: tl.tensor, rank: tl.tensor) -> tl.tensor:
-    """The position of the hit that has `rank` within `chunk`. Any rank is safe to ask for."""
-    entries = table.entries + chunk * CHUNK_ENTRIES
-    # Entries sort by their counts, so this finds the last one whose count is at most `rank`.
-    ceiling = (rank + 1) << ENTRY_BITS
-    found = entries + tl.zeros_like(rank)  # a pointer, since an index would be scaled at each step
-    for level in tl.static_range(CHUNK_SHIFT - ENTRY_SHIFT - 1, -1, -1):
-        found += tl.where(tl.load(found + (1 << level)) < ceiling, 1 << level, 0)
-    skipped_bytes = (found.to(tl.int64) - entries.to(tl.int64)).to(tl.int32)
-    return chunk * CHUNK_BITS + (skipped_bytes * (ENTRY_BITS // 4) + bit_of(tl.load(found), rank))
-
-
-@triton.jit
-def bit_of(entry: tl.tensor, rank: tl.tensor) -> tl.tensor:
-    """Which of the entry's bits is the hit that has `rank` within the chunk."""
-    rank -= entry >> ENTRY_BITS
-    bit = tl.zeros_like(rank)
-    for level in tl.static_range(ENTRY_SHIFT - 1, -1, -1):
-        below = intrinsics.popcount(entry & ~(-1 << (bit + (1 << level)))) <= rank
-        bit = tl.where(below, bit + (1 << level), bit)
-    return bit
-
-
-@triton.jit
 def count_hits(
     table: Table,
     out: tl.tensor,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, encode_update
+from maskops._kernels.codecs import Codec, combine, combine_pairs, encode_update
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -22,7 +22,6 @@ from maskops._kernels.tiles import (
     own_tile,
     unravel,
 )
-from maskops._kernels.updates import combine, combine_pairs
 
 
 class Rows(NamedTuple):

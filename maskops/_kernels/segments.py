@@ -13,7 +13,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, encode
+from maskops._kernels.codecs import Codec, combine, combine_pairs, encode, reduce
 from maskops._kernels.finish import Finish, write_finished
 from maskops._kernels.flags import Flags, load_flags
 from maskops._kernels.indices import widen
@@ -31,7 +31,6 @@ from maskops._kernels.tiles import (
     read,
     whole_tile,
 )
-from maskops._kernels.updates import combine, combine_pairs, reduce
 
 
 class Segments(NamedTuple):

@@ -3,8 +3,8 @@
 The first pass reads bare targets, and later ones read *words*: a target above its update's number.
 A negative item is absent. A pass leaves those out, and marks as many places at the end as absent.
 
-One warp distributes each tile. Its first place for a digit is the sum of three terms: the smaller
-digits, this digit in earlier groups of tiles, and this digit in the group's earlier tiles.
+Each tile is sorted in the scratchpad first, so that its stores fill whole sectors. A *slot* is a
+position in a tile.
 """
 
 from typing import NamedTuple
@@ -12,23 +12,22 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import intrinsics
-from maskops._kernels.indices import Key, resolve, tell_host
-from maskops._kernels.tiles import Space, Strides, offsets, whole_tile
+from maskops._kernels import scratchpad
+from maskops._kernels.indices import Key, locate
+from maskops._kernels.tiles import Space, Strides, offsets, own_tile
 
-DIGIT_BITS, LANE_BITS = tl.constexpr(8), tl.constexpr(5)
-DIGITS, LANES = tl.constexpr(2**DIGIT_BITS.value), tl.constexpr(2**LANE_BITS.value)
+DIGIT_BITS = tl.constexpr(8)
+DIGITS = tl.constexpr(2**DIGIT_BITS.value)
+FIELD_BITS = tl.constexpr(16)  # these hold any slot
 
 
 class Pass(NamedTuple):
     items: tl.tensor
     length: tl.tensor
-    shift: tl.tensor  # with the mask, this finds an item's digit
-    digit_mask: tl.tensor
-    by_tile: tl.tensor  # [tiles, DIGITS], of 16 bits
-    by_group: tl.tensor  # [groups + 1, DIGITS]
-    groups: tl.tensor
-    group_tiles: tl.tensor
+    shift: tl.tensor  # with its width, this finds an item's digit
+    width: tl.tensor
+    counts: tl.tensor  # [DIGITS, tiles + 1]
+    tiles: tl.tensor
     TILE: tl.constexpr
 
 
@@ -43,43 +42,29 @@ class Buckets(NamedTuple):
 @triton.jit
 def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> None:
     """Given a key, this also lists the items: the targets of a space that has one axis."""
-    group, digit = tl.program_id(0).to(sort.length.dtype), tl.arange(0, DIGITS)
-    number, counts = group * sort.group_tiles, tl.zeros([DIGITS], tl.int32)
-    end = tl.minimum(number + sort.group_tiles, tl.cdiv(sort.length, sort.TILE))
-    has_met = tl.zeros([sort.TILE, 1], tl.int1)
-    while number < end:
-        index = number * sort.TILE + tl.arange(0, sort.TILE)
-        if len(target_base) > 0:
-            tile = whole_tile(space, number)
-            target, active, out_of_range = resolve(tile, key)
-            has_met |= out_of_range
-            item = tl.reshape(
-                tl.where(active, target + offsets(tile, target_base), -1), [sort.TILE]
-            )
-            tl.store(sort.items + index, item, mask=index < sort.length)
-        else:
-            item = tl.load(sort.items + index, mask=index < sort.length, other=-1)
-        tl.store(sort.by_tile + (number * DIGITS + digit), counts)
-        counts += tl.histogram(_digit_of(item, sort), DIGITS, mask=item >= 0)
-        number += 1
-    tl.store(sort.by_group + (group * DIGITS + digit), counts)
+    number = tl.program_id(0).to(sort.length.dtype)
+    index = number * sort.TILE + tl.arange(0, sort.TILE)
     if len(target_base) > 0:
-        tell_host(key, has_met)
+        tile = own_tile(space)
+        target, active = locate(tile, key)
+        item = tl.ravel(tl.where(active, target + offsets(tile, target_base), -1))
+        tl.store(sort.items + index, item, mask=index < sort.length)
+    else:
+        item = tl.load(sort.items + index, mask=index < sort.length, other=-1)
+    counts = scratchpad.histogram(_digit_of(item, sort), item >= 0, DIGITS)
+    tl.store(sort.counts + (tl.arange(0, DIGITS) * (sort.tiles + 1) + number), counts)
 
 
 @triton.jit
-def scan_digits(
-    by_group: tl.tensor, groups: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
-) -> None:
-    """Each group's counts become those of all earlier groups. The last row gets the totals."""
-    digit = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)[None, :]
-    total, first = tl.zeros([1, WIDTH], groups.dtype), tl.zeros_like(groups)
-    while first <= groups:
-        group = first + tl.arange(0, BLOCK)[:, None]
-        counts = tl.load(by_group + (group * DIGITS + digit), mask=group < groups, other=0)
-        before = total + tl.cumsum(counts, 0) - counts
-        tl.store(by_group + (group * DIGITS + digit), before, mask=group <= groups)
-        total += tl.sum(counts, 0, keep_dims=True)
+def scan_digits(counts: tl.tensor, tiles: tl.tensor, BLOCK: tl.constexpr) -> None:
+    """Each tile's count of a digit becomes that of all earlier tiles, and the total follows."""
+    counts += tl.program_id(0) * (tiles + 1)
+    total, first = tl.zeros_like(tiles), tl.zeros_like(tiles)
+    while first <= tiles:
+        number = first + tl.arange(0, BLOCK)
+        own = tl.load(counts + number, mask=number < tiles, other=0)
+        tl.store(counts + number, total + tl.cumsum(own, 0) - own, mask=number <= tiles)
+        total += tl.sum(own, 0)
         first += BLOCK
 
 
@@ -92,103 +77,104 @@ def distribute(
     places: tl.tensor,
     buckets: Buckets,
     IS_FIRST: tl.constexpr,
-    IS_SCANNED: tl.constexpr,
-    ROWS: tl.constexpr,
+    UNSCANNED_TILES: tl.constexpr,
+    THREADS: tl.constexpr,
 ) -> None:
-    """Write words to `out`, or without `number_bits` numbers; and each item's place to `places`.
-
-    Tensors are [rows of items, a digit's high bits, lanes], and so no step needs shared memory.
-    """
-    number = tl.program_id(0).to(sort.length.dtype)
-    done, step = number * sort.TILE, tl.arange(0, ROWS)[:, None, None] * LANES + _lane()
-    end = tl.minimum(done + sort.TILE, sort.length)
-    item = tl.load(sort.items + done + step, mask=done + step < end, other=-1)
-    counters, total = _first_places(sort, number, buckets, IS_SCANNED)
-    while done < end:
-        index = done + step
-        following = index + ROWS * LANES
-        next_item = tl.load(sort.items + following, mask=following < end, other=-1)
-        place, counters = _take_places(_digit_of(item, sort), item >= 0, counters)
-        if places is not None:
-            tl.store(places + index, tl.where(item >= 0, place, -1), mask=index < end)
-        if out is not None:
-            if number_bits is None:
-                moved = index
-            elif IS_FIRST:
-                moved = item.to(tl.int64) << number_bits | index
-            else:
-                moved = item
-            tl.store(out + place, moved, mask=item >= 0)
-            tl.store(out + index, absent, mask=(index >= total) & (index < end))
-        item = next_item
-        done += ROWS * LANES
+    """Write words to `out`, or without `number_bits` numbers; and each item's place to `places`."""
+    TILE: tl.constexpr = sort.TILE
+    number, slot = tl.program_id(0).to(sort.length.dtype), tl.arange(0, TILE)
+    index = number * TILE + slot
+    item = tl.load(sort.items + index, mask=index < sort.length, other=-1)
+    shifts, total = _shifts(sort, number, buckets, UNSCANNED_TILES)
+    digit, source = _sort_tile(_digit_of(item, sort), item >= 0, sort.width, THREADS)
+    is_present = digit < 1 << sort.width
+    place = slot + tl.gather(shifts, digit % DIGITS, 0)
+    if out is not None:
+        moved = number * TILE + source
+        if number_bits is not None:
+            # Reading again is quicker than holding the items in registers.
+            item = tl.load(sort.items + index, mask=index < sort.length, cache_modifier=".cg")
+            item = _permute(item, slot, source)
+            moved = item.to(tl.int64) << number_bits | moved if IS_FIRST else item
+        tl.store(out + place, moved, mask=is_present)
+        if (number + 1) * TILE > total:
+            tl.store(out + index, absent, mask=(index >= total) & (index < sort.length))
+    if places is not None:
+        place = _permute(tl.where(is_present, place, -1), source, slot)
+        tl.store(places + index, place, mask=index < sort.length)
 
 
 @triton.jit
-def _first_places(
-    sort: Pass, number: tl.tensor, buckets: Buckets, IS_SCANNED: tl.constexpr
+def _shifts(
+    sort: Pass, number: tl.tensor, buckets: Buckets, UNSCANNED_TILES: tl.constexpr
 ) -> tl.tuple:
-    """A tile's for each digit, and the number of items that are present."""
-    digit, group = _high() * LANES + _lane(), number // sort.group_tiles
-    if IS_SCANNED:
-        before = tl.load(sort.by_group + (group * DIGITS + digit))
-        counts = tl.load(sort.by_group + (sort.groups * DIGITS + digit))
+    """For each digit, from its slots in the sorted tile to its places; and the items present."""
+    digit = tl.arange(0, DIGITS)
+    row = sort.counts + digit * (sort.tiles + 1)
+    if UNSCANNED_TILES == 0:
+        before, counts = tl.load(row + number), tl.load(row + sort.tiles)
+        own = tl.load(row + number + 1) - before
     else:
-        before, counts = tl.zeros(digit.shape, number.dtype), tl.zeros(digit.shape, number.dtype)
-        other = 0
-        while other < sort.groups:
-            row = tl.load(sort.by_group + (other * DIGITS + digit))
-            before += tl.where(other < group, row, 0)
-            counts += row
-            other += 1
-    by_high = tl.sum(counts, 2, keep_dims=True)
-    starts = tl.cumsum(by_high, 1) - by_high + tl.cumsum(counts, 2) - counts
-    total = tl.sum(by_high, 1, keep_dims=True)
+        other = tl.arange(0, UNSCANNED_TILES)[None, :]
+        table = tl.load(row[:, None] + other, mask=other < sort.tiles, other=0)
+        before, counts = tl.sum(tl.where(other < number, table, 0), 1), tl.sum(table, 1)
+        own = tl.load(row + number)
+    total = tl.sum(counts, 0)
     if len(buckets) > 0:
         if number == 0:
+            starts = tl.cumsum(counts, 0) - counts
             tl.store(buckets.starts + digit, starts, mask=digit < buckets.length)
             tl.store(buckets.counts + digit, counts, mask=digit < buckets.length)
-            tl.store(buckets.starts + buckets.length + tl.zeros_like(total), total)
-    return starts + before + tl.load(sort.by_tile + (number * DIGITS + digit)), total
+            tl.store(buckets.starts + buckets.length, total)
+    return before + tl.cumsum(counts - own, 0) - (counts - own), total
 
 
 @triton.jit
-def _take_places(digit: tl.tensor, present: tl.tensor, counters: tl.tensor) -> tl.tuple:
-    """A vote on each bit tells every lane which lanes have its own digit, and those it counts."""
-    peers = _vote(present.to(tl.int32))
-    counted = peers
-    for bit in tl.static_range(DIGIT_BITS):
-        has_bit = (digit >> bit) & 1
-        voters = _vote(has_bit)
-        peers &= voters ^ (has_bit - 1)
-        if bit < LANE_BITS:
-            counted &= voters ^ (((_lane() >> bit) & 1) - 1)
-        else:
-            counted &= voters ^ (((_high() >> (bit - LANE_BITS)) & 1) - 1)
-    counts = intrinsics.popcount(counted)
-    before = counters + (tl.cumsum(counts, 0) - counts)
-    by_low = tl.gather(before, tl.broadcast_to(digit & (LANES - 1), before.shape), 2)
-    first = tl.sum(tl.where(_high() == digit >> LANE_BITS, by_low, 0), 1, keep_dims=True)
-    place = first + intrinsics.popcount(peers & ((1 << _lane()) - 1))
-    return place, counters + tl.sum(counts, 0, keep_dims=True)
+def _sort_tile(
+    digit: tl.tensor, is_present: tl.tensor, width: tl.tensor, THREADS: tl.constexpr
+) -> tl.tuple:
+    """The digits in order, with 2**width for an absent item, and the slots that they came from.
+
+    A round sorts by two bits, and counts their four values in the fields of one word.
+    """
+    TILE: tl.constexpr = digit.shape[0]
+    CELLS: tl.constexpr = TILE + TILE // 32
+    slot = tl.arange(0, TILE)
+    digit = tl.where(is_present, digit, 1 << width)
+    scratchpad.put(_cell(slot), digit << FIELD_BITS | slot, True, CELLS)
+    bit, end = FIELD_BITS, FIELD_BITS + width + (tl.max(digit, 0) >> width)
+    tl.debug_barrier()
+    while bit < end:
+        # Each thread takes consecutive slots, so most of the scan stays in its registers.
+        own = tl.arange(0, TILE // THREADS)[:, None] + tl.arange(0, THREADS) * (TILE // THREADS)
+        keys = scratchpad.get(_cell(own), tl.int32, CELLS)
+        field = ((keys >> bit) & 3) * FIELD_BITS
+        ones = tl.full([], 1, tl.int64) << field
+        by_thread = tl.sum(ones, 0)
+        before = tl.sum(by_thread, 0) * 0x0001_0001_0001_0000 + tl.cumsum(by_thread, 0) - by_thread
+        before = before[None, :] + (tl.cumsum(ones, 0) - ones)
+        tl.debug_barrier()
+        scratchpad.put(_cell((before >> field).to(tl.int32) & 0xFFFF), keys, True, CELLS)
+        tl.debug_barrier()
+        bit += 2
+    key = scratchpad.get(_cell(slot), tl.int32, CELLS)
+    return key >> FIELD_BITS, key & (TILE - 1)
 
 
 @triton.jit
-def _vote(flag: tl.tensor) -> tl.tensor:
-    """A bit for each lane. A sum over a whole warp is one instruction."""
-    return tl.sum(flag << _lane(), 2, keep_dims=True)
+def _cell(slot: tl.tensor) -> tl.tensor:
+    """With gaps, so that threads that read runs of slots use different banks."""
+    return slot + (slot >> 5)
 
 
 @triton.jit
-def _lane() -> tl.tensor:
-    return tl.arange(0, LANES)[None, None, :]
-
-
-@triton.jit
-def _high() -> tl.tensor:
-    return tl.arange(0, DIGITS // LANES)[None, :, None]
+def _permute(values: tl.tensor, put_at: tl.tensor, got_from: tl.tensor) -> tl.tensor:
+    tl.debug_barrier()
+    scratchpad.put(put_at, values, True, values.shape[0])
+    tl.debug_barrier()
+    return scratchpad.get(got_from, values.dtype, values.shape[0])
 
 
 @triton.jit
 def _digit_of(item: tl.tensor, sort: Pass) -> tl.tensor:
-    return ((item >> sort.shift) & sort.digit_mask).to(tl.int32)
+    return (item >> sort.shift).to(tl.int32) & ((1 << sort.width) - 1)

@@ -40,23 +40,41 @@ def sum_runs(counts: Counts) -> None:
 
 
 @triton.jit
-def list_totals(counts: Counts, out: tl.tensor, cell: tl.tensor, RUNS: tl.constexpr) -> None:
+def list_totals(counts: Counts, out: tl.tensor, cell: tl.tensor) -> None:
     """Each of out's rows starts from 0. `cell` gets the total plus 1, or 0 for a negative count."""
     row, run, first, end = _own_run(counts)
-    other = tl.arange(0, RUNS)
-    sums = tl.load(counts.sums + (row * counts.runs + other), mask=other < counts.runs, other=0)
+    sums = counts.sums + row * counts.runs
     out += row * (counts.length + 1)
     if run == 0:
         tl.store(out, 0)
         if cell is not None:
-            tl.store(cell, tl.where(tl.max(sums & 1, 0) > 0, 0, tl.sum(sums >> 1, 0) + 1))
-    total = tl.sum(tl.where(other < run, sums >> 1, 0), 0)
+            whole, has_negative = _add_sums(sums, counts.runs, counts.BLOCK)
+            tl.store(cell, tl.where(has_negative, 0, whole + 1))
+    total = _add_sums(sums, run, counts.BLOCK)[0]
+    is_small = tl.load(sums + run) >> 1 < 2**31  # 32-bit scans take half the shuffles
     while first < end:
-        _, terms = _read_block(counts, row, first, end)
+        terms = _read_block(counts, row, first, end)[1]
+        if is_small:
+            through = tl.cumsum(terms.to(tl.int32), 0).to(tl.int64)
+            added = tl.sum(terms.to(tl.int32), 0).to(tl.int64)
+        else:
+            through, added = tl.cumsum(terms, 0), tl.sum(terms, 0)
         index = first + tl.arange(0, counts.BLOCK)
-        tl.store(out + 1 + index, tl.minimum(total + tl.cumsum(terms, 0), MAX_TOTAL), index < end)
-        total = tl.minimum(total + tl.sum(terms, 0), MAX_TOTAL)
+        tl.store(out + 1 + index, tl.minimum(total + through, MAX_TOTAL), index < end)
+        total = tl.minimum(total + added, MAX_TOTAL)
         first += counts.BLOCK
+
+
+@triton.jit
+def _add_sums(sums: tl.tensor, runs: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """The total of the first `runs`, and whether any has a negative count."""
+    totals, flags, done = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int32), 0
+    while done < runs:
+        run = done + tl.arange(0, BLOCK)
+        own = tl.load(sums + run, mask=run < runs, other=0)
+        totals, flags = totals + (own >> 1), flags | (own & 1).to(tl.int32)
+        done += BLOCK
+    return tl.sum(totals, 0), tl.max(flags, 0) > 0
 
 
 @triton.jit

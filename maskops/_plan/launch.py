@@ -6,7 +6,7 @@ An integer is a `Number`, and None, a bool or a str is a `Constant`. Tuples nest
 from dataclasses import dataclass
 from typing import Any
 
-from maskops._core.dtypes import DType
+from maskops._core.dtypes import INT32, INT64, DType
 from maskops._core.errors import BadValueError
 from maskops._core.view import View
 from maskops._cuda.readback import take_cell
@@ -53,6 +53,10 @@ def integers(view: View) -> Number:
 
 def needs_wide_offsets(*magnitudes: int) -> bool:
     return any(magnitude >= tuning.NARROW_LIMIT for magnitude in magnitudes)
+
+
+def narrowest_index(largest: int) -> DType:
+    return INT64 if needs_wide_offsets(largest) else INT32
 
 
 def new_report(trace: Trace) -> tuple[Any, Report]:

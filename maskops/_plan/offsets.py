@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from maskops._core.index_plan import Window
 from maskops._core.rank_table import ENTRY_SHIFT
 from maskops._core.shapes import Shape, Strides, is_contiguous, merge_axes
 from maskops._core.view import View
@@ -20,12 +19,6 @@ def as_words(view: View, halves: bool = False) -> View:
         return view
     word = np.dtype(f"i{view.dtype.itemsize // 2}")
     return replace(view, shape=(*view.shape, 2), strides=(*view.strides, word.itemsize), dtype=word)
-
-
-def window_in_words(window: Window, halves: bool = False) -> Window:
-    words = as_words(window.view, halves)
-    per_item = window.view.dtype.itemsize // words.dtype.itemsize
-    return Window(words, tuple(step * per_item for step in window.steps))
 
 
 def bit_unit(mask: View) -> tuple[str, Constant]:

@@ -36,6 +36,7 @@ from maskops._symbolic.integers import ceil_div, minimum
 
 class TileOptions(NamedTuple):
     scalar: tuning.TileConfig | None = None  # for accesses without vectors
+    vector: tuning.TileConfig | None = None  # for those with vectors
     warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
     vectors: bool = True
     ragged: bool = False  # the kernel copes with a lone axis that ends inside a vector
@@ -218,9 +219,10 @@ class Tiling:
     def _choose_tile(self) -> None:
         options = self._options
         if self.vector > 1:
-            config = tuning.VECTOR_TILE
-            # Short vectors get as many items as scalars would.
-            per_thread = max(config.per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
+            config = options.vector or tuning.VECTOR_TILE
+            per_thread = config.per_thread
+            if not options.vector:  # short vectors get as many items as scalars would
+                per_thread = max(per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
         else:
             scalar = options.scalar or tuning.SCALAR_TILE
             config = tuning.TRANSPOSED_TILE if self.transposed else scalar

@@ -66,12 +66,11 @@ SCAN = TileConfig(16, 8)
 # 184, 243; 8 MiB 181, 242; 16 MiB 178, 241; 24 MiB 181, 244.
 PREFETCH_BYTES = 16 * 2**20
 # Nonzero at density 0.1: (4, 4) 166, (4, 2) 170, (4, 1) 187, (8, 2) 183.
-HITS = TileConfig(4, 4)
+HITS = TileConfig(8, 4)
 # With more items than this for each hit, select gives each lane a hit. By hit and by tile: 79 and
 # 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
 SPARSE_RATIO = 8
-# Likewise for each chunk in nonzero. By hit and by position: 165, 188 at 0.1; 218, 167 at 0.5.
-NONZERO_DENSE_RATIO = 4
+SPARSE_ROW = 64  # likewise for rows of up to this many words
 # Batches of up to 16 << level items are compacted in one pass, with up to two entries to a lane.
 WARP_BATCH_LEVELS = (2, 5, 6)
 # Neighbour lists: (4, 2) 105, (2, 4) 105, (4, 8) 107, (8, 2) 108; by way of a rank table 152.
@@ -124,11 +123,15 @@ HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
 WINNER_BAND_BYTES = 24 * 2**20
-MOST_BANDS = 12  # each reads all indices again, which in the end costs more than the misses
+LISTED_BANDS = 5
+MOST_BANDS = 32  # each reads all indices again, which in the end costs more than the misses
 
 # Reductions
 
-SAMPLE = 32  # targets examined in each tile to find a common one
+ATOMICS, VECTOR_ATOMICS = TileConfig(8, 8), TileConfig(4, 4)
+PRODUCTS, PRODUCT_TARGETS = TileConfig(2, 1), 2**16
+ITEMS_PER_UPDATED_ITEM, WIDENED_ITEMS = 2, 2**22
+SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
@@ -144,24 +147,22 @@ CARRY_WORDS = 2**20
 
 # Sorting
 
-SORT = TileConfig(4, 4)  # the tile, and the threads that count it
-SORT_ROWS = 4  # of 32 items, that the one warp which distributes a tile takes at a time
-SORT_GROUPS = 2048  # enough to fill the GPU, and few enough to scan quickly
-MOST_GROUP_TILES = 64  # so that counts within a group fit 16 bits
-# Up to this many tiles, in this many groups, are quicker to sum in each warp than in a launch.
-UNSCANNED_TILES, UNSCANNED_GROUPS = 128, 16
-DIGIT_SCAN, SCANNED_DIGITS = TileConfig(16, 16), 8
+SORT = TileConfig(8, 16)
+UNSCANNED_TILES = 16  # each program sums this many tiles' counts sooner than a launch would
+DIGIT_SCAN = TileConfig(8, 4)
 PLACES = TileConfig(4, 4)
 SEARCH = TileConfig(4, 2)
 
 # Segments and repeats
 
-TOTALS, TOTAL_RUNS = TileConfig(8, 8), 1024
+TOTALS, TOTAL_RUNS = TileConfig(4, 4), 2048
+REPEAT = TileConfig(4, 8)
 REPEAT_OWNER_SHIFT = 6
 # Lanes run along the entries of rows narrower than this, and else along the row.
 NARROW_SEGMENT_ROW = 8
-SEGMENT_BLOCK_BITS = (8, 7)  # at least; for narrow rows, and for others
+SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others
 SLOT_WORDS = 2**22  # blocks grow to keep the slots within this
 FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
-SEGMENTS, SEGMENT_UNROLL = TileConfig(4, 4), 4
+SEGMENTS, VECTOR_SEGMENTS = TileConfig(4, 4), TileConfig(2, 1)
+SEGMENT_UNROLL = (4, 8)
 CHECKING_PROGRAMS = 1024

@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 
 from maskops._core.access import Access
+from maskops._core.dtypes import INT64
 from maskops._core.group_plan import Reduction
-from maskops._core.view import View
-from maskops._kernels.finish import find_first_winners
+from maskops._kernels.terms import LAST_POSITION, list_positions
 from maskops._ops.backend import Transfer, Update
+from maskops._plan import tuning
 from maskops._plan.elementwise import set_all
 from maskops._plan.groups.finish import finish
+from maskops._plan.indices.atomics import Terms, accumulate
 from maskops._plan.indices.codecs import accumulation
-from maskops._plan.indices.keys import KeyedTiling
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.indices.update import update_leaf
-from maskops._plan.launch import integers
-from maskops._plan.tiling import TileOptions
+from maskops._plan.launch import integers, launch_blocks, needs_wide_offsets
 from maskops._program.trace import Trace
 
 
@@ -37,29 +37,41 @@ def _reduce(
     trace: Trace, work: IndexWork, access: Access, leaf: Reduction, deterministic: bool
 ) -> None:
     totals, dtype = leaf.out, access.plan.x.dtype
-    if leaf.is_arg or dtype != totals.dtype:
-        totals = trace.temporary(totals.shape, dtype)
-    update_leaf(trace, work, access, Update(leaf.kind, False, deterministic), totals)
     if leaf.is_arg:
-        _find_first_winners(trace, access, leaf, totals)
-        totals = leaf.out
+        _find_first_winners(trace, work, access, leaf)
+    else:
+        if dtype != totals.dtype:
+            totals = trace.temporary(totals.shape, dtype)
+        update_leaf(trace, work, access, Update(leaf.kind, False, deterministic), totals)
     if leaf.counts:
         finish(trace, leaf, totals)
 
 
-def _find_first_winners(trace: Trace, access: Access, leaf: Reduction, best: View) -> None:
-    plan, position = access.plan, access.order_strides
-    set_all(trace, leaf.out, math.prod(plan.shape[plan.first : plan.last]))
-    window, steps = plan.window(best)
-    options = TileOptions(vectors=False, flat=True)
-    tiling = KeyedTiling(access, plan.shape, steps, window, [access.values], [position], options)
-    tiling.launch(
+def _find_first_winners(trace: Trace, work: IndexWork, access: Access, leaf: Reduction) -> None:
+    """In one pass, if a value and its position fit one word."""
+    plan, out = access.plan, leaf.out
+    entries = math.prod(plan.shape[plan.first : plan.last])
+    values = accumulation(plan.x.dtype, leaf.kind)
+    if values.dtype.itemsize == 8 or entries > LAST_POSITION.value or not (out.size and entries):
+        best = trace.temporary(out.shape, plan.x.dtype)
+        update_leaf(trace, work, access, Update(leaf.kind, False, False), best)
+        set_all(trace, out, entries)
+        if out.size and entries:
+            terms = Terms(values, "position of the best", best)
+            accumulate(trace, work.check, access, accumulation(out.dtype, "min"), out, terms)
+        return
+    form, words = accumulation(INT64, leaf.kind), trace.temporary(out.shape, INT64)
+    set_all(trace, words, form.identity)
+    accumulate(trace, work.check, access, form, words, Terms(values, "value and position"))
+    launch_blocks(
         trace,
-        find_first_winners,
-        key=tiling.key(),
-        values=tiling.operand(access.values),
-        best=tiling.operand(window),
-        codec=accumulation(best.dtype, leaf.kind).codec,
-        position=tiling.strides(position),
-        out=integers(leaf.out),
+        list_positions,
+        out.size,
+        tuning.PLACES,
+        wide=needs_wide_offsets(out.size, entries),
+        words=integers(words),
+        length=out.size,
+        entries=entries,
+        out=integers(out),
+        OPERATION=leaf.kind,
     )

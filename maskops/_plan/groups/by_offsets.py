@@ -135,6 +135,7 @@ class _Fold:
             [number, *(lined_up(view, shape).item_strides for view in lines)],
             TileOptions(
                 scalar=tuning.SEGMENTS,
+                vector=tuning.VECTOR_SEGMENTS,
                 vectors=lanes == 1 and x.item_strides[-1] == 1 and not x.immediate,
                 flat=True,
                 lanes=lanes,
@@ -175,7 +176,7 @@ class _Fold:
                 Number(identity(self._leaf.kind, part).address, word_type(part.itemsize)),
                 self._second,
                 Constant(lanes),
-                Constant(tuning.SEGMENT_UNROLL),
+                Constant(tuning.SEGMENT_UNROLL[tiling.vector > 1]),
             ),
         }
         if slots:

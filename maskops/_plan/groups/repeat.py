@@ -1,6 +1,7 @@
 """`repeat`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,34 +38,45 @@ def repeat(
     trace: Trace, runs: View | int, leaves: Sequence[Repetition], count: View | None
 ) -> None:
     x, axis, _, out = leaves[0]
-    owners, shift = None, tuning.REPEAT_OWNER_SHIFT
-    if isinstance(runs, View):
-        owners = find_owners(trace, runs, (out.shape[axis] >> shift) + 2, 1 << shift)
+
+    @cache
+    def owners(shift: int) -> View:
+        assert isinstance(runs, View)
+        return find_owners(trace, runs, (out.shape[axis] >> shift) + 2, 1 << shift)
+
     for leaf in leaves:
         _repeat(trace, runs, owners, leaf)
     if count:
         _copy_total(trace, runs, x.shape[axis], count)
 
 
-def _repeat(trace: Trace, runs: View | int, owners: View | None, leaf: Repetition) -> None:
+def _repeat(
+    trace: Trace, runs: View | int, owners_by: Callable[[int], View], leaf: Repetition
+) -> None:
     x, axis, out = as_words(leaf.x), leaf.axis, as_words(leaf.out)
     length, step, size = x.shape[axis], x.item_strides[axis], out.shape[axis]
     first, fills = x.along(axis, size), [as_words(leaf.fill_value)] if leaf.fill_value else []
     position, lines = counting_strides(out.shape, [axis]), []
     reaches = [span(x.shape, x.item_strides), 2 * length]
-    if isinstance(runs, View) and owners:
+    config, by_tile = tuning.REPEAT, out.size == size > 1
+    shift = config.items.bit_length() - 1 if by_tile else tuning.REPEAT_OWNER_SHIFT
+    if isinstance(runs, View):
+        owners = owners_by(shift)
         lines = [lined_up(runs, out.shape), lined_up(owners, out.shape)]
         lines[0].address += runs.strides[-1]
         reaches += [runs.size, owners.size]
     counters = [position, *(line.item_strides for line in lines)]
-    options = TileOptions(vectors=1 in first.item_strides[axis + 1 :], flat=True)
+    options = TileOptions(
+        config, vectors=not by_tile and 1 in first.item_strides[axis + 1 :], flat=True
+    )
     tiling = Tiling(
         out.shape, [out, first, *fills], counters, options, steps=[step], reaches=reaches
     )
     by: dict[str, Any] = {"runs": (), "count": ()}
     if isinstance(runs, View):
-        shift = Constant(tuning.REPEAT_OWNER_SHIFT)
-        by["runs"] = kernels.Runs(*(tiling.line(line, 1) for line in lines), shift)  # type: ignore[call-arg]
+        by["runs"] = kernels.Runs(
+            *(tiling.line(line, 1) for line in lines), Constant(shift), by_tile
+        )  # type: ignore[call-arg]
     else:  # with a count of 0, all is padding
         by["count"], length = extent(minimum(runs, size), tiling.wide), length * minimum(runs, 1)
     tiling.launch(

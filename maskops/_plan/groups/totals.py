@@ -3,14 +3,21 @@
 import math
 from typing import Any
 
-from maskops._core.dtypes import INT32, INT64
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.shapes import span
 from maskops._core.view import View
 from maskops._kernels import search
 from maskops._kernels import totals as kernels
 from maskops._plan import tuning
-from maskops._plan.launch import Constant, Number, integers, launch, needs_wide_offsets, pointer
+from maskops._plan.launch import (
+    Constant,
+    Number,
+    integers,
+    launch,
+    narrowest_index,
+    needs_wide_offsets,
+    pointer,
+)
 from maskops._plan.offsets import row_major_walk
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
@@ -47,7 +54,7 @@ def list_totals(
     )
     both: dict[str, Any] = {"grid": rows * runs, "warps": tuning.TOTALS.warps, "wide": wide}
     launch(trace, kernels.sum_runs, counts=argument, **both)
-    outs: dict[str, Any] = {"out": integers(out), "cell": cell, "RUNS": Constant(tuning.TOTAL_RUNS)}
+    outs: dict[str, Any] = {"out": integers(out), "cell": cell}
     launch(trace, kernels.list_totals, counts=argument, **outs, **both)
 
 
@@ -57,7 +64,7 @@ def find_owners(trace: Trace, offsets: View, count: int, spacing: int) -> View:
     segments, step = offsets.shape[axis] - 1, offsets.item_strides[axis]
     ends = shared.along(axis, count)
     ends.address += offsets.strides[axis]
-    owners = trace.temporary(ends.shape, INT64 if needs_wide_offsets(segments) else INT32)
+    owners = trace.temporary(ends.shape, narrowest_index(segments))
     position = (*[0] * axis, spacing)
     reach = span(offsets.shape, offsets.item_strides)
     options = TileOptions(scalar=tuning.SEARCH, vectors=False, lanes=1)

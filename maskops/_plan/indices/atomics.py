@@ -1,18 +1,20 @@
 """Reduce into an accumulator with atomics."""
 
 import math
+from typing import NamedTuple
 
 from maskops._core.access import Access
 from maskops._core.dtypes import COMPLEX
 from maskops._core.view import View
-from maskops._kernels import updates as kernels
+from maskops._kernels import atomics as kernels
+from maskops._kernels import terms as term_kernels
 from maskops._plan import tuning
 from maskops._plan.elementwise import set_words
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling
 from maskops._plan.launch import Constant, Number, launch, pointer, word_type
-from maskops._plan.offsets import as_words, window_in_words
+from maskops._plan.offsets import as_words
 from maskops._plan.tiling import TileOptions
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, minimum
@@ -20,14 +22,31 @@ from maskops._symbolic.integers import ceil_div, minimum
 _LINE_WORDS = 32  # replicas start on cache lines of their own
 
 
+class Terms(NamedTuple):
+    """For an accumulator that takes something other than the values. See `_kernels.terms`."""
+
+    values: Accumulation
+    form: str = "value"
+    found: View | None = None
+    fraction_bits: Number | None = None
+
+
 def accumulate(
-    trace: Trace, check: BoundsCheck, access: Access, form: Accumulation, sums: View
+    trace: Trace,
+    check: BoundsCheck,
+    access: Access,
+    form: Accumulation,
+    sums: View,
+    terms: Terms | None = None,
 ) -> None:
-    halves, itemsize = sums.dtype in COMPLEX, form.dtype.itemsize
-    words, values = sums.nbytes // itemsize, as_words(access.values, halves)
+    """`sums` has x's shape; or is in words, with an axis for a complex item's halves."""
+    halves, itemsize = access.values.dtype in COMPLEX, form.dtype.itemsize
+    terms, operation = terms or Terms(form), form.codec.OPERATION
+    sums, values = as_words(sums, sums.dtype in COMPLEX), as_words(access.values, halves)
+    words = sums.size
     step = ceil_div(words, _LINE_WORDS) * _LINE_WORDS
     room = minimum(tuning.REPLICA_WORDS, values.size // tuning.UPDATES_PER_REPLICA_WORD)
-    has_replicas = tuning.FEWEST_REPLICAS * step <= room
+    has_replicas = operation != "multiply" and tuning.FEWEST_REPLICAS * step <= room
     replicas, table = 1, sums
     if has_replicas:  # a power of two
         replicas = 1 << (minimum(room // step, tuning.MOST_REPLICAS).bit_length() - 1)
@@ -35,24 +54,34 @@ def accumulate(
         table = View(address, sums.shape, sums.strides, sums.dtype, sums.device)
         set_words(trace, address, replicas * step, itemsize, form.identity)
 
-    window, steps = window_in_words(access.plan.window(table), halves)
-    options = _tile_options(access, window)
+    window, steps = access.plan.window(table)
+    positions = [access.order_strides] * ("position" in terms.form)
+    options = _tile_options(access, window, operation)
     reach = tuning.REPLICA_WORDS if has_replicas else 0
-    tiling = KeyedTiling(access, window.shape, steps, window, [values], (), options, reach=reach)
-    by_row = not tiling.index_varies_along_columns() and tiling.column_stride(window.strides) != 0
-    identity = Number(form.identity, word_type(itemsize))
+    tiling = KeyedTiling(
+        access, window.shape, steps, window, [values], positions, options, reach=reach
+    )
+    found = terms.found and access.plan.window(terms.found).view
     check.launch(
         tiling,
         kernels.accumulate,
         unwaited=tuning.UNWAITED_REPLICATED_ITEMS if has_replicas else tuning.UNWAITED_ITEMS,
-        values=tiling.operand(values),
+        terms=term_kernels.Terms(
+            tiling.operand(values),
+            terms.values.codec,
+            tiling.strides(positions[0]) if positions else (),
+            found and pointer(found.address, word_type(found.dtype.itemsize)),
+            terms.fraction_bits,
+            terms.form,
+        ),
         sums=tiling.operand(window, form.type),
         replica_mask=replicas - 1,
         replica_step=Number(step if has_replicas else 0, multiple=_LINE_WORDS),
-        identity=identity,
-        codec=form.codec,
-        BY_ROW=by_row,
-        **tiling.sample(by_row),
+        OPERATION=operation,
+        BY_ROW=not tiling.varies_along_columns()
+        and tiling.column_stride(window.strides) != 0
+        and operation != "multiply"
+        and terms.form != "position of the best",
     )
     if has_replicas:
         block = tuning.FOLD.items // tuning.FOLDED_REPLICAS
@@ -67,8 +96,8 @@ def accumulate(
             step=step,
             sums=pointer(sums.address, form.type),
             length=words,
-            identity=identity,
-            OPERATION=form.codec.OPERATION,
+            identity=Number(form.identity, word_type(itemsize)),
+            OPERATION=operation,
             REPLICAS=Constant(tuning.FOLDED_REPLICAS),
             BLOCK=Constant(block),
         )
@@ -79,7 +108,7 @@ def try_in_one_launch(
 ) -> bool:
     """Copy, check and reduce at once, if each program can afford to read all updates."""
     x, config, halves = access.plan.x, tuning.ONE_LAUNCH, out.dtype in COMPLEX
-    window, steps = window_in_words(access.plan.window(out), halves)
+    window, steps = access.plan.window(as_words(out, halves))
     words, is_one_word = out.nbytes // form.dtype.itemsize, x.immediate and not halves
     axes = zip(x.shape, x.strides, out.strides, strict=True)
     is_like_out = not x.immediate and all(n <= 1 or a == b for n, a, b in axes)
@@ -113,18 +142,21 @@ def try_in_one_launch(
     return True
 
 
-def _tile_options(access: Access, window: View) -> TileOptions:
-    """A tile that holds pieces of many rows can reduce those that share a target."""
+def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
+    """A tile that holds pieces of many rows can merge those that share a target."""
+    if operation == "multiply":
+        return TileOptions(scalar=tuning.PRODUCTS, vectors=False, flat=True)
+    options = TileOptions(scalar=tuning.ATOMICS, vector=tuning.VECTOR_ATOMICS, flat=True)
     if not window.shape or len(window.shape) - 1 in access.keyed:
-        return TileOptions()
+        return options._replace(vectors=False)
     width, (narrow, wide) = window.shape[-1], tuning.ATOMIC_COLUMNS
     if width <= 2 * narrow:
-        return TileOptions(columns=narrow, flat=True)
+        return options._replace(columns=narrow)
     # A table too large for the L2 is taken a band of columns at a time, if a band fits.
     column_bytes = access.targets * window.dtype.itemsize
     banded = (
         column_bytes * width > tuning.BAND_BYTES
         and column_bytes * wide <= 2 * tuning.BAND_BYTES
-        and access.updates >= 2 * access.targets
+        and (access.updates >= 2 * access.targets or window.item_strides[-1] != 1)
     )
-    return TileOptions(columns=wide, banded=banded, flat=True)
+    return options._replace(columns=wide, banded=banded)

@@ -57,4 +57,6 @@ def _identity(work: DType, operation: str) -> NDArray[Any]:
     if operation in ("min", "max"):
         limits = np.iinfo(work)
         return np.array(limits.max if operation == "min" else limits.min, work)
+    if operation == "multiply":
+        return np.array(1, work)
     return np.array(-0.0).astype(work)  # adding 0.0 would turn -0.0 into 0.0

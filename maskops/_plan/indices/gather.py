@@ -15,7 +15,7 @@ from maskops._plan.indices.keys import KeyedTiling
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.indices.sorting import list_targets
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
-from maskops._plan.offsets import as_words, window_in_words
+from maskops._plan.offsets import as_words
 from maskops._plan.tiling import TileOptions
 from maskops._program.trace import Trace
 
@@ -33,7 +33,7 @@ def gather(trace: Trace, leaves: Sequence[Transfer]) -> None:
 
 
 def _gather(check: BoundsCheck, access: Access, out: View) -> None:
-    x, steps = window_in_words(access.plan.window(access.plan.x))
+    x, steps = access.plan.window(as_words(access.plan.x))
     out, fill_value = as_words(out), as_words(access.values)
     check.check_ahead()
     options = TileOptions()

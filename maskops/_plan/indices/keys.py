@@ -1,7 +1,6 @@
 """State an access's indices as a kernel argument."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from maskops._core.access import Access
 from maskops._core.shapes import Shape, Strides, span
@@ -9,7 +8,7 @@ from maskops._core.view import View
 from maskops._kernels import indices as kernels
 from maskops._kernels.report import Report
 from maskops._plan import tuning
-from maskops._plan.launch import Constant, Number, integer_type
+from maskops._plan.launch import Number, integer_type
 from maskops._plan.tiling import TileOptions, Tiling
 
 
@@ -51,14 +50,8 @@ class KeyedTiling(Tiling):
             reaches=[*(index.size for index in indices), reach],
         )
 
-    def index_varies_along_columns(self) -> bool:
-        return any(self.column_stride(view.strides) for view in self._positions)
-
-    def sample(self, by_row: bool = False) -> dict[str, Any]:
-        """The corner of each tile in which a kernel looks for repeated targets."""
-        columns = 1 if by_row else min(self.tile_columns, tuning.SAMPLE)
-        rows = min(self.tile_rows, tuning.SAMPLE // columns)
-        return {"SAMPLE_COLUMNS": Constant(columns), "SAMPLE_ROWS": Constant(rows)}
+    def varies_along_columns(self) -> bool:
+        return any(self.column_stride(view.strides) for view in (*self._positions, *self._where))
 
     def key(self, *, report: Report | None = None, error_flag: Number | None = None) -> kernels.Key:
         """With one of the two, the kernel tells the host of an index that is out of range."""

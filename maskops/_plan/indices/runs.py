@@ -13,7 +13,7 @@ from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.sharing import IndexWork
 from maskops._plan.indices.sorting import sorted_words
 from maskops._plan.launch import pointer
-from maskops._plan.offsets import as_words, row_major_walk, window_in_words
+from maskops._plan.offsets import as_words, row_major_walk
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, maximum, minimum
@@ -36,9 +36,9 @@ def reduce_sorted(
 ) -> None:
     halves = accumulator.dtype in COMPLEX
     is_complex_product = halves and form.codec.OPERATION == "multiply"
-    window, steps = window_in_words(access.plan.window(accumulator), halves)
+    window, steps = access.plan.window(as_words(accumulator, halves))
     values = as_words(access.values, halves)
-    row_axes = [axis for axis in range(len(window.shape)) if axis not in access.keyed]
+    row_axes = (*access.row_axes, *range(len(access.plan.shape), len(window.shape)))
     target_strides = (*steps, *_part(window, access.keyed_window_axes).item_strides)
     sums = _Rows(access.target_shape, target_strides, _part(window, row_axes))
     by_update = _part(values, access.keyed)

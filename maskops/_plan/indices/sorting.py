@@ -1,5 +1,6 @@
 """Sort an access's updates by target, keeping the order of equal ones. See `_kernels.sorting`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from maskops._core.access import Access
 from maskops._core.errors import BadValueError
 from maskops._core.shapes import counting_strides
-from maskops._core.view import ALIGNMENT, CPU, View
+from maskops._core.view import CPU, View
 from maskops._kernels import indices
 from maskops._kernels import sorting as kernels
 from maskops._plan import tuning
@@ -16,7 +17,7 @@ from maskops._plan.indices.keys import target_tiling
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.tiling import TileOptions
 from maskops._program.trace import Trace
-from maskops._symbolic.integers import ceil_div, minimum
+from maskops._symbolic.integers import ceil_div
 
 _DIGITS, _DIGIT_BITS = kernels.DIGITS.value, kernels.DIGIT_BITS.value
 
@@ -49,21 +50,15 @@ class Sort:
         while targets > _DIGITS**self.passes:
             self.passes += 1
         # Even digits, since narrower ones make longer runs of stores.
-        bits = (targets - 1).bit_length() if self.passes > 1 else _DIGIT_BITS
-        self._digit_bits = ceil_div(bits, self.passes)
+        self._digit_bits = ceil_div((targets - 1).bit_length(), self.passes)
         self.number_bits = Number((length - 1).bit_length(), "i64")
         self.place_size = 8 if self.wide else 4
         self._target_size = 2 if self.passes == 1 else self.place_size
 
-        self._tiles = tiles = ceil_div(length, tuning.SORT.items)
-        self._is_scanned = tiles > tuning.UNSCANNED_TILES
-        groups = tuning.SORT_GROUPS if self._is_scanned else tuning.UNSCANNED_GROUPS
-        self._group_tiles = minimum(ceil_div(tiles, groups), tuning.MOST_GROUP_TILES)
-        self._groups = ceil_div(tiles, self._group_tiles)
-        by_group_bytes = (self._groups + 1) * _DIGITS * self.place_size
-        table_bytes = by_group_bytes + tiles * _DIGITS * 2
-        self._by_group = trace.scratch(table_bytes + length * self._target_size)
-        self._by_tile, self._targets = self._by_group + by_group_bytes, self._by_group + table_bytes
+        self._tiles = ceil_div(length, tuning.SORT.items)
+        table_bytes = (self._tiles + 1) * _DIGITS * self.place_size
+        self._counts = trace.scratch(table_bytes + length * self._target_size)
+        self._targets = self._counts + table_bytes
 
     @property
     def targets(self) -> Number:
@@ -85,53 +80,36 @@ class Sort:
         self._make_pass(0, self.targets, number_bits=None, **outs)
 
     def _make_pass(self, number: int, items: Number, **outs: Any) -> None:
-        trace, wide = self._trace, self.wide
+        trace, counts = self._trace, pointer(self._counts, word_type(self.place_size))
         sort = kernels.Pass(
             items,
             self._access.updates,
             Number(number * self._digit_bits + (self.number_bits.value if number else 0), "i32"),
-            Number((1 << self._digit_bits) - 1, "i32"),
-            pointer(self._by_tile, "u16"),
-            pointer(self._by_group, word_type(self.place_size)),
-            self._groups,
-            self._group_tiles,
+            Number(self._digit_bits, "i32"),
+            counts,
+            self._tiles,
             Constant(tuning.SORT.items),
         )
+        by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
         if number or not self._list_and_count(sort):
-            without_key: dict[str, Any] = {"space": (), "key": (), "target_base": ()}
-            grid, warps = self._groups, tuning.SORT.warps
-            launch(
-                trace,
-                kernels.count_digits,
-                grid=grid,
-                warps=warps,
-                wide=wide,
-                sort=sort,
-                **without_key,
-            )
-        if self._is_scanned:
-            config, width = tuning.DIGIT_SCAN, tuning.SCANNED_DIGITS
+            by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
+        if is_scanned := self._tiles > tuning.UNSCANNED_TILES:
             launch(
                 trace,
                 kernels.scan_digits,
-                grid=_DIGITS // width,
-                warps=config.warps,
-                wide=wide,
-                by_group=pointer(self._by_group, word_type(self.place_size), ALIGNMENT),
-                groups=self._groups,
-                WIDTH=Constant(width),
-                BLOCK=Constant(config.items // width),
+                grid=_DIGITS,
+                warps=tuning.DIGIT_SCAN.warps,
+                wide=self.wide,
+                counts=counts,
+                tiles=self._tiles,
+                BLOCK=Constant(tuning.DIGIT_SCAN.items),
             )
-        launch(
-            trace,
+        by_tile(
             kernels.distribute,
-            grid=self._tiles,
-            warps=1,
-            wide=wide,
             sort=sort,
             IS_FIRST=number == 0,
-            IS_SCANNED=self._is_scanned,
-            ROWS=Constant(tuning.SORT_ROWS),
+            UNSCANNED_TILES=Constant(0 if is_scanned else tuning.UNSCANNED_TILES),
+            THREADS=Constant(tuning.SORT.threads),
             **outs,
         )
 
@@ -144,7 +122,5 @@ class Sort:
             list_targets(self._check, access, self._targets, self._target_size)
             return False
         base = tiling.strides(access.target_base)
-        self._check.launch(
-            tiling, kernels.count_digits, grid=self._groups, target_base=base, sort=sort
-        )
+        self._check.launch(tiling, kernels.count_digits, target_base=base, sort=sort)
         return True

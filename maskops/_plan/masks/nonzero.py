@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from maskops._core.mask_plan import plan_mask
-from maskops._core.rank_table import CHUNK_BITS, chunk_count
+from maskops._core.rank_table import chunk_count
 from maskops._core.view import View
 from maskops._kernels import hits
 from maskops._plan import tuning
@@ -25,7 +25,6 @@ def nonzero(
     in_rows, itemsize = len(outs) < len(shape), outs[0].dtype.itemsize
     rows = maximum(table.size, math.prod(listed)) if batch_dims else table.size
     wide = needs_wide_offsets(rows * (len(shape) if in_rows else 1))
-    alignment = 2 * itemsize if in_rows else 1
     launch(
         trace,
         hits.nonzero,
@@ -36,8 +35,8 @@ def nonzero(
         limit=table.size if batch_dims else minimum(listed[0], table.size),
         extents=extents(shape, wide),
         batches=hits.Batches(extent(math.prod(shape), wide), listed[-1]) if batch_dims else (),
-        outs=tuple(pointer(out.address, word_type(itemsize), alignment) for out in outs),
-        DENSE_FROM=Constant(CHUNK_BITS // tuning.NONZERO_DENSE_RATIO),
+        outs=tuple(pointer(out.address, word_type(itemsize)) for out in outs),
+        LANES=Constant(1 << (len(shape) - 1).bit_length() if in_rows else 1),
         BLOCK=Constant(tuning.HITS.items),
     )
     plan = plan_mask(table, table, 0)._replace(batch_dims=batch_dims)

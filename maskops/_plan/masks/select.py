@@ -13,7 +13,7 @@ from maskops._plan import tuning
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.masks.compact import CompactSide
 from maskops._plan.masks.packing import table_argument
-from maskops._plan.offsets import as_words, is_row_major, row_major_walk
+from maskops._plan.offsets import as_words, extent, is_row_major, row_major_walk
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum
@@ -28,9 +28,8 @@ def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
         if any(selection is other for other in together):
             continue
         x = as_words(plan.x)
-        one_word_per_hit = not plan.batch_dims and x.size == table.size
-        if one_word_per_hit and out.size * tuning.SPARSE_RATIO < x.size:
-            _select_by_hit(trace, table, x, out)
+        if _is_sparse(plan, x, out):
+            _select_by_hit(trace, table, plan, x, out)
         else:
             _select_by_tile(trace, table, plan, x, out)
         if padding:
@@ -77,7 +76,19 @@ def _select_by_tile(trace: Trace, table: View, plan: MaskPlan, x: View, out: Vie
     )
 
 
-def _select_by_hit(trace: Trace, table: View, x: View, out: View) -> None:
+def _is_sparse(plan: MaskPlan, x: View, out: View) -> bool:
+    """Whether a program for each chunk of the mask has few words to move."""
+    if plan.batch_dims or math.prod(x.shape[: plan.first]) != 1:
+        return False
+    width = math.prod(x.shape[plan.last :])
+    if width == 1:
+        return out.size * tuning.SPARSE_RATIO < x.size
+    # A flat result may end inside a row.
+    return not plan.flat and width <= tuning.SPARSE_ROW and out.size * tuning.SPARSE_ROW < x.size
+
+
+def _select_by_hit(trace: Trace, table: View, plan: MaskPlan, x: View, out: View) -> None:
+    width = math.prod(x.shape[plan.last :])
     wide, word = (
         needs_wide_offsets(x.size, span(x.shape, x.item_strides)),
         word_type(x.dtype.itemsize),
@@ -86,7 +97,7 @@ def _select_by_hit(trace: Trace, table: View, x: View, out: View) -> None:
     launch(
         trace,
         hits.select_sparse,
-        grid=chunk_count(x.size),
+        grid=chunk_count(table.size),
         warps=tuning.HITS.warps,
         wide=wide,
         table=table_argument(table),
@@ -94,7 +105,8 @@ def _select_by_hit(trace: Trace, table: View, x: View, out: View) -> None:
         extents=extents,
         strides=strides,
         out=pointer(out.address, word),
-        limit=out.size,
+        width=() if width == 1 else extent(width, wide),
+        limit=as_words(out).size // width,
         BLOCK=Constant(tuning.HITS.items),
     )
 

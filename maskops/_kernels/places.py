@@ -1,0 +1,163 @@
+"""Number the targets that few updates have among many: in a rank table, or in a hash table."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from maskops._kernels import fill
+from maskops._kernels.indices import Key, locate, resolve
+from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT, Table, rank_of
+from maskops._kernels.repeats import merge_items
+from maskops._kernels.tiles import (
+    Extent,
+    Operand,
+    Space,
+    Strides,
+    Tile,
+    divide,
+    in_bounds,
+    offsets,
+    own_tile,
+    whole_tile,
+    write,
+)
+
+
+class Bands(NamedTuple):
+    """All updates are visited once for each band of targets, so that its tables stay in the L2."""
+
+    tiles: Extent
+    targets: tl.tensor
+
+
+class HashTable(NamedTuple):
+    """A slot is -1 at first, and then holds a target and an update's number in one word.
+
+    It keeps the larger word, and the smaller moves on. So two words of one target always meet.
+    """
+
+    slots: tl.tensor
+    slot_bits: tl.tensor
+    number_bits: tl.tensor
+
+
+@triton.jit
+def locate_in_band(
+    space: Space, key: Key, bands: Bands, target_base: Strides, program: tl.tensor
+) -> tl.tuple:
+    """The program's tile number, its targets, and which of them are active and in its band."""
+    band, number = divide(program.to(bands.targets.dtype), bands.tiles)
+    tile = whole_tile(space, number)
+    target, active = locate(tile, key)
+    target += offsets(tile, target_base)
+    target, active = among(target, active, band * bands.targets, bands.targets)
+    return number, target, active
+
+
+@triton.jit
+def among(target: tl.tensor, active: tl.tensor, first: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """The targets, and which of the active ones are among `count` from `first` on."""
+    return tl.broadcast(target, active & (target >= first) & (target - first < count))
+
+
+@triton.jit
+def mark(space: Space, key: Key, bands: Bands, target_base: Strides, table: Table) -> None:
+    """Set each target's bit in a zeroed rank table."""
+    _, target, active = locate_in_band(space, key, bands, target_base, tl.program_id(0))
+    entry, bit = target >> ENTRY_SHIFT, 1 << (target & (ENTRY_BITS - 1)).to(tl.int32)
+    bits, active = merge_items(entry, bit, active, "or")
+    tl.atomic_or(table.entries + entry, bits, mask=active, sem="relaxed")
+
+
+@triton.jit
+def list_target_ranks(
+    space: Space, key: Key, target_base: Strides, table: Table, out: Operand
+) -> None:
+    tile = own_tile(space)
+    target, active = locate(tile, key)
+    target, active = tl.broadcast(target + offsets(tile, target_base), active)
+    active, rank = rank_of(table, target, active)
+    write(tile, out, tl.where(active, rank, -1), in_bounds(tile))
+
+
+@triton.jit
+def copy_and_drop_losers(
+    space: Space,
+    x: Operand,
+    out: Operand,
+    update_space: Space,
+    key: Key,
+    target_base: Strides,
+    numbers: Strides,
+    table: HashTable,
+    survivors: tl.tensor,
+    TAIL: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    """The programs before the space's first tile hash, and the copy hides their waits."""
+    if tl.program_id(0) + space.first_tile < 0:
+        _drop_losers(own_tile(update_space), key, target_base, numbers, table, survivors)
+    else:
+        fill.fill(space, x, (), (), out, TAIL, VECTOR)
+
+
+@triton.jit
+def list_winners(
+    space: Space, key: Key, target_base: Strides, table: HashTable, out: Operand
+) -> None:
+    tile = own_tile(space)
+    target, active = locate(tile, key)
+    target, active = tl.broadcast((target + offsets(tile, target_base)).to(tl.int64), active)
+    slot, winner = _first_slot(table, target), tl.full(target.shape, -1, tl.int64)
+    while tl.max(active.to(tl.int32)) > 0:
+        held = tl.load(table.slots + slot, mask=active, other=-1)
+        winner = tl.where(held >> table.number_bits == target, _number_in(table, held), winner)
+        active &= (held >= 0) & (winner < 0)
+        slot = _next_slot(table, slot)
+    write(tile, out, winner, in_bounds(tile))
+
+
+@triton.jit
+def _drop_losers(
+    tile: Tile,
+    key: Key,
+    target_base: Strides,
+    numbers: Strides,
+    table: HashTable,
+    survivors: tl.tensor,
+) -> None:
+    """Clear the flag in `survivors` of each update that is not its target's last."""
+    target, active, _ = resolve(tile, key)
+    target, active = tl.broadcast((target + offsets(tile, target_base)).to(tl.int64), active)
+    number = offsets(tile, numbers).to(tl.int64)
+    # A much repeated target is likely the tile's last one, and would queue at one address.
+    last = tl.max(tl.where(active, number, -1))
+    lost = active & (target == tl.max(tl.where(number == last, target, -1))) & (number < last)
+    tl.store(survivors + number + tl.zeros_like(target), 0, mask=lost)
+    active &= ~lost
+
+    word, slot = target << table.number_bits | number, _first_slot(table, target)
+    while tl.max(active.to(tl.int32)) > 0:
+        held = tl.atomic_max(table.slots + slot, word, mask=active, sem="relaxed")
+        met = active & (held >> table.number_bits == word >> table.number_bits)
+        word = tl.minimum(held, word)
+        tl.store(survivors + _number_in(table, word), 0, mask=met)
+        active &= (held >= 0) & ~met
+        slot = _next_slot(table, slot)
+
+
+@triton.jit
+def _first_slot(table: HashTable, target: tl.tensor) -> tl.tensor:
+    mixed = target.to(tl.uint64) * 0x9E3779B97F4A7C15
+    return (mixed >> (64 - table.slot_bits).to(tl.uint64)).to(tl.int64)
+
+
+@triton.jit
+def _next_slot(table: HashTable, slot: tl.tensor) -> tl.tensor:
+    return slot + 1 - ((slot + 1) >> table.slot_bits << table.slot_bits)
+
+
+@triton.jit
+def _number_in(table: HashTable, word: tl.tensor) -> tl.tensor:
+    return word - (word >> table.number_bits << table.number_bits)

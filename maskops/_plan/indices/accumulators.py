@@ -1,0 +1,98 @@
+"""Reduce into an array whose items are not in the form in which they accumulate.
+
+| The accumulator has a place for | When | Then |
+| --- | --- | --- |
+| Each item of x | The updates are about as many | It is decoded |
+| Each target that a rank table marks | They are fewer | It is merged with x |
+| Each update; repeats use their winner's | They are very few | It is applied to a copy of x |
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from maskops._core.access import Access
+from maskops._core.shapes import dense_strides
+from maskops._core.view import View
+from maskops._kernels import last_wins as merging
+from maskops._kernels import updates as kernels
+from maskops._ops.backend import Transfer
+from maskops._plan import tuning
+from maskops._plan.elementwise import set_all
+from maskops._plan.indices import places
+from maskops._plan.indices.codecs import Accumulation
+from maskops._plan.indices.direct import apply, is_in_place, start_from_x
+from maskops._plan.indices.merging import Merge
+from maskops._plan.indices.sharing import IndexWork
+from maskops._plan.tiling import TileOptions, Tiling
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import maximum, minimum
+
+Reduce = Callable[[IndexWork, Access, View], None]  # into the view, which has the shape of x
+
+
+def reduce_encoded(
+    trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
+) -> None:
+    affordable = tuning.ITEMS_PER_UPDATED_ITEM * math.prod(access.plan.shape)
+    in_place = is_in_place(access, out)
+    if out.size <= (affordable if in_place else maximum(affordable, tuning.WIDENED_ITEMS)):
+        _by_item(trace, work, access, form, reduce, out)
+    elif places.hashing_pays(access, in_place, has_large_table=True):
+        _by_update(trace, work, access, form, reduce, out)
+    else:
+        _by_rank(trace, work, access, form, reduce, out)
+
+
+def _by_item(
+    trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
+) -> None:
+    # An accumulator as wide as the items lives in the result.
+    x, itemsize = access.plan.x, form.dtype.itemsize
+    in_result = itemsize == out.dtype.itemsize and not is_in_place(access, out)
+    address = out.address if in_result else trace.scratch(out.size * itemsize)
+    sums = View.dense(address, out.shape, form.dtype, out.device, out.order)
+    tiling = Tiling(x.shape, [sums, x, out], options=TileOptions(flat=True), order=out.order)
+    both: dict[str, Any] = {"x": tiling.operand(x), "sums": tiling.operand(sums, form.type)}
+    tiling.launch(trace, kernels.encode_all, codec=form.codec, **both)
+    reduce(work, access, sums)
+    tiling.launch(trace, kernels.decode_all, out=tiling.operand(out), codec=form.codec, **both)
+
+
+def _by_rank(
+    trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
+) -> None:
+    table, ranks = work.once(places.rank_targets, trace, work.check, access)
+    count = minimum(access.updates, access.targets)
+    rows, step = _reduce_by_place(trace, access, form, reduce, ranks, count)
+    if not access.plan.covers_x:
+        start_from_x(trace, access, out)
+    merge = Merge(replace(access, values=rows), out, TileOptions(), totals=(form, count, step))
+    absent: dict[str, Any] = {"winners": None, "updates": None, "IN_RESULT": False}
+    merge.tiling.launch(trace, merging.merge, sides=merge.sides, table=table, **absent)
+
+
+def _by_update(
+    trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
+) -> None:
+    hashed = places.copy_and_hash(trace, work, access, out)
+    winners = work.once(places.list_winners, trace, work.check, access, hashed)
+    rows, step = _reduce_by_place(trace, access, form, reduce, winners, access.updates)
+    by_number = dense_strides(rows.shape, access.keyed, step * form.dtype.itemsize)
+    rows = rows.with_axes(rows.shape, tuple(map(operator.add, rows.strides, by_number)))
+    totals = replace(hashed.without_losers(access), values=rows)
+    apply(work.check, totals, form, out, are_totals=True)
+
+
+def _reduce_by_place(
+    trace: Trace, access: Access, form: Accumulation, reduce: Reduce, listed: View, count: int
+) -> tuple[View, int]:
+    """`listed` has each update's place. Returns the first row of totals, and their step."""
+    compact = access.by_places(listed, count)
+    totals = trace.temporary(compact.plan.x.shape, form.dtype)
+    set_all(trace, totals, form.identity)
+    reduce(IndexWork(trace, Transfer(compact, totals)), compact, totals)
+    rows, (step,) = compact.plan.window(totals)
+    return rows, step

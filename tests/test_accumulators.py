@@ -1,0 +1,173 @@
+"""Each place where a reduction can accumulate, and the merging of a tile's repeated targets."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy import s_
+
+from tests import guards, index_reference
+from tests.checks import assert_same_bits, at, check_update, run
+from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices
+from tests.paths import KERNEL_PATHS, on
+
+pytestmark = on(KERNEL_PATHS)
+
+COMPACT = {"WIDENED_ITEMS": 0, "ITEMS_PER_UPDATED_ITEM": 0}
+PLACES = {
+    "by item": ({}, "decode_all"),
+    "by rank": (COMPACT | {"SPARSE_TARGETS_PER_UPDATE": 2**30}, "list_target_ranks"),
+    "by update": (COMPACT | {"SPARSE_TARGETS_PER_UPDATE": 0}, "list_winners"),
+}
+KEYS = {
+    "items": s_[random_indices(700, 30), random_indices(700, 20)],
+    "rows": s_[random_indices(50, 30)],
+    "columns": s_[:, random_indices(50, 20)],
+    "sliced": s_[3::2, random_indices((5, 4), 20)],
+}
+
+
+def launched(caplog):
+    return caplog.messages[-1].rpartition(": ")[2].split(", ")
+
+
+@pytest.fixture(params=PLACES)
+def last_kernel(request, tune):
+    thresholds, kernel = PLACES[request.param]
+    tune(**thresholds)
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("operation", "dtype", "key", "layout"),
+    [
+        ("add", "int8", "items", "row-major"),
+        ("add", BFLOAT16, "rows", "row-major"),
+        ("subtract", "float16", "columns", "column-major"),
+        ("add", "bool", "sliced", "cropped"),
+        ("max", "float32", "rows", "reversed"),
+        ("min", "float64", "items", "column-major"),
+        ("multiply", "int16", "columns", "row-major"),
+        ("multiply", "float16", "sliced", "row-major"),
+    ],
+    ids=str,
+)
+def test_encoded_items(path, last_kernel, caplog, operation, dtype, key, layout):
+    x, key = LAYOUTS[layout](exact_operands((60, 48), dtype, operation)), KEYS[key]
+    values = exact_operands(x[key].shape, dtype, operation, seed=1)
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, operation, x, key, values)
+    assert last_kernel in launched(caplog)
+
+
+@pytest.mark.usefixtures("last_kernel")
+def test_updates_that_take_no_part(path):
+    x, index = exact_operands(900, "float16", "add"), random_indices(400, 300) * 4 - 100
+    values = exact_operands(400, "float16", "add", seed=1)
+    check_update(path, "add", x, index, values, mode="drop", where=index % 3 > 0)
+    check_update(path, "add", x, index, values, mode="drop", deterministic=True)
+    with pytest.raises(IndexError, match="out of"):
+        run(path, at("add"), x, index, values)
+
+
+@pytest.mark.usefixtures("last_kernel")
+def test_leaves_share_their_places(path):
+    tree, index = [random_bits(900, "int8"), random_bits((900, 3))], random_indices(700, 200)
+    values = [leaf[::-1][:700].copy() for leaf in tree]
+    expected = [
+        index_reference.update("max", x, index, v) for x, v in zip(tree, values, strict=True)
+    ]
+    got = run(path, at("max"), tree, index, values)
+    assert_same_bits(
+        *([*map(index_reference.with_plain_nan, leaves)] for leaves in (got, expected))
+    )
+
+
+@pytest.mark.parametrize("operation", ["add", "max", "multiply"])
+def test_scratch_follows_the_updates(path, tune, monkeypatch, operation):
+    tune(WIDENED_ITEMS=0)
+    x, sizes = path.array(random_bits(2**17, "int8")), []
+    guards.watch_allocations(monkeypatch, lambda *given: sizes.append(given[-1]))
+    at(operation)(x, path.array(np.array([5, 9, 5, 2**16])), 3)
+    assert sum(sizes) - 2**17 < 2**14
+
+
+def power_law(count, size):
+    return (size ** np.random.default_rng(0).random(count)).astype(int) * 7919 % size
+
+
+INDICES = {
+    "power law": power_law(9000, 70_000),
+    "sorted": np.sort(power_law(9000, 70_000)),
+    "one": np.full(9000, 69_999),
+    "one cell": random_indices(9000, 8) * 2**13,
+}
+
+
+@pytest.mark.parametrize("index", INDICES)
+@pytest.mark.parametrize(
+    ("operation", "dtype"),
+    [("add", "float32"), ("add", "float64"), ("min", "uint32"), ("max", "i8"), ("multiply", "i4")],
+)
+def test_repeats_within_a_tile(path, index, operation, dtype):
+    x, values = (exact_operands(n, dtype, operation, seed=n) for n in (70_000, 9000))
+    check_update(path, operation, x, INDICES[index], values, where=np.arange(9000) % 11 > 0)
+
+
+@pytest.mark.parametrize("width", [2, 7, 32, 33, 128])
+@pytest.mark.parametrize(("operation", "dtype"), [("add", "float32"), ("min", "int64")])
+def test_repeated_rows_within_a_tile(path, tune, operation, dtype, width):
+    tune(ONE_LAUNCH_ATOMICS=0)
+    x, values = (exact_operands((n, width), dtype, operation, seed=n) for n in (500, 300))
+    check_update(path, operation, x, power_law(300, 500) - 20, values, mode="drop")
+
+
+def add_in_fixed_point(path, caplog, x, index, values):
+    with caplog.at_level("DEBUG", "maskops"):
+        got = run(path, at("add"), x, index, values, deterministic=True)
+    assert "add_fixed_point" in launched(caplog)
+    return got
+
+
+def test_fixed_point_keeps_special_values(path, caplog):
+    tiny, huge, inf, nan = 1e-45, 3e38, np.inf, np.nan
+    cases = [  # x, its terms and the sum
+        (-0.0, [-0.0, -0.0], -0.0),
+        (-0.0, [-0.0, 0.0], 0.0),
+        (-0.0, [1, -1], 0.0),
+        (tiny, [tiny, tiny], np.float32(tiny) * 3),
+        (1, [inf, huge], inf),
+        (1, [-inf, huge, -inf], -inf),
+        (1, [inf, -inf], nan),
+        (inf, [-inf], nan),
+        (-inf, [huge], -inf),
+        (1, [inf, nan], nan),
+        (nan, [1], nan),
+        (0, [huge, huge], inf),
+        (-huge, [huge, huge], huge),
+    ]
+    x, terms, sums = zip(*cases, strict=True)
+    index = np.repeat(np.arange(len(cases)), [*map(len, terms)])
+    got = add_in_fixed_point(path, caplog, np.float32(x), index, np.concatenate(terms, dtype="f"))
+    assert_same_bits(*map(index_reference.with_plain_nan, (got, np.float32(sums))))
+
+
+def test_fixed_point_is_accurate_in_any_order(path, caplog):
+    draw, x = np.random.default_rng(0), np.zeros(40, "f")
+    index = power_law(6000, 40)
+    values = (draw.normal(size=6000) * 10.0 ** (index - 20 + draw.integers(-2, 3, 6000))).astype(
+        "f"
+    )
+    got, order = add_in_fixed_point(path, caplog, x, index, values), draw.permutation(6000)
+    assert_same_bits(add_in_fixed_point(path, caplog, x, index[order], values[order]), got)
+    exact = np.float32([math.fsum(values[index == target].tolist()) for target in range(40)])
+    np.testing.assert_array_max_ulp(got, exact, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", BFLOAT16], ids=str)
+def test_deterministic_sums_by_sorting(path, tune, caplog, dtype):
+    tune(FIXED_POINT_ITEMS=0)
+    x, values = (exact_operands((n, 3), dtype, "add", seed=n) for n in (300, 900))
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "add", x, power_law(900, 300), values, deterministic=True)
+    assert "distribute" in launched(caplog)

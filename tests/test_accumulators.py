@@ -15,7 +15,7 @@ pytestmark = on(KERNEL_PATHS)
 
 COMPACT = {"WIDENED_ITEMS": 0, "ITEMS_PER_UPDATED_ITEM": 0}
 PLACES = {
-    "by item": ({}, "decode_all"),
+    "by item": ({}, "combine_all"),
     "by rank": (COMPACT | {"SPARSE_TARGETS_PER_UPDATE": 2**30}, "list_target_ranks"),
     "by update": (COMPACT | {"SPARSE_TARGETS_PER_UPDATE": 0}, "list_winners"),
 }

@@ -81,12 +81,8 @@ def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATION: tl.constexpr) -> tl.
 
 @triton.jit
 def combine_stored(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
-    return decode_changed(bits, combine(encode(bits, codec), work, codec.OPERATION), codec)
-
-
-@triton.jit
-def decode_changed(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
-    """What did not change keeps its bits: decoding would lose a NaN's payload."""
+    """What does not change keeps its bits: decoding would lose a NaN's payload."""
+    work = combine(encode(bits, codec), work, codec.OPERATION)
     return tl.where(same_bits(work, encode(bits, codec)), bits, decode(work, codec, bits.dtype))
 
 

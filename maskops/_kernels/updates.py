@@ -1,4 +1,4 @@
-"""Updates that need no atomics, and the passes into an accumulator's form and out of it."""
+"""Updates that need no atomics."""
 
 import triton
 import triton.language as tl
@@ -8,9 +8,9 @@ from maskops._kernels.codecs import (
     combine_pairs,
     combine_stored,
     decode,
-    decode_changed,
     encode,
     encode_update,
+    same_bits,
 )
 from maskops._kernels.indices import Key, locate
 from maskops._kernels.tiles import Operand, Space, in_bounds, load, offsets, own_tile, read, write
@@ -44,12 +44,10 @@ def apply(
 
 
 @triton.jit
-def encode_all(space: Space, x: Operand, sums: Operand, codec: Codec) -> None:
+def combine_all(
+    space: Space, x: Operand, totals: Operand, identity: tl.tensor, out: Operand, codec: Codec
+) -> None:
     tile = own_tile(space)
-    write(tile, sums, encode(read(tile, x), codec), in_bounds(tile))
-
-
-@triton.jit
-def decode_all(space: Space, x: Operand, sums: Operand, out: Operand, codec: Codec) -> None:
-    tile = own_tile(space)
-    write(tile, out, decode_changed(read(tile, x), read(tile, sums), codec), in_bounds(tile))
+    bits, work = read(tile, x), read(tile, totals)
+    bits = tl.where(same_bits(work, identity), bits, combine_stored(bits, work, codec))
+    write(tile, out, bits, in_bounds(tile))

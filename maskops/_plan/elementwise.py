@@ -44,9 +44,9 @@ def set_words(trace: Trace, address: int, count: int, itemsize: int, bits: int) 
     copy(trace, View.of_bits(bits, word).broadcast(target.shape), target)
 
 
-def set_all(trace: Trace, out: View, number: int) -> None:
-    """`out` is dense, and holds integers."""
-    set_words(trace, out.address, out.size, out.dtype.itemsize, number)
+def set_all(trace: Trace, out: View, bits: int) -> None:
+    """`out` is dense."""
+    set_words(trace, out.address, out.size, out.dtype.itemsize, bits)
 
 
 def _arguments(tiling: Tiling, x: View, out: View) -> dict[str, Any]:

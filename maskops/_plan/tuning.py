@@ -130,7 +130,7 @@ MOST_BANDS = 32  # each reads all indices again, which in the end costs more tha
 
 ATOMICS, VECTOR_ATOMICS = TileConfig(8, 8), TileConfig(4, 4)
 PRODUCTS, PRODUCT_TARGETS = TileConfig(2, 1), 2**16
-ITEMS_PER_UPDATED_ITEM, WIDENED_ITEMS = 2, 2**22
+ITEMS_PER_UPDATED_ITEM, WIDENED_ITEMS = 2, 2**20
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.

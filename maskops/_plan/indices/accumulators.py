@@ -2,7 +2,7 @@
 
 | The accumulator has a place for | When | Then |
 | --- | --- | --- |
-| Each item of x | The updates are about as many | It is decoded |
+| Each item of x | The updates are about as many | It is combined with x |
 | Each target that a rank table marks | They are fewer | It is merged with x |
 | Each update; repeats use their winner's | They are very few | It is applied to a copy of x |
 """
@@ -26,6 +26,7 @@ from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x
 from maskops._plan.indices.merging import Merge
 from maskops._plan.indices.sharing import IndexWork
+from maskops._plan.launch import Number, word_type
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum, minimum
@@ -53,12 +54,20 @@ def _by_item(
     x, itemsize = access.plan.x, form.dtype.itemsize
     in_result = itemsize == out.dtype.itemsize and not is_in_place(access, out)
     address = out.address if in_result else trace.scratch(out.size * itemsize)
-    sums = View.dense(address, out.shape, form.dtype, out.device, out.order)
-    tiling = Tiling(x.shape, [sums, x, out], options=TileOptions(flat=True), order=out.order)
-    both: dict[str, Any] = {"x": tiling.operand(x), "sums": tiling.operand(sums, form.type)}
-    tiling.launch(trace, kernels.encode_all, codec=form.codec, **both)
-    reduce(work, access, sums)
-    tiling.launch(trace, kernels.decode_all, out=tiling.operand(out), codec=form.codec, **both)
+    totals = View.dense(address, out.shape, form.dtype, out.device, out.order)
+    work.check.check_ahead(out.size)
+    set_all(trace, totals, form.identity)
+    reduce(work, access, totals)
+    tiling = Tiling(x.shape, [totals, x, out], options=TileOptions(flat=True), order=out.order)
+    tiling.launch(
+        trace,
+        kernels.combine_all,
+        x=tiling.operand(x),
+        totals=tiling.operand(totals, form.type),
+        identity=Number(form.identity, word_type(itemsize)),
+        out=tiling.operand(out),
+        codec=form.codec,
+    )
 
 
 def _by_rank(
@@ -69,7 +78,9 @@ def _by_rank(
     rows, step = _reduce_by_place(trace, access, form, reduce, ranks, count)
     if not access.plan.covers_x:
         start_from_x(trace, access, out)
-    merge = Merge(replace(access, values=rows), out, TileOptions(), totals=(form, count, step))
+    merge = Merge(
+        replace(access, values=rows), out, TileOptions(flat=True), totals=(form, count, step)
+    )
     absent: dict[str, Any] = {"winners": None, "updates": None, "IN_RESULT": False}
     merge.tiling.launch(trace, merging.merge, sides=merge.sides, table=table, **absent)
 

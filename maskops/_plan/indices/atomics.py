@@ -151,7 +151,7 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
         return options._replace(vectors=False)
     width, (narrow, wide) = window.shape[-1], tuning.ATOMIC_COLUMNS
     if width <= 2 * narrow:
-        return options._replace(columns=narrow)
+        return options._replace(columns=narrow, vectors=False)
     # A table too large for the L2 is taken a band of columns at a time, if a band fits.
     column_bytes = access.targets * window.dtype.itemsize
     banded = (

@@ -10,6 +10,7 @@ from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling
 from maskops._plan.offsets import as_words
+from maskops._plan.tiling import TileOptions
 from maskops._program.trace import Trace
 
 
@@ -45,7 +46,8 @@ def apply(
     # One lane takes both halves of a complex product, so their axis is left out.
     if pairs := halves and form is not None and form.codec.OPERATION == "multiply":
         window, values = (v.with_axes(v.shape[:-1], v.strides[:-1]) for v in (window, values))
-    tiling = KeyedTiling(access, window.shape, steps, window, [values])
+    options = TileOptions(flat=form is not None)
+    tiling = KeyedTiling(access, window.shape, steps, window, [values], options=options)
     check.launch(
         tiling,
         kernels.apply,

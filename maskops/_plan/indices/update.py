@@ -91,12 +91,12 @@ def _reduce(
     may_fuse = not (in_order or form.encoded or is_in_place(access, out) or operation == "multiply")
     if may_fuse and atomics.try_in_one_launch(trace, work.check, access, form, out):
         return
-    if not in_order:
-        work.check.check_ahead(out.size)
     if in_order and operation == "add" and fixed_point.pays(access, form):
         fixed_point.add(trace, work.check, access, form, out)
     elif form.encoded:
         reduce_encoded(trace, work, access, form, reduce, out)
     else:
+        if not in_order:
+            work.check.check_ahead(out.size)
         start_from_x(trace, access, out)
         reduce(work, access, out)

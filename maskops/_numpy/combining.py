@@ -1,60 +1,70 @@
 """A reduction's arithmetic, done in place.
 
-NumPy's own ufunc runs on the items themselves, unless it would round a narrow float at each step
-or have to choose between -0.0 and 0.0.
+NumPy's own ufunc runs on the items themselves. Two things are added: a narrow float with repeated
+targets accumulates in float32, and where -0.0 may have met 0.0 the sign is put right afterwards.
 """
 
 import math
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, FLOAT32, is_float
-from maskops._numpy.codecs import UFUNCS, decode, encode
-from maskops._numpy.items import Array, sort_stably, strided, truth_of, without_repeats
+from maskops._core.shapes import dense_strides
+from maskops._core.view import View
+from maskops._numpy.items import Array, Key, lean, sort_stably, without_repeats, writeable
 
-Key = tuple[Array, ...]
+UFUNCS = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 
-_BLOCK_ITEMS = 2**15  # so that a block's offsets stay in the cache
-_TARGETS_PER_SORTED_UPDATE = 4  # sorting an update costs about as much as encoding this many
+_BLOCK_ITEMS = 2**15  # so that a block's scratch stays in the cache
+_TARGETS_PER_UPDATE = 8  # past this, work on each update costs less than a pass over the targets
 
 
-def combine(kind: str, items: Array, values: Array) -> None:
-    """Each item with its one value."""
+@np.errstate(all="ignore")
+def combine(kind: str, items: Array, values: Array) -> Array:
+    """Each item with its one value. Returns `items`."""
     ufunc = UFUNCS[kind]
-    if kind not in ("min", "max"):
-        # With values of their own dtype, narrow floats work in float32 and round once anyway.
-        wide = None if values.dtype == items.dtype else FLOAT32
-        ufunc(items, values, out=items, dtype=wide, casting="unsafe")
-    elif _zeros_may_tie(items, values):
+    if _zeros_may_tie(kind, items, values):
         signs = ufunc(signed_bits(items), signed_bits(values))
         sign_zeros(ufunc(items, values, out=items), signs)
     else:
-        ufunc(items, values, out=items)
+        # With values of their own dtype, narrow floats work in float32 and round once anyway.
+        wide = None if values.dtype == items.dtype else FLOAT32
+        ufunc(items, values, out=items, dtype=wide, casting="unsafe")
+    return items
 
 
+@np.errstate(all="ignore")
 def combine_at(kind: str, table: Array, key: Key, rows: Array, unique: bool) -> None:
-    """`rows` with those of `table` that `key` names, in order. `rows` has an axis for updates."""
-    if table.dtype == BOOL:  # `ufunc.at` has no quick loop for bools
-        kind = "max" if kind in ("add", "max") else "min"
-        truths = np.broadcast_to(truth_of(without_repeats(rows)), rows.shape)
-        table, rows = table.view(np.uint8), truths.view(np.uint8)
-    is_narrow = is_narrow_float(table.dtype)
+    """`rows` with those of `table` that `key` names, in order. `rows` has the key's axes first."""
+    if not rows.size:
+        return
+    rounds_late = is_narrow_float(table.dtype) and kind not in ("min", "max")
     # For single items, `ufunc.at` beats a read and a write.
-    if unique and (rows.ndim > 1 or is_narrow):
-        items = table[key]
-        combine(kind, items, rows)
-        table[key] = items
-    elif not (_zeros_may_tie(table, rows) if kind in ("min", "max") else is_narrow):
+    if unique and (table.ndim > len(key) or is_narrow_float(table.dtype)):
+        for own_key, own_rows in _blocks(key, rows):
+            table[own_key] = combine(kind, table[own_key], own_rows)
+    elif table.dtype == BOOL:  # `ufunc.at` has no quick loop for bools
+        _apply_at("max" if kind in ("add", "max") else "min", table.view(np.uint8), key, rows)
+    elif not rounds_late:
         _apply_at(kind, table, key, rows)
-    elif len(rows) * _TARGETS_PER_SORTED_UPDATE < math.prod(table.shape[: len(key)]):
+    elif rows.size * _TARGETS_PER_UPDATE < table.size:
         distinct, places = _distinct(key, table.shape[: len(key)])
-        items = table[distinct]
-        _apply_encoded(kind, items, (places,), rows)
-        table[distinct] = items
+        sums = table[distinct].astype(FLOAT32)
+        _apply_at(kind, sums, (places,), rows)
+        table[distinct] = sums
     else:
-        _apply_encoded(kind, table, key, rows)
+        sums = table.astype(FLOAT32)
+        is_number = sums == sums  # a NaN stays one, and would lose its payload on the way back
+        _apply_at(kind, sums, key, rows)
+        np.copyto(table, sums, "unsafe", True if is_number.all() else is_number)
 
 
 def signed_bits(items: Array) -> Array:
@@ -63,60 +73,75 @@ def signed_bits(items: Array) -> Array:
 
 def sign_zeros(extremes: Array, signs: Array) -> None:
     """Put -0.0 below 0.0, given the same extremes of the operands' `signed_bits`."""
-    np.copyto(signed_bits(extremes), signs & np.iinfo(signs.dtype).min, where=extremes == 0)
+    np.copyto(signed_bits(extremes), signs & _negative_zero(extremes), where=extremes == 0)
 
 
-def has_negative_zero(items: Array) -> bool:
-    bits = signed_bits(items)
-    return bool(bits.min(initial=0) == np.iinfo(bits.dtype).min)
+def _negative_zero(items: Array) -> int:
+    """As `signed_bits`."""
+    return -1 << (8 * items.itemsize - 1)
 
 
-def _zeros_may_tie(items: Array, values: Array) -> bool:
-    if not is_float(items.dtype):
+def _zeros_may_tie(kind: str, items: Array, values: Array) -> bool:
+    def has_negative_zero(floats: Array) -> bool:
+        return bool(signed_bits(floats).min(initial=0) == _negative_zero(floats))
+
+    if kind not in ("min", "max") or not is_float(items.dtype):
         return False
-    values = without_repeats(values)
+    are_few, values = values.size * _TARGETS_PER_UPDATE < items.size, without_repeats(values)
     has_zero = values.view(f"u{values.itemsize}").min(initial=1) == 0
-    return has_negative_zero(values) or (has_zero and has_negative_zero(items))
-
-
-def _apply_encoded(kind: str, table: Array, key: Key, rows: Array) -> None:
-    work = encode(table, kind)
-    # No reduction changes a NaN, but decoding would lose its payload.
-    is_nan = np.isnan(work if is_float(work.dtype) else table)
-    nans = table[is_nan]
-    _apply_at(kind, work, key, np.broadcast_to(encode(without_repeats(rows), kind), rows.shape))
-    table[...] = decode(work, table.dtype)
-    table[is_nan] = nans
+    return has_negative_zero(values) or (has_zero and (are_few or has_negative_zero(items)))
 
 
 def _apply_at(kind: str, table: Array, key: Key, rows: Array) -> None:
-    """`ufunc.at` is several times as quick on one axis, so other tables are walked by offsets."""
-    at, values = UFUNCS[kind].at, without_repeats(rows)
-    scalar = values.reshape(()) if values.size == 1 else None
-    if table.ndim == 1 or not table.size:
-        at(table, key, rows if scalar is None else scalar)
+    at, may_tie = UFUNCS[kind].at, _zeros_may_tie(kind, table, rows)
+    winner = _negative_zero(table) if kind == "min" else 0
+    for items, places, given in _flat_blocks(table, key, rows):
+        values = lean(given).astype(table.dtype, copy=False)
+        if not may_tie:
+            at(items, places, values)
+            continue
+        bits = signed_bits(items)
+        seen = places.compress((bits[places] == winner) | (signed_bits(values) == winner))
+        at(items, places, values)
+        bits[seen.compress(items[seen] == 0)] = winner
+
+
+def _flat_blocks(table: Array, key: Key, rows: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """Items, places and values on one axis each, where `ufunc.at` is several times as quick."""
+    if table.ndim == 1:
+        yield from ((table, places, values) for (places,), values in _blocks(key, rows))
         return
     steps = [stride // table.itemsize for stride in table.strides]
     reaches = [(extent - 1) * step for extent, step in zip(table.shape, steps, strict=True)]
-    lowest: Any = tuple(slice(None, None, -1 if step < 0 else 1) for step in steps)
-    memory = strided(table[lowest], (sum(map(abs, reaches)) + 1,), (table.itemsize,))
-    row = np.array([-sum(reach for reach in reaches if reach < 0)])
+    lowest, span = sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
+    items = View.of_numpy(table).with_axes((span,), (table.itemsize,), lowest * table.itemsize)
+    memory, row = writeable(items), np.array([-lowest])
     for extent, step in zip(table.shape[len(key) :], steps[len(key) :], strict=True):
         row = np.add.outer(row, np.arange(extent) * step).ravel()
-    updates = max(_BLOCK_ITEMS // len(row), 1)
-    for start in range(0, len(rows), updates):
-        block = slice(start, start + updates)
-        starts = _offsets(tuple(positions[block] for positions in key), table.shape, steps)
-        offsets = np.add.outer(starts, row).ravel()
-        at(memory, offsets, rows[block].ravel() if scalar is None else scalar)
+    for own_key, own_rows in _blocks(key, rows):
+        starts = _offsets(own_key, table.shape, steps)
+        yield memory, np.add.outer(starts, row).ravel(), own_rows.reshape(-1)
 
 
-def _offsets(key: Key, shape: tuple[int, ...], steps: list[int]) -> Array:
+def _blocks(key: Key, rows: Array) -> Iterator[tuple[Key, Array]]:
+    """The updates in order, a few at a time and on one axis."""
+    ndim, step = key[0].ndim, _BLOCK_ITEMS * len(rows) // rows.size
+    if ndim > 1 and not step:
+        for *own_key, own_rows in zip(*key, rows, strict=True):
+            yield from _blocks(tuple(own_key), own_rows)
+        return
+    for start in range(0, len(rows), step or 1):
+        block = slice(start, start + (step or 1))
+        own = tuple(positions[block].reshape(-1) for positions in key)
+        yield own, rows[block].reshape(-1, *rows.shape[ndim:])
+
+
+def _offsets(key: Key, shape: Sequence[int], steps: Sequence[int]) -> Array:
     """Reads negative and stray positions as NumPy's indexing does."""
-    offsets = np.zeros(len(key[0]), np.intp)
+    offsets = np.zeros(key[0].shape, np.intp)
     for given, size, step in zip(key, shape, steps, strict=False):
         positions = given.astype(np.intp, copy=False)
-        if positions.size and positions.view(np.uintp).max() >= size:
+        if positions.view(np.uintp).max() >= size:
             positions = positions + size * (positions < 0)
             if positions.view(np.uintp).max() >= size:
                 raise IndexError
@@ -126,11 +151,13 @@ def _offsets(key: Key, shape: tuple[int, ...], steps: list[int]) -> Array:
 
 def _distinct(key: Key, shape: tuple[int, ...]) -> tuple[Key, Array]:
     """A key that names each target once, and each update's place in it."""
-    steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    numbers = _offsets(key, shape, steps)
+    numbers = _offsets(key, shape, dense_strides(shape)).reshape(-1)
     order = sort_stably(numbers, math.prod(shape))
-    is_first = np.diff(numbers[order], prepend=-1) != 0
+    numbers = numbers[order]
+    is_first = np.ones(len(numbers), bool)
+    np.not_equal(numbers[1:], numbers[:-1], out=is_first[1:])
     places = np.empty_like(order)
     places[order] = is_first.cumsum() - 1
-    firsts = order[is_first]
-    return tuple(positions[firsts] for positions in key), places
+    firsts = numbers[is_first]
+    distinct = np.unravel_index(firsts, shape) if len(shape) > 1 else (firsts,)
+    return distinct, places.reshape(key[0].shape)

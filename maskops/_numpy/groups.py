@@ -7,7 +7,7 @@ from maskops._core.group_plan import Grouping, Repetition, total_of
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.view import View
 from maskops._numpy import indexing
-from maskops._numpy.items import Array, bits_of, sort_stably
+from maskops._numpy.items import Array, bits_of, sort_stably, writeable
 from maskops._numpy.rank_tables import flags_of
 
 
@@ -17,7 +17,7 @@ def group(grouping: Grouping) -> list[Array]:
         indexing.check(access)
     fields = [np.empty(out.shape, out.dtype) for out in outs]
     *batches, groups = outs[3].shape
-    all_ids, wheres = _uncopied(access.plan.indices[0].positions), [*map(flags_of, access.where)]
+    all_ids, wheres = writeable(access.plan.indices[0].positions), [*map(flags_of, access.where)]
     for batch in np.ndindex(*batches):
         order, ranks, offsets, counts = (field[(*batch, ...)].reshape(-1) for field in fields)
         ids = keys = all_ids[batch].reshape(-1)
@@ -51,9 +51,9 @@ def group(grouping: Grouping) -> list[Array]:
 
 
 def repeat(runs: View | int, leaf: Repetition) -> Array:
-    x, axis, size = _uncopied(leaf.x), leaf.axis, leaf.out.shape[leaf.axis]
+    x, axis, size = writeable(leaf.x), leaf.axis, leaf.out.shape[leaf.axis]
     x = x.view(bits_dtype(x.dtype))
-    counts = _uncopied(runs) if isinstance(runs, View) else np.asarray(runs)
+    counts = writeable(runs) if isinstance(runs, View) else np.asarray(runs)
     if leaf.fill_value is None:  # then all examples share the counts
         shared = counts[(0,) * (counts.ndim - 1)] if leaf.out.size else 0
         repeated = np.repeat(x, np.asarray(shared, np.intp), axis)
@@ -83,10 +83,3 @@ def _cut_to(size: int, counts: Array, items: int) -> Array:
         return np.asarray(counts, np.intp)
     ends = each.clip(0).cumsum(dtype=np.float64).clip(max=size).astype(np.intp)
     return np.diff(ends, prepend=0)
-
-
-def _uncopied(view: View) -> Array:
-    """`repeat` and `bincount` copy an operand that is read-only, though they never write to it."""
-    if view.immediate or not view.address:
-        return view.numpy()
-    return view.alias(writeable=True).view(view.dtype)

@@ -1,16 +1,15 @@
 """Host arrays as raw items, so that NumPy moves every dtype quickly and bit for bit."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from maskops._core.dtypes import COMPLEX, bits_dtype, truth_bits
 from maskops._core.view import View, empty_numpy
 
 Array = NDArray[Any]
+Key = tuple[Array, ...]  # index arrays of one shape
 
 
 def bits_of(view: View) -> Array:
@@ -24,14 +23,22 @@ def copy_of(items: Array, out: View) -> Array:
     return copy
 
 
-def strided(items: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
-    """`as_strided`, which does not know the dtypes of ml_dtypes."""
-    return as_strided(items.view(bits_dtype(items.dtype)), shape, strides).view(items.dtype)
+def writeable(view: View) -> Array:
+    """Also for operands of `repeat` and `bincount`, which would copy one that is read-only."""
+    if view.immediate or not view.address:
+        return view.numpy()
+    return view.alias(writeable=True).view(view.dtype)
 
 
 def without_repeats(items: Array) -> Array:
     """With the broadcast axes cut to length 1."""
     return items[(*(slice(None if stride else 1) for stride in items.strides), ...)]
+
+
+def lean(values: Array) -> Array:
+    """`without_repeats`, and a single value as 0-d, for which NumPy has quicker loops."""
+    values = without_repeats(values)
+    return values.reshape(()) if values.size == 1 else values
 
 
 def sort_stably(keys: Array, limit: int) -> Array:

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from maskops._core.access import Access, plan_access
-from maskops._core.dtypes import is_float
+from maskops._core.conversion import is_narrow_float
+from maskops._core.dtypes import BOOL, FLOAT32, is_float
 from maskops._core.group_plan import Reduction, Segments, identity
 from maskops._core.index_plan import Bounds
 from maskops._core.view import CPU, View
 from maskops._numpy import indexing
-from maskops._numpy.codecs import UFUNCS, encode
-from maskops._numpy.combining import sign_zeros, signed_bits
-from maskops._numpy.items import Array
+from maskops._numpy.combining import UFUNCS, sign_zeros, signed_bits
+from maskops._numpy.items import Array, truth_of
 from maskops._numpy.rank_tables import flags_of
 from maskops._ops.backend import Transfer
 
@@ -75,7 +75,9 @@ def _are_sound(offsets: Array, entries: int) -> bool:
 
 def _widened(items: Array) -> Array:
     """Narrow floats as float32, and bools as 0 or 1."""
-    return encode(items, "add")
+    if items.dtype == BOOL:
+        return truth_of(items)
+    return items.astype(FLOAT32) if is_narrow_float(items.dtype) else items
 
 
 def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:

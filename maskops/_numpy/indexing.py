@@ -10,11 +10,15 @@ from maskops._core.index_plan import Bounds
 from maskops._core.view import View
 from maskops._numpy.combining import combine, combine_at
 from maskops._numpy.items import Array, Key, bits_of, copy_of, lean, without_repeats, writeable
-from maskops._numpy.targets import Subset, Targets, find_targets, table_of
+from maskops._numpy.targets import Subset, Targets, find_targets, lie_within, table_of
 from maskops._ops.backend import Transfer
+
+_TURNS = 4  # `take` wraps an index by one subtraction for each turn
 
 
 def gather(leaves: Sequence[Transfer]) -> list[Array]:
+    if all(_take_has_the_mode(access) for access, _ in leaves):
+        return [_take_with_mode(access) for access, _ in leaves]
     return _for_each(leaves, _gather)
 
 
@@ -72,14 +76,43 @@ def _gather(access: Access, targets: Targets, out: View) -> Array:
 def _read(access: Access, table: Array, key: Key) -> Array:
     """As a row-major array of the indexed shape."""
     plan, keyed = access.plan, access.keyed
-    if len(key) == 1 and table.ndim > 1 and keyed == tuple(range(plan.first, plan.last)):
-        in_order = np.moveaxis(table, 0, plan.first)
-        # Unlike indexing, `take` gives a row-major result at once. It would copy any other table.
-        if in_order.flags.c_contiguous:
-            return in_order.take(key[0].astype(np.intp), plan.first).reshape(plan.shape)
+    if table.ndim > 1 and (source := _source_for_take(access)) is not None:
+        return source.take(key[0].astype(np.intp, copy=False), plan.first).reshape(plan.shape)
     rows = table[_lean_key(key)]
     in_order = np.moveaxis(rows, range(len(keyed)), keyed) if keyed else rows.reshape(plan.shape)
     return np.asarray(in_order, order="C")
+
+
+def _source_for_take(access: Access) -> Array | None:
+    """Unlike indexing, `take` gives a row-major result at once. It would copy a strided source."""
+    plan = access.plan
+    if len(plan.indices) != 1 or access.keyed != tuple(range(plan.first, plan.last)):
+        return None
+    table = bits_of(table_of(access, plan.x))
+    source = np.moveaxis(table, 0, plan.first) if plan.first else table
+    return source if source.flags.c_contiguous and source.size else None
+
+
+def _take_has_the_mode(access: Access) -> bool:
+    """If so, no positions need be worked out. Its "clip" differs from ours for a negative one."""
+    mode = access.plan.bounds.mode
+    if mode == "raise" or access.where or _source_for_take(access) is None:
+        return False
+    (index,) = access.plan.indices
+    limit = _TURNS * index.size if mode == "wrap" else 2**63
+    return lie_within(index.positions.without_repeats().numpy(), 0, limit)
+
+
+def _take_with_mode(access: Access) -> Array:
+    plan, source = access.plan, _source_for_take(access)
+    assert source is not None
+    positions = find_targets(access, check=False).key[0].astype(np.intp, copy=False)
+    rows = source.take(positions, plan.first, mode="wrap" if plan.bounds.mode == "wrap" else "clip")
+    result = rows.reshape(plan.shape)
+    if plan.bounds.mode == "drop":
+        strays = Subset(positions >= plan.indices[0].size)
+        _update_window("set", access, strays, result, bits_of(access.values))
+    return result
 
 
 def _update(kind: str, unique: bool, access: Access, targets: Targets, out: View) -> Array:
@@ -99,10 +132,10 @@ def _update(kind: str, unique: bool, access: Access, targets: Targets, out: View
     if kind != "set":
         combine_at(kind, table, key, rows, unique)
         return result
-    # NumPy assigns in order along one axis, so that the last one wins. It may swap several.
-    if len(plan.listing) > 1 and not unique:
-        rows = rows.reshape(key[0].size, *table.shape[len(key) :])
-        key = tuple(positions.reshape(-1) for positions in key)
+    if not unique:
+        # NumPy assigns in the order of its operands' memory, and may flip or swap axes for that.
+        # One row-major operand holds it to the order in which the last one wins.
+        key = np.ascontiguousarray(key[0]), *key[1:]
     table[_lean_key(key)] = lean(rows)
     return result
 

@@ -24,7 +24,7 @@ def copy_of(items: Array, out: View) -> Array:
 
 
 def writeable(view: View) -> Array:
-    """Also for operands of `repeat` and `bincount`, which would copy one that is read-only."""
+    """Also for operands of `take`, `repeat` and `bincount`, which copy one that is read-only."""
     if view.immediate or not view.address:
         return view.numpy()
     return view.alias(writeable=True).view(view.dtype)

@@ -23,6 +23,7 @@ def count(flags: Array, scale: int, out: View) -> Array:
 
 def fill(plan: FillPlan, out: View) -> Array:
     flags, value, items = flags_of(plan.mask), bits_of(plan.value), bits_of(plan.x)
+    # One value at a few hits, or over whole rows, is quicker written into a copy.
     last = max((axis + 1 for axis, stride in enumerate(flags.strides) if stride), default=0)
     if out.size and not any(value.strides):
         first_of_row: Any = (..., *[0] * (flags.ndim - last))

@@ -10,7 +10,7 @@ from maskops._core.access import Access
 from maskops._core.index_plan import Bounds, Index
 from maskops._core.shapes import Shape
 from maskops._core.view import View
-from maskops._numpy.items import Array, Key, without_repeats
+from maskops._numpy.items import Array, Key, without_repeats, writeable
 from maskops._numpy.rank_tables import flags_of
 
 
@@ -62,7 +62,8 @@ def table_of(access: Access, array: View) -> View:
     axes = [(i.size, 0 if i.axis is None else array.strides[i.axis]) for i in plan.indices]
     others = [axis for axis in range(len(plan.shape)) if axis not in access.keyed]
     axes += [(plan.shape[a], window.strides[a]) for a in (*access.keyed_window_axes, *others)]
-    return window.with_axes(*zip(*axes, strict=True))
+    shape, strides = zip(*axes, strict=True)
+    return window.with_axes(shape, strides)
 
 
 def find_targets(access: Access, check: bool) -> Targets:
@@ -72,7 +73,7 @@ def find_targets(access: Access, check: bool) -> Targets:
         return view.with_axes(shape, tuple(view.strides[axis] for axis in access.keyed) or (0,))
 
     wanted = _all_of([flags_of(by_update(mask)) for mask in access.where])
-    given = [by_update(index.positions).numpy() for index in plan.indices]
+    given = [writeable(by_update(index.positions)) for index in plan.indices]
     resolved = [
         _resolve(items, index, plan.bounds) if check else (items, None)
         for items, index in zip(given, plan.indices, strict=True)
@@ -104,7 +105,7 @@ def _all_of(masks: Sequence[Array | None]) -> Array | None:
 def _resolve(given: Array, index: Index, bounds: Bounds) -> tuple[Array, Array | None]:
     """Positions that NumPy reads as `bounds` says, and which are valid (None if all are)."""
     lowest, distinct = -index.size if bounds.wrap else 0, without_repeats(given)
-    if _lie_within(distinct, lowest, index.size):
+    if lie_within(distinct, lowest, index.size):
         return given, None
     valid = None
     if bounds.mode == "wrap" and index.size:
@@ -123,7 +124,7 @@ def _resolve(given: Array, index: Index, bounds: Bounds) -> tuple[Array, Array |
     return np.broadcast_to(positions, given.shape), valid
 
 
-def _lie_within(positions: Array, lowest: int, size: int) -> bool:
+def lie_within(positions: Array, lowest: int, size: int) -> bool:
     if not positions.size:
         return True
     # Read as unsigned, a negative one is large, so one pass usually settles both ends.

@@ -109,6 +109,7 @@ def _moves() -> Iterator[Case]:
         ", columns": (square, s_[:, grid[0]]),
         ", transposed": (square.T, grid[0]),
         ", two indices": (square, (grid.ravel(), grid.T.ravel())),
+        ", crossed indices": (square, np.ix_(grid[0], grid[1])),
         ", slice": (_normal(2 * M), s_[::2]),
     }
     for name, (items, key) in keys.items():

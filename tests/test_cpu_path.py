@@ -1,0 +1,270 @@
+"""The NumPy back end's shortcuts, on both sides of each choice, and its scratch."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy import s_
+
+import maskops
+from maskops._core.dtypes import FLOAT8_NAMES, by_name
+from maskops._numpy import combining
+from maskops._numpy.items import sort_stably
+from tests import group_reference, index_reference
+from tests.checks import assert_same_bits, at, check, check_get, check_update, run
+from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices, random_mask
+from tests.paths import NumPyPath
+
+PATH = NumPyPath()
+M = 2**20
+REDUCTIONS = ("add", "subtract", "multiply", "min", "max")
+NARROW = [np.dtype("float16"), BFLOAT16, *(by_name(n) for n in FLOAT8_NAMES if "e8m0" not in n)]
+FLOATS = [*NARROW, np.dtype("float32"), np.dtype("float64")]
+
+_MASK = random_mask((12, 10, 3))
+# Into x of shape (12, 10, 3).
+KEYS = {
+    "slices": s_[::-2, 1:],
+    "one item": s_[3, -1, 2],
+    "bools": _MASK,
+    "bools for rows": _MASK[:, 0, 0],
+    "bools behind a slice": s_[::2, _MASK[0]],
+    "one row": np.array([-2]),
+    "few items": (np.array([5, -7, 5]), np.array([1, 1, -9]), np.array([0, 0, 0])),
+    "many items": tuple(random_indices(200, n, n) - n // 2 for n in (12, 10, 3)),
+    "few rows": (np.array([2, -10, 4, 2]), np.array([3, 3, 0, 3])),
+    "many rows": random_indices(30, 24).astype(np.int8) - 12,
+    "columns, backwards": s_[::-1, random_indices((2, 7), 10).astype(np.uint64), ::-1],
+    "crossed": (random_indices((5, 1), 12), random_indices(9, 10)),
+    "apart": s_[random_indices(20, 12), ::-3, random_indices(20, 3)],
+}
+
+
+@pytest.fixture(params=[7, 64, None], ids="block of {}".format)
+def block(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(combining, "_BLOCK_ITEMS", request.param)
+
+
+def draw(choices, shape, dtype, seed=0):
+    return np.asarray(np.random.default_rng(seed).choice(choices, shape)).astype(dtype)
+
+
+@pytest.mark.parametrize("name", KEYS)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "complex64"])
+def test_updates(block, name, dtype):
+    refused = {"bool": ["subtract"], "complex64": ["min", "max"]}.get(dtype, [])
+    layouts = [*LAYOUTS.values()]
+    for seed, kind in enumerate(k for k in ("set", *REDUCTIONS) if k not in refused):
+        x = layouts[seed](exact_operands((12, 10, 3), dtype, kind))
+        shape = x[KEYS[name]].shape
+        for values in (exact_operands(own, dtype, kind, 1) for own in (shape, ())):
+            check_update(PATH, kind, x, KEYS[name], values)
+            check_update(PATH, kind, x, KEYS[name], values, where=random_mask(shape, seed=seed))
+
+
+@pytest.mark.parametrize("name", KEYS)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("kind", ["min", "max"])
+def test_zeros_of_either_sign(monkeypatch, name, dtype, kind):
+    monkeypatch.setattr(combining, "_BLOCK_ITEMS", 16)
+    loser = 1 if kind == "min" else -1
+    mixes = [0.0, loser], [-0.0, loser], [0.0, -0.0, 0.0, -0.0, loser, -loser, np.nan, -np.nan]
+    shape = np.zeros((12, 10, 3))[KEYS[name]].shape
+    for of_x in mixes:
+        for of_values in mixes:
+            x, values = draw(of_x, (12, 10, 3), dtype), draw(of_values, shape, dtype, 1)
+            check_update(PATH, kind, x, KEYS[name], values)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "float16", "float64"])
+@pytest.mark.parametrize("kind", ["add", "multiply", "min", "max"])
+@pytest.mark.parametrize("shape", [(40,), (40, 3), (40, 100)])
+def test_unique_indices(block, dtype, kind, shape):
+    x, values = (draw([0.0, -0.0, 1, -2], shape, dtype, seed) for seed in range(2))
+    key = np.random.default_rng(0).permutation(40) - 9
+    check_update(PATH, kind, x, key, values, unique_indices=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("kind", ["set", "add"])
+def test_along_an_axis_keeps_the_order(block, layout, axis, kind):
+    x = np.random.default_rng(0).standard_normal((4, 5, 6), np.float32)
+    indices, values = LAYOUTS[layout](random_indices(x.shape, 3)), LAYOUTS[layout](x[::-1] * 100)
+    key = [*np.indices(x.shape)]
+    key[axis] = indices
+    got = getattr(maskops.at(x).along(indices, axis), kind)(values)
+    assert_same_bits(got, index_reference.update(kind, x, tuple(key), values))
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "broadcast"])
+@pytest.mark.parametrize("shape", [(30,), (5, 6), (3, 1, 4, 3)], ids=str)
+@pytest.mark.parametrize("kind", ["set", "add"])
+def test_updates_keep_their_order_in_any_layout(layout, shape, kind):
+    """NumPy would follow the memory. Sums of such values tell the order by their rounding."""
+    arrange = LAYOUTS.get(layout, LAYOUTS["reversed"])
+    values = np.random.default_rng(0).standard_normal((*shape, 2), np.float32)
+    for dtype in "int32", "int64":
+        index = arrange(random_indices(shape, 2).astype(dtype))
+        if layout == "broadcast":
+            index = np.broadcast_to(index.flat[0], shape)
+        for key in (index,), (index, index):
+            x = np.zeros((2,) * len(key), np.float32)
+            check_update(PATH, kind, x, key, arrange(values[..., 0].copy()))
+            check_update(PATH, kind, np.stack([x, x], -1), key, arrange(values))
+
+
+@pytest.mark.parametrize("size", [3, 2000, 100_000])
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_narrow_sums_round_once_across_blocks(block, size, dtype):
+    x, key = np.ones(size, dtype), np.tile([-1, 0, size - 1], 40)
+    values = np.full(len(key), 2.0**-12, np.float32)
+    values[::5] = 1 / 16
+    sums = x.astype(np.float32)
+    for position, value in zip(key, values, strict=True):
+        sums[position] += value
+    assert_same_bits(run(PATH, at("add"), x, key, values), sums.astype(dtype))
+
+
+@pytest.mark.parametrize("key", [s_[:], np.array([True]), np.array([0])], ids=str)
+def test_a_wide_value_rounds_once(key):
+    x, value = np.array([1], np.float16), np.float32([2.0**-11 + 2.0**-23])
+    assert run(PATH, at("add"), x, key, value) == 1 + 2.0**-10
+
+
+@pytest.mark.parametrize("updates", [10, 100_000])
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+@pytest.mark.parametrize("kind", REDUCTIONS)
+def test_other_items_keep_their_bits(updates, dtype, kind):
+    x = np.r_[np.zeros(1, f"u{dtype.itemsize}"), np.arange(2**16).astype(f"u{dtype.itemsize}")]
+    x, key = x.view(dtype), np.zeros(updates, int)
+    assert_same_bits(run(PATH, at(kind), x, key, -0.0)[1:], x[1:])
+
+
+@pytest.mark.parametrize("kind", ["add", "multiply", "min", "max"])
+def test_any_byte_but_zero_is_true(kind):
+    x, values = np.uint8([0, 1, 0, 1]).view(bool), np.uint8([2, 4, 0, 0]).view(bool)
+    expected = np.array([1, 1, 0, 1] if kind in ("add", "max") else [0, 1, 0, 0], bool)
+    for key in (np.arange(4), s_[:]):
+        assert_same_bits(run(PATH, at(kind), x, key, values), expected)
+
+
+@pytest.mark.parametrize("stray", [50, -51, 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("shape", [(50,), (50, 2)])
+@pytest.mark.parametrize("updates", [2, 100])
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32"])
+def test_a_stray_in_the_last_block_is_refused(block, stray, shape, updates, dtype):
+    key = np.r_[np.zeros(updates - 1, int), stray]
+    for kind, value in ("add", 1), ("max", 0), ("set", 1):
+        with pytest.raises(IndexError, match=f"index {stray} is out of range for axis 0"):
+            run(PATH, at(kind), np.zeros(shape, dtype), key, np.array(value, dtype))
+
+
+@pytest.mark.parametrize("mode", ["drop", "clip", "wrap"])
+@pytest.mark.parametrize("wrap", [True, False])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+@pytest.mark.parametrize("layout", ["row-major", "column-major"])
+def test_modes(mode, wrap, dtype, layout):
+    x, limits = LAYOUTS[layout](random_bits((6, 6, 2))), np.iinfo(dtype)
+    options = {"mode": mode, "wrap_negative_indices": wrap}
+    for strays in [], [6, 23], [24, limits.max], [-1, -6], [-7, limits.min]:
+        positions = np.array([5, 0, *(max(n, limits.min) for n in strays)], dtype)
+        for key in positions, s_[:, positions[None]], positions[-1, ...], (positions, positions):
+            check_get(PATH, x, key, fill_value=7, **options)
+            check_update(PATH, "max", x, key, np.float32(1), **options)
+        check_get(PATH, x.ravel()[:6], positions, fill_value=7, **options)
+
+
+@pytest.mark.parametrize("name", KEYS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_reads(name, layout):
+    x, key = LAYOUTS[layout](random_bits((12, 10, 3))), KEYS[name]
+    shape = x[key].shape
+    for where in None, random_mask(shape), random_mask(shape[-1:]):
+        check_get(PATH, x, key, where=where, fill_value=7)
+        assert run(PATH, at("get"), x, key, where=where).flags.c_contiguous
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.5])
+@pytest.mark.parametrize("layout", ["row-major", "column-major", "reversed"])
+@pytest.mark.parametrize("shape", [(), (9, 1, 1), (9, 8, 1), (1, 8, 1), (40,), (9, 8, 40)], ids=str)
+def test_fill_and_select(density, layout, shape):
+    x, mask = LAYOUTS[layout](random_bits((9, 8, 40))), random_mask(shape, density)
+    for value in np.float32(3), random_bits(40):
+        check(PATH, "masked_fill", x, mask, value)
+    check(PATH, "masked_select", x, mask)
+
+
+@pytest.mark.parametrize("shape", [(50,), (7, 1, 9), (3, 0, 2), (2, 3, 4, 5)], ids=str)
+def test_nonzero(shape):
+    check(PATH, "nonzero", random_mask(shape).T)
+
+
+@pytest.mark.parametrize("limit", [256, 2**16, 2**16 + 1, 2**54, 2**54 + 1, 2**63])
+def test_sort_is_stable(limit):
+    keys = np.random.default_rng(0).choice([0, 1, limit // 2, limit - 1], 511)
+    assert sort_stably(keys, limit).tolist() == sorted(range(511), key=keys.__getitem__)
+
+
+@pytest.mark.parametrize("op", ["sum", "min", "max", "argmin", "argmax"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("offsets", [[0, 3, 5, 9, 40], [2, 2, 4, 7, 7, 30, 30]], ids=str)
+def test_segments_of_zeros(op, dtype, offsets):
+    x = draw([0.0, -0.0] * 20 + [1, -1, np.nan], (40, 6), dtype)
+    ids = np.searchsorted(offsets, np.arange(40), "right") - 1
+    for options in {"offsets": np.array(offsets)}, {"ids": ids, "num_segments": len(offsets) - 1}:
+        got = run(PATH, maskops.segment_reduce, x, op, mode="drop", **options)
+        expected = group_reference.segment_reduce(x, op, **options)
+        assert_same_bits(*map(index_reference.with_plain_nan, (got, expected)))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "argmax", "count"])
+@pytest.mark.parametrize("first", [np.ones(3), np.ones((3, 0))], ids=["items", "empty rows"])
+def test_a_negative_id_is_refused_for_a_tree(op, first):
+    with pytest.raises(IndexError, match="id -1 is out of range"):
+        maskops.segment_reduce([first, np.ones(3)], op, ids=np.array([0, -1, 1]), num_segments=2)
+
+
+@pytest.mark.parametrize("counts", [[1, 0, 2], [1, 2, 3], [4, 4, 4], [2, -5, 1], [2**62] * 3, [2]])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_repeat_to_a_size(counts, axis):
+    arguments = random_bits((3, 3)), np.array(counts), axis
+    got = run(PATH, maskops.repeat, *arguments, size=6, fill_value=7)
+    assert_same_bits(got, group_reference.repeat(*arguments, size=6, fill_value=7))
+
+
+def scratch(function, *arguments, **options):
+    """The most bytes held at once, besides the result."""
+    function(*arguments, **options)
+    tracemalloc.start()
+    try:
+        result = function(*arguments, **options)
+        return tracemalloc.get_traced_memory()[1] - result.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kind", ["add", "multiply", "max"])
+@pytest.mark.parametrize("dtype", [np.dtype(bool), *NARROW[:3], np.dtype("float32")], ids=str)
+def test_scratch_of_few_updates_is_small(kind, dtype):
+    x, index = np.zeros(4 * M, dtype), random_indices(1000, M)
+    values = draw([0.0, -0.0, 1], (1000, 4), dtype)
+    for items, key in (x, index), (x, s_[:4000:4]), (x.reshape(4, M), (index % 4, index)):
+        assert scratch(at(kind), items, key, values[:, 0]) < M // 4
+    assert scratch(at(kind), x.reshape(M, 4), index, values) < M // 4
+
+
+@pytest.mark.parametrize("kind", ["add", "max"])
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32"])
+def test_scratch_of_many_updates_is_small(monkeypatch, kind, dtype):
+    monkeypatch.setattr(combining, "_BLOCK_ITEMS", 2**12)
+    x, index = np.zeros((32, 32), dtype), random_indices(M, 32).astype(np.int32)
+    values = draw([0.0, -0.0, 1], M, dtype)
+    cases = [
+        (x.ravel(), index, values),
+        (x, index[: M // 32], values.reshape(-1, 32)),
+        (x, (index[:1024, None], index[:1024]), values.reshape(1024, -1)),
+    ]
+    for case in cases:
+        assert scratch(at(kind), *case) < M // 2

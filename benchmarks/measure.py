@@ -1,9 +1,10 @@
 """Check and time one case."""
 
+import gc
 import random
 import statistics
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -48,6 +49,49 @@ def times_us(
         for runner, calls, own in turns:
             own.append(_seconds_per_call(runner, calls))
     return [round(1e6 * statistics.median(own), 1) for own in times]
+
+
+def times_on_new_inputs_us(
+    contenders: dict[str, tuple[Function, Sequence[tuple[Any, ...]]]],
+    wait: Callable[[], None],
+    warm_up: int,
+    calls: int,
+) -> dict[str, float]:
+    """As `times_us`, with `calls` to a round. No contender sees any of its inputs twice."""
+
+    def seconds(name: str, start: int, count: int) -> float:
+        function, inputs = contenders[name]
+        batch = inputs[start : start + count]
+        wait()
+        began = time.perf_counter()
+        for arguments in batch:
+            function(*arguments)
+        wait()
+        return (time.perf_counter() - began) / count
+
+    rounds: dict[str, list[float]] = {name: [] for name in contenders}
+    for name in contenders:
+        seconds(name, 0, warm_up)
+    gc.collect()
+    order = random.Random(0)
+    for start in range(warm_up, min(len(inputs) for _, inputs in contenders.values()), calls):
+        for name in order.sample(list(contenders), len(contenders)):
+            rounds[name].append(seconds(name, start, calls))
+    return {name: round(1e6 * statistics.median(times), 1) for name, times in rounds.items()}
+
+
+def compared(
+    case: str, ours: dict[str, float], theirs: dict[str, float], target: float | None
+) -> dict[str, Any]:
+    speedup = round(min(theirs.values()) / max(ours.values()), 3)
+    return {
+        "case": case,
+        "maskops_us": ours,
+        "peers_us": theirs,
+        "speedup": speedup,
+        "target": target,
+        "met": target and speedup >= target,
+    }
 
 
 def copy_bandwidth() -> float:

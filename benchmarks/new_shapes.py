@@ -4,49 +4,19 @@ With `--stand-in` it needs no GPU, and gives the host's time alone.
 """
 
 import argparse
-import gc
 import json
-import random
 import re
-import statistics
-import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from benchmarks.case import Function
+from benchmarks.measure import compared, times_on_new_inputs_us
 from benchmarks.new_shape_cases import CASES, NewShapeCase
 from benchmarks.report import new_shapes_table
 
 WARM_UP, ROUNDS, CALLS = 300, 11, 100
-Contender = tuple[Function, Sequence[tuple[Any, ...]]]
-
-
-def _times_us(contenders: dict[str, Contender], wait: Callable[[], None]) -> dict[str, float]:
-    """As `measure.times_us`, but no contender sees any inputs twice."""
-
-    def seconds(name: str, start: int, count: int) -> float:
-        function, inputs = contenders[name]
-        batch = inputs[start : start + count]
-        wait()
-        began = time.perf_counter()
-        for arguments in batch:
-            function(*arguments)
-        wait()
-        return (time.perf_counter() - began) / count
-
-    rounds: dict[str, list[float]] = {name: [] for name in contenders}
-    for name in contenders:
-        seconds(name, 0, WARM_UP)
-    gc.collect()
-    order = random.Random(0)
-    for start in range(WARM_UP, WARM_UP + ROUNDS * CALLS, CALLS):
-        for name in order.sample(list(contenders), len(contenders)):
-            rounds[name].append(seconds(name, start, CALLS))
-    return {name: round(1e6 * statistics.median(times), 1) for name, times in rounds.items()}
 
 
 def _all_inputs(case: NewShapeCase) -> list[tuple[Any, ...]]:
@@ -70,17 +40,9 @@ def on_gpu(case: NewShapeCase) -> dict[str, Any]:
             expected = tree_leaves(case.peers["torch"](*tensors[number]))
             torch.testing.assert_close(got, expected, msg=f"{case.name}: {name} is wrong")
 
-    times = _times_us(contenders, torch.cuda.synchronize)
+    times = times_on_new_inputs_us(contenders, torch.cuda.synchronize, WARM_UP, CALLS)
     ours = {name: times.pop(f"maskops, {name}") for name in arrays}
-    speedup = round(min(times.values()) / max(ours.values()), 3)
-    return {
-        "case": case.name,
-        "maskops_us": ours,
-        "peers_us": times,
-        "speedup": speedup,
-        "target": case.target,
-        "met": case.target and speedup >= case.target,
-    }
+    return compared(case.name, ours, times, case.target)
 
 
 def on_stand_in(case: NewShapeCase) -> float:
@@ -90,7 +52,8 @@ def on_stand_in(case: NewShapeCase) -> float:
     with stand_in() as driver:
         counts_hits = re.match("select|nonzero", case.name)
         driver.answer = tree_leaves(inputs[0])[-1].numel() // 2 if counts_hits else 0
-        return _times_us({"host": (case.ours, inputs)}, lambda: None)["host"]
+        contenders = {"host": (case.ours, inputs)}
+        return times_on_new_inputs_us(contenders, lambda: None, WARM_UP, CALLS)["host"]
 
 
 def main() -> None:

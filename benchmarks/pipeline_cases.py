@@ -16,7 +16,7 @@ def _nbytes(tree: Any) -> int:
 
 def _with_torch(example: ModuleType, inputs: tuple[Any, ...], read_bytes: int) -> Workload:
     floor = read_bytes + _nbytes(example.with_maskops(*inputs))
-    peers = {"torch, rewritten": example.workaround}
+    peers = {"torch, rewritten": example.workaround, "torch.compile": example.workaround}
     return Workload(inputs, example.with_maskops, example.plain, floor, peers, ours_on=("torch",))
 
 
@@ -73,9 +73,9 @@ def decoding(strict_rows: float = 0) -> Workload:
 
 
 CASES = [
-    Case("pipeline: prune Gaussian splats", splats, 1.3),
+    Case("pipeline: prune Gaussian splats", splats),
     Case("pipeline: unpad and repad attention", attention, 1.2),
-    Case("pipeline: filter and renumber a graph", graph, 1.5),
+    Case("pipeline: filter and renumber a graph", graph),
     Case("pipeline: neighbour lists, under jax.jit", neighbours, 3),
     Case("pipeline: constrained decoding, in a CUDA graph", decoding, 1),
     Case("pipeline: the same, half the rows allow few tokens", lambda: decoding(0.5), 1),

@@ -10,7 +10,7 @@ import torch
 
 import maskops
 from benchmarks.case import Function
-from benchmarks.measure import times_us
+from benchmarks.measure import compared, times_us
 from benchmarks.peers import Runner, jax, jnp
 from benchmarks.report import speed_table
 
@@ -124,16 +124,7 @@ def measure(name: str) -> dict[str, Any]:
     times = {
         n: round(t / steps, 1) for n, t in zip(runners, times_us([*runners.values()]), strict=True)
     }
-    ours = times.pop("maskops")
-    speedup = round(min(times.values()) / ours, 3)
-    return {
-        "case": name,
-        "maskops_us": {"maskops": ours},
-        "peers_us": times,
-        "speedup": speedup,
-        "target": target,
-        "met": speedup >= target,
-    }
+    return compared(name, {"maskops": times.pop("maskops")}, times, target)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def plain(ends: Tensor, attributes: Tensor, keep_node: Tensor) -> tuple[Tensor, 
 
 def workaround(ends: Tensor, attributes: Tensor, keep_node: Tensor) -> tuple[Tensor, Tensor]:
     kept = (keep_node[ends[0]] & keep_node[ends[1]]).nonzero()[:, 0]
-    return (keep_node.cumsum(0) - 1)[ends.index_select(1, kept)], attributes.index_select(0, kept)
+    return (keep_node.cumsum(0) - 1)[ends[:, kept]], attributes[kept]
 
 
 if __name__ == "__main__":

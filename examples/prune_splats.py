@@ -23,7 +23,7 @@ def plain(arrays: Arrays, keep: torch.Tensor) -> Arrays:
 
 def workaround(arrays: Arrays, keep: torch.Tensor) -> Arrays:
     rows = keep.nonzero()[:, 0]
-    return [array.index_select(0, rows) for array in arrays]
+    return [array[rows] for array in arrays]
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def test_random_calls(path, seed):
     draw = np.random.default_rng(seed)
     shape = draw.choice([1, 2, 5, 33, 90 if path.on_gpu else 17], draw.integers(4))
     groups = int(draw.choice([1, 2, 40, 300]))
-    ids = random_ids(shape, groups + 4, draw.choice(DISTRIBUTIONS), seed) - 2
+    ids = np.asarray(random_ids(shape, groups + 4, draw.choice(DISTRIBUTIONS), seed) - 2)
     ids = LAYOUTS[draw.choice([*LAYOUTS])](ids.astype(draw.choice(["i1", "u2", "i4", "i8", "u8"])))
     padding = [{}, {"align": int(draw.integers(2, 20))}, {"size": int(draw.integers(9))}][seed % 3]
     check(path, ids, groups, mode="drop", dtype=draw.choice(["int32", "int64"]), **padding)

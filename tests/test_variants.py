@@ -63,8 +63,19 @@ def test_sparse_rows(path, caplog, width, layout, dtype):
     mask = random_mask(len(x), 0.004)
     with caplog.at_level("DEBUG", "maskops"):
         check(path, "masked_select", x, mask, axis=0)
-    assert "select_sparse" in caplog.text
+    assert "select_by_hit" in caplog.text
     check(path, "masked_select", x, mask, axis=0, size=40)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_narrow_items_move_in_words(path, dtype):
+    """Dense chunks start at every offset in a word, among sparse and empty ones."""
+    counts = [1025, 9001, CHUNK, 3, 1030, 0, 1500, 4097, 2049, 1033]
+    draw = np.random.default_rng(0)
+    mask = np.concatenate([draw.permutation(CHUNK) < count for count in counts])[:-5]
+    x = random_bits(len(mask), dtype)
+    check(path, "masked_select", x, mask)
+    check(path, "masked_select", x, mask, size=5003)
 
 
 def test_prefetch_stays_within_x(path, tune):

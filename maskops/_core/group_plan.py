@@ -33,6 +33,7 @@ class Grouping(NamedTuple):
     outs: tuple[View, ...]  # order, ranks, offsets and counts
     align: int = 1
     size: int | None = None
+    needs_ranks: bool = True  # or they may be left unwritten
 
 
 class Segments(NamedTuple):

@@ -13,11 +13,15 @@ from maskops._kernels.ranks import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
     ENTRY_BITS,
+    ENTRY_SHIFT,
     Table,
     chunk_start,
+    rank_in_entry,
     rank_of,
 )
 from maskops._kernels.tiles import Extent, divide, dot, unravel
+
+FEW_HITS = tl.constexpr(1024)
 
 
 class Batches(NamedTuple):
@@ -28,7 +32,7 @@ class Batches(NamedTuple):
 
 
 @triton.jit
-def select_sparse(
+def select_by_hit(
     table: Table,
     x: tl.tensor,
     extents: tl.tuple,
@@ -36,67 +40,131 @@ def select_sparse(
     width: Extent,
     out: tl.tensor,
     limit: tl.tensor,
+    narrow_items: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """With a `width`, each hit is a row of that many words."""
-    first, start, hits = _list_hits(table, limit)
-    words, done = hits, 0
+    """With a `width`, each hit is a row of that many words, and as many programs share a chunk.
+
+    Given its number of `narrow_items`, x is dense and aligned, and `out` aligned.
+    """
+    chunk = tl.program_id(0).to(table.chunks.dtype)
     if len(width) > 0:
-        start, words = start * width.size, hits * width.size
-    while done < words:
+        chunk, part = divide(chunk, width)
+    start, hits = _count_hits(table, chunk, limit)
+    if narrow_items is not None:
+        if (hits > FEW_HITS) & ((chunk + 1) * CHUNK_BITS <= narrow_items):
+            _move_in_words(table, chunk, x + chunk * CHUNK_BITS, out, start, hits, BLOCK)
+            return
+    _list_hits(table, chunk)
+    done = 0
+    while done < hits:
         word = done + tl.arange(0, BLOCK)
         if len(width) > 0:
-            rank, column = divide(word.to(first.dtype), width)
-            position = _position(first, rank.to(tl.int32)) * width.size + column
+            rank, column = divide(part * hits + word, width)
+            position = _position(chunk, rank.to(tl.int32)) * width.size + column
+            place = start * width.size + part * hits + word
         else:
-            position = _position(first, word)
-        values = tl.load(x + dot(unravel(position, extents), strides), mask=word < words)
-        tl.store(out + start + word, values, mask=word < words)
+            position, place = _position(chunk, word), start + word
+        values = tl.load(x + dot(unravel(position, extents), strides), mask=word < hits)
+        tl.store(out + place, values, mask=word < hits)
         done += BLOCK
 
 
 @triton.jit
 def nonzero(
     table: Table,
-    extents: tl.tuple,
+    steps: tl.tuple,
     batches: Batches,
     outs: tl.tuple,
     limit: tl.tensor,
     LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One coordinate to each of `outs`; or all as a row of the only one, by LANES to a hit."""
-    first, start, hits = _list_hits(table, limit)
+    """One coordinate to each of `outs`; or all as a row of the only one, by LANES to a hit.
+
+    `steps` has an Extent for each axis but the last: the positions in one of its steps.
+    """
+    chunk = tl.program_id(0).to(table.chunks.dtype)
+    start, hits = _count_hits(table, chunk, limit)
+    _list_hits(table, chunk)
     done = 0
     while done < hits:
         lane = tl.arange(0, BLOCK) % LANES
         rank = done + tl.arange(0, BLOCK) // LANES
-        position, row, wanted = _position(first, rank), start + rank, rank < hits
+        position, row, wanted = _position(chunk, rank), start + rank, rank < hits
         if len(batches) > 0:
             batch, position = divide(position, batches.length)
             row -= rank_of(table, batch * batches.length.size, wanted)[1]
             wanted &= row < batches.places
             row += batch * batches.places
-        coordinates = unravel(position, extents)
         if LANES == 1:
-            for axis in tl.static_range(len(coordinates)):
-                tl.store(outs[axis] + row, coordinates[axis], mask=wanted)
+            for axis in tl.static_range(len(steps)):
+                coordinate, position = divide(position, steps[axis])
+                tl.store(outs[axis] + row, coordinate, mask=wanted)
+            tl.store(outs[len(steps)] + row, position, mask=wanted)
         else:
-            own = coordinates[0]
-            for axis in tl.static_range(1, len(coordinates)):
-                own = tl.where(lane == axis, coordinates[axis], own)
-            wanted &= lane < len(coordinates)
-            tl.store(outs[0] + (row * len(coordinates) + lane), own, mask=wanted)
+            rest = tl.where(lane == 0, position, divide(position, _pick(steps, lane - 1))[1])
+            own = tl.where(lane == len(steps), rest, divide(rest, _pick(steps, lane))[0])
+            wanted &= lane <= len(steps)
+            tl.store(outs[0] + (row * (len(steps) + 1) + lane), own, mask=wanted)
         done += BLOCK // LANES
 
 
 @triton.jit
-def _list_hits(table: Table, limit: tl.tensor) -> tl.tuple:
-    """This chunk's first position and first rank, and how many of its hits rank below `limit`."""
-    chunk, number = tl.program_id(0).to(table.chunks.dtype), tl.arange(0, CHUNK_ENTRIES)
+def _pick(extents: tl.tuple, number: tl.tensor) -> Extent:
+    size, multiplier, shift = extents[0]
+    for i in tl.static_range(1, len(extents)):
+        size = tl.where(number == i, extents[i].size, size)
+        multiplier = tl.where(number == i, extents[i].multiplier, multiplier)
+        shift = tl.where(number == i, extents[i].shift, shift)
+    return Extent(size, multiplier, shift)
+
+
+@triton.jit
+def _move_in_words(
+    table: Table,
+    chunk: tl.tensor,
+    x: tl.tensor,
+    out: tl.tensor,
+    start: tl.tensor,
+    hits: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Compact a chunk of narrow items in the scratchpad, so that loads and stores are wide."""
+    ITEM: tl.constexpr = x.dtype.element_ty
+    WORD: tl.constexpr = 64 // ITEM.primitive_bitwidth
+    CELLS: tl.constexpr = CHUNK_BITS + WORD
+    first, item = tl.arange(0, CHUNK_BITS // 2 // WORD)[:, None] * 2 * WORD, tl.arange(0, 2 * WORD)
+    entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + (first >> ENTRY_SHIFT))
+    bits = (entry >> first % ENTRY_BITS) & (4**WORD - 1)
+    values = tl.load(x + first + item[None, :], mask=bits != 0)
+    is_hit, lead = (bits >> item[None, :]) & 1, (start % WORD).to(tl.int32)
+    cell = lead + rank_in_entry(entry, first)[1] + (tl.cumsum(is_hit, 1) - is_hit)
+    scratchpad.put(cell, values, is_hit != 0, CELLS)
+    tl.debug_barrier()
+
+    out, end = out + (start - lead), lead + hits
+    done = tl.minimum(lead, 1)
+    while done < end // WORD:
+        word = done + tl.arange(0, BLOCK // 2)
+        words = scratchpad.get(tl.minimum(word, end // WORD), tl.int64, CELLS // WORD)
+        tl.store(out.to(tl.pointer_type(tl.int64)) + word, words, mask=word < end // WORD)
+        done += BLOCK // 2
+    edge = tl.where(item < WORD, lead + item, end - 2 * WORD + item)  # shared with other chunks
+    tl.store(out + edge, scratchpad.get(edge, ITEM, CELLS))
+
+
+@triton.jit
+def _count_hits(table: Table, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
+    """The chunk's first rank, and how many of its hits rank below `limit`."""
+    start, end = chunk_start(table, chunk), tl.minimum(chunk_start(table, chunk + 1), limit)
+    return start, tl.maximum(end - start, 0).to(tl.int32)
+
+
+@triton.jit
+def _list_hits(table: Table, chunk: tl.tensor) -> None:
+    number = tl.arange(0, CHUNK_ENTRIES)
     entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + number)
-    start = chunk_start(table, chunk)
-    end = tl.minimum(chunk_start(table, chunk + 1), limit)
     rank, bits = entry >> ENTRY_BITS, entry & (2**ENTRY_BITS - 1)
     rounds = tl.max(intrinsics.popcount(bits), 0)
     while rounds > 0:
@@ -104,10 +172,10 @@ def _list_hits(table: Table, limit: tl.tensor) -> tl.tuple:
         scratchpad.put(rank, position.to(tl.uint16), bits != 0, CHUNK_BITS)
         rank, bits, rounds = rank + 1, bits & (bits - 1), rounds - 1
     tl.debug_barrier()
-    return chunk * CHUNK_BITS, start, tl.maximum(end - start, 0).to(tl.int32)
 
 
 @triton.jit
-def _position(first: tl.tensor, rank: tl.tensor) -> tl.tensor:
+def _position(chunk: tl.tensor, rank: tl.tensor) -> tl.tensor:
     """Undefined past the last hit."""
-    return first + scratchpad.get(rank & (CHUNK_BITS - 1), tl.uint16, CHUNK_BITS).to(tl.int32)
+    within = scratchpad.get(rank & (CHUNK_BITS - 1), tl.uint16, CHUNK_BITS)
+    return chunk * CHUNK_BITS + within.to(tl.int32)

@@ -54,11 +54,11 @@ def ranks_in_run(table: Table, first: tl.tensor, steps: tl.tensor) -> tl.tuple:
     entries = table.entries + (first >> ENTRY_SHIFT)
     for level in tl.static_range(ENTRY_SHIFT, CHUNK_SHIFT):
         entries += (steps & 1 << level) >> ENTRY_SHIFT
-    return _rank_in_entry(tl.load(entries), steps)
+    return rank_in_entry(tl.load(entries), steps)
 
 
 @triton.jit
-def _rank_in_entry(entry: tl.tensor, position: tl.tensor) -> tl.tuple:
+def rank_in_entry(entry: tl.tensor, position: tl.tensor) -> tl.tuple:
     bit = 1 << (position & (ENTRY_BITS - 1)).to(tl.int32)
     return (entry & bit) != 0, (entry >> ENTRY_BITS) + intrinsics.popcount(entry & (bit - 1))
 
@@ -67,7 +67,7 @@ def _rank_in_entry(entry: tl.tensor, position: tl.tensor) -> tl.tuple:
 def rank_of(table: Table, position: tl.tensor, in_bounds: tl.tensor) -> tl.tuple:
     """Whether `position` is a hit, and the hits before it. No hit out of bounds."""
     entry = tl.load(table.entries + (position >> ENTRY_SHIFT), mask=in_bounds, other=0)
-    hit, rank = _rank_in_entry(entry, position)
+    hit, rank = rank_in_entry(entry, position)
     start = tl.load(chunk_starts(table) + (position >> CHUNK_SHIFT), mask=in_bounds)
     return hit, start.to(table.chunks.dtype) + rank
 

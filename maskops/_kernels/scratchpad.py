@@ -26,13 +26,14 @@ def put(
 ) -> None:
     """Indices may repeat under "add", "min", "max" and "or"; and under "any", where one wins."""
     WIDTH: tl.constexpr = values.dtype.primitive_bitwidth
+    bits = values.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True)
     tl.inline_asm_elementwise(
         _assembly(OPERATION, values.dtype, CELLS),
         "=r,r,r,l" if WIDTH == 64 else "=r,r,r,r" if WIDTH == 32 else "=r,r,r,h",
         [
             index,
             tl.cast(wanted, tl.int32),
-            values.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True),
+            bits.to(tl.int16) if WIDTH == 8 else bits,
         ],
         tl.int32,
         is_pure=False,
@@ -52,7 +53,7 @@ def get(index: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr) -> tl.tensor:
         is_pure=False,
         pack=1,
     )
-    return bits.to(KIND, bitcast=True)
+    return bits.to(tl.core.get_int_dtype(WIDTH, True)).to(KIND, bitcast=True)
 
 
 @triton.jit

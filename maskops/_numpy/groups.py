@@ -12,7 +12,7 @@ from maskops._numpy.rank_tables import flags_of
 
 
 def group(grouping: Grouping) -> list[Array]:
-    access, outs, align, size = grouping
+    access, outs, align, size, _ = grouping
     if access.plan.is_checked:
         indexing.check(access)
     fields = [np.empty(out.shape, out.dtype) for out in outs]

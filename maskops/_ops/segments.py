@@ -115,7 +115,8 @@ def segment_reduce(
             _counter(backend, ids.size),
         )
         order, _, offsets, _ = outs = tuple(backend.temporary(shape, place) for shape in shapes)
-        backend.group(Grouping(access_by(backend, ids, segments, where, id_bounds), outs))
+        access = access_by(backend, ids, segments, where, id_bounds)
+        backend.group(Grouping(access, outs, needs_ranks=False))
     is_counted = where is not None or (indices is not None and mode == "drop")
     reductions = _reductions(backend, columns, reduced, entries[0], segments, is_counted)
     backend.reduce_by_offsets(Segments(offsets, indices, where, order), reductions)

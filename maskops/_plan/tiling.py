@@ -241,8 +241,12 @@ class Tiling:
         elif self.vector == 1 and not options.flat and self._columns <= tuning.NARROW_COLUMNS:
             columns = tuning.NARROW_COLUMNS
         else:
-            columns = items if options.long_rows else items // per_thread
-            if options.flat or self._is_short_vector or not self._fits(columns, items // columns):
+            rows = per_thread if options.scalar else min(per_thread, tuning.SCALAR_ROWS)
+            widths = [items] * options.long_rows + [items // rows]
+            if options.flat or self._is_short_vector:
+                widths = []
+            columns = next((width for width in widths if self._fits(width, items // width)), 0)
+            if not columns:
                 columns = self._flatten()
                 if not options.flat:
                     items = items // per_thread * min(per_thread, tuning.FLAT_PER_THREAD)

@@ -32,6 +32,8 @@ NARROW_LIMIT = 2**31 - 2**20
 # 263 with pairs, 330 without.
 SHORT_VECTOR_BYTES = 4
 SCALAR_TILE = TileConfig(4, 8)
+SCALAR_ROWS = 4
+ROW_TILE = TileConfig(4, 8)
 # Select of rows: (4, 1) 156, (4, 2) 150, (4, 4) 150. Fill: 201, 202, 204.
 VECTOR_TILE = TileConfig(4, 2)
 # Select f32, f16 and i64: (2, 16) 183, 252, 168; (4, 8) 183, 252, 165; (4, 16) 191, 268, 168.
@@ -70,6 +72,7 @@ HITS = TileConfig(8, 4)
 # With more items than this for each hit, select gives each lane a hit. By hit and by tile: 79 and
 # 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
 SPARSE_RATIO = 8
+NARROW_ITEM_BYTES = 2
 SPARSE_ROW = 64  # likewise for rows of up to this many words
 # Batches of up to 16 << level items are compacted in one pass, with up to two entries to a lane.
 WARP_BATCH_LEVELS = (2, 5, 6)
@@ -117,7 +120,8 @@ WINNER_TABLE_TARGETS = 2**23
 TARGETS_PER_UPDATE = 2
 # With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 124; 134
 # if the copy does not hide the hashing, and 217 by rank.
-SPARSE_TARGETS_PER_UPDATE = 64
+SPARSE_TARGETS_PER_UPDATE = 16
+CACHED_HASHES, MISS_COST = 2**20, 4  # more updates need that many times the targets
 SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
@@ -128,7 +132,7 @@ MOST_BANDS = 32  # each reads all indices again, which in the end costs more tha
 
 # Reductions
 
-ATOMICS, VECTOR_ATOMICS = TileConfig(8, 8), TileConfig(4, 4)
+ATOMICS, VECTOR_ATOMICS = TileConfig(16, 4), TileConfig(8, 4)
 PRODUCTS, PRODUCT_TARGETS = TileConfig(2, 1), 2**16
 ITEMS_PER_UPDATED_ITEM, WIDENED_ITEMS = 2, 2**20
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
@@ -147,7 +151,7 @@ CARRY_WORDS = 2**20
 
 # Sorting
 
-SORT = TileConfig(8, 16)
+SORT = TileConfig(4, 16)
 UNSCANNED_TILES = 16  # each program sums this many tiles' counts sooner than a launch would
 DIGIT_SCAN = TileConfig(8, 4)
 PLACES = TileConfig(4, 4)
@@ -156,13 +160,13 @@ SEARCH = TileConfig(4, 2)
 # Segments and repeats
 
 TOTALS, TOTAL_RUNS = TileConfig(4, 4), 2048
-REPEAT = TileConfig(4, 8)
+REPEAT = TileConfig(4, 16)
 REPEAT_OWNER_SHIFT = 6
 # Lanes run along the entries of rows narrower than this, and else along the row.
 NARROW_SEGMENT_ROW = 8
 SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others
 SLOT_WORDS = 2**22  # blocks grow to keep the slots within this
 FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
-SEGMENTS, VECTOR_SEGMENTS = TileConfig(4, 4), TileConfig(2, 1)
-SEGMENT_UNROLL = (4, 8)
+SEGMENTS, VECTOR_SEGMENTS = TileConfig(4, 4), TileConfig(1, 1)
+SEGMENT_UNROLL = 4
 CHECKING_PROGRAMS = 1024

@@ -176,7 +176,7 @@ class _Fold:
                 Number(identity(self._leaf.kind, part).address, word_type(part.itemsize)),
                 self._second,
                 Constant(lanes),
-                Constant(tuning.SEGMENT_UNROLL[tiling.vector > 1]),
+                Constant(tuning.SEGMENT_UNROLL),
             ),
         }
         if slots:

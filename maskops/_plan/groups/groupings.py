@@ -27,14 +27,15 @@ from maskops._program.trace import Trace
 
 
 def group(trace: Trace, grouping: Grouping) -> None:
-    access, (order, ranks, offsets, counts), align, size = grouping
+    access, (order, ranks, offsets, counts), align, size, needs_ranks = grouping
     check, batches = BoundsCheck(trace, access), math.prod(counts.shape[:-1])
     if not access.updates:
         set_all(trace, counts, 0)
         set_all(trace, order, 0)
         list_totals(trace, counts, offsets, size=size)
     elif align == 1 and size is None and batches == 1:
-        _sort(trace, Sort(trace, check, access), access, order, ranks, offsets, counts)
+        sort = Sort(trace, check, access)
+        _sort(trace, sort, access, order, ranks if needs_ranks else None, offsets, counts)
     else:
         _sort_and_spread(trace, Sort(trace, check, access), grouping, batches)
     check.raise_if_failed()
@@ -45,17 +46,20 @@ def _sort(
     sort: Sort,
     access: Access,
     order: View | None,
-    ranks: View,
+    ranks: View | None,
     starts: View,
     counts: View,
 ) -> None:
     length, buckets = access.updates, Buckets(integers(starts), integers(counts), access.targets)
     if sort.passes == 1:
-        sort.in_one_pass(integers(order) if order else None, integers(ranks), buckets)
+        outs = [integers(view) if view else None for view in (order, ranks)]
+        sort.in_one_pass(outs[0], outs[1], buckets)
         return
     place_type, size = word_type(sort.place_size), length * sort.place_size
-    places = [pointer(trace.scratch(size), place_type) for _ in range(sort.passes)]
-    words, config = sort.to_words([*places]), tuning.PLACES
+    places = [
+        pointer(trace.scratch(size), place_type) if ranks else None for _ in range(sort.passes)
+    ]
+    words, config = sort.to_words(places), tuning.PLACES
     both = {"wide": sort.wide, "length": length, "number_bits": sort.number_bits}
     if order:
         arrays = {"words": pointer(words, "i64"), "order": integers(order)}
@@ -70,16 +74,16 @@ def _sort(
         BLOCK=Constant(tuning.SEARCH.items),
         **both,  # type: ignore[arg-type]
     )
+    if not ranks:
+        return
     for number in range(sort.passes - 2, -1, -1):
         out = places[number] if number else integers(ranks)
-        arrays = {"places": places[number], "ranks": places[number + 1], "out": out}
-        launch_blocks(
-            trace, kernels.follow, length, config, wide=sort.wide, length=length, **arrays
-        )
+        steps = {"places": places[number], "ranks": places[number + 1], "out": out}
+        launch_blocks(trace, kernels.follow, length, config, wide=sort.wide, length=length, **steps)
 
 
 def _sort_and_spread(trace: Trace, sort: Sort, grouping: Grouping, batches: int) -> None:
-    access, (order, ranks, offsets, counts), align, size = grouping
+    access, (order, ranks, offsets, counts), align, size, _ = grouping
     length, dtype, groups = access.updates, INT64 if sort.wide else INT32, counts.shape[-1]
     sorted_ranks = trace.temporary((length,), dtype)
     starts = trace.temporary((access.targets + 1,), dtype)

@@ -37,8 +37,9 @@ class Hashed(NamedTuple):
 
 def hashing_pays(access: Access, in_place: bool, has_large_table: bool) -> bool:
     """Whether a table with something for each target would cost more than one of the updates."""
-    sparse = tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
-    pays = in_place or (has_large_table and access.targets > sparse)
+    pays, sparse = in_place, tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
+    if has_large_table and access.targets > sparse:
+        pays |= access.updates <= tuning.CACHED_HASHES or access.targets > tuning.MISS_COST * sparse
     return pays and access.targets * access.updates < 2**61  # both fit one word
 
 

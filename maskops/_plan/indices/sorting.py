@@ -75,7 +75,9 @@ class Sort:
             self._make_pass(number, items, number_bits=self.number_bits, **outs)
         return buffers[(len(places) - 1) % 2]
 
-    def in_one_pass(self, order: Number | None, ranks: Number, buckets: kernels.Buckets) -> None:
+    def in_one_pass(
+        self, order: Number | None, ranks: Number | None, buckets: kernels.Buckets
+    ) -> None:
         outs = {"out": order, "absent": self._access.updates, "places": ranks, "buckets": buckets}
         self._make_pass(0, self.targets, number_bits=None, **outs)
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from maskops._core.mask_plan import plan_mask
 from maskops._core.rank_table import chunk_count
+from maskops._core.shapes import dense_strides
 from maskops._core.view import View
 from maskops._kernels import hits
 from maskops._plan import tuning
 from maskops._plan.launch import Constant, launch, needs_wide_offsets, pointer, word_type
 from maskops._plan.masks.packing import table_argument
 from maskops._plan.masks.select import pad
-from maskops._plan.offsets import extent, extents
+from maskops._plan.offsets import extent
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum, minimum
 
@@ -33,7 +34,7 @@ def nonzero(
         wide=wide,
         table=table_argument(table),
         limit=table.size if batch_dims else minimum(listed[0], table.size),
-        extents=extents(shape, wide),
+        steps=tuple(extent(step, wide) for step in dense_strides(shape)[:-1]),
         batches=hits.Batches(extent(math.prod(shape), wide), listed[-1]) if batch_dims else (),
         outs=tuple(pointer(out.address, word_type(itemsize)) for out in outs),
         LANES=Constant(1 << (len(shape) - 1).bit_length() if in_rows else 1),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from maskops._core.mask_plan import MaskPlan
 from maskops._core.rank_table import chunk_count
 from maskops._core.shapes import classified, counting_strides, dense_strides, span
-from maskops._core.view import View
+from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import compact, hits, leaves
 from maskops._ops.backend import Selection
 from maskops._plan import tuning
@@ -25,10 +25,10 @@ def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
         _select_together(trace, table, together[first : first + tuning.LEAVES_PER_LAUNCH])
     for selection in selections:
         plan, padding, out = selection
-        if any(selection is other for other in together):
+        if not out.size or any(selection is other for other in together):
             continue
         x = as_words(plan.x)
-        if _is_sparse(plan, x, out):
+        if _goes_by_hit(plan, x, out):
             _select_by_hit(trace, table, plan, x, out)
         else:
             _select_by_tile(trace, table, plan, x, out)
@@ -76,37 +76,39 @@ def _select_by_tile(trace: Trace, table: View, plan: MaskPlan, x: View, out: Vie
     )
 
 
-def _is_sparse(plan: MaskPlan, x: View, out: View) -> bool:
-    """Whether a program for each chunk of the mask has few words to move."""
+def _goes_by_hit(plan: MaskPlan, x: View, out: View) -> bool:
     if plan.batch_dims or math.prod(x.shape[: plan.first]) != 1:
         return False
     width = math.prod(x.shape[plan.last :])
-    if width == 1:
-        return out.size * tuning.SPARSE_RATIO < x.size
-    # A flat result may end inside a row.
-    return not plan.flat and width <= tuning.SPARSE_ROW and out.size * tuning.SPARSE_ROW < x.size
+    if width > (1 if plan.flat else tuning.SPARSE_ROW):  # a flat result may end inside a row
+        return False
+    return (width == 1 and _moves_in_words(x, out)) or out.size * tuning.SPARSE_RATIO < x.size
+
+
+def _moves_in_words(x: View, out: View) -> bool:
+    is_narrow = x.dtype.itemsize <= tuning.NARROW_ITEM_BYTES and is_row_major(x)
+    return is_narrow and x.address % ALIGNMENT == 0 and out.address % ALIGNMENT == 0
 
 
 def _select_by_hit(trace: Trace, table: View, plan: MaskPlan, x: View, out: View) -> None:
-    width = math.prod(x.shape[plan.last :])
-    wide, word = (
-        needs_wide_offsets(x.size, span(x.shape, x.item_strides)),
-        word_type(x.dtype.itemsize),
-    )
+    width, word = math.prod(x.shape[plan.last :]), word_type(x.dtype.itemsize)
+    wide = needs_wide_offsets(x.size, span(x.shape, x.item_strides))
     extents, strides = row_major_walk(x.shape, x.item_strides, wide)
+    in_words = width == 1 and _moves_in_words(x, out)
     launch(
         trace,
-        hits.select_sparse,
-        grid=chunk_count(table.size),
+        hits.select_by_hit,
+        grid=chunk_count(table.size) * width,
         warps=tuning.HITS.warps,
         wide=wide,
         table=table_argument(table),
-        x=pointer(x.address, word),
+        x=pointer(x.address, word, ALIGNMENT if in_words else 1),
         extents=extents,
         strides=strides,
         out=pointer(out.address, word),
         width=() if width == 1 else extent(width, wide),
         limit=as_words(out).size // width,
+        narrow_items=x.size if in_words else None,
         BLOCK=Constant(tuning.HITS.items),
     )
 

@@ -94,6 +94,7 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch):
     from maskops._cuda.triton_api import compile_variant
 
     monkeypatch.setattr(tuning, "LONG_MASK", 0)
+    monkeypatch.setattr(tuning, "REPLICATED_ITEMS", 0)
     monkeypatch.setattr(tuning, "UNSCANNED_TILES", 1)
     monkeypatch.setattr(tuning, "WIDENED_ITEMS", 2**10)
     monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)

@@ -138,7 +138,7 @@ def test_check_that_is_split_between_launches(path, tune, stray_at):
     ("operation", "dtype"), [("add", "float16"), ("add", "complex128"), ("min", "uint64")]
 )
 def test_replicas(path, tune, replicas, operation, dtype):
-    tune(MOST_REPLICAS=replicas, UPDATES_PER_REPLICA_WORD=1, ONE_LAUNCH_ATOMICS=0)
+    tune(MOST_REPLICAS=replicas, UPDATES_PER_REPLICA_WORD=1, REPLICATED_ITEMS=0)
     x, values = exact_operands(13, dtype, operation), exact_operands(33_000, dtype, operation)
     check_update(path, operation, x[::-1], random_indices(33_000, 12), values)
 

@@ -37,6 +37,15 @@ def test_random_calls(path, seed):
     check(path, x, counts, axis, size=int(draw.integers(3 * items + 2)), fill_value=7)
 
 
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+@pytest.mark.parametrize("row", [(2,), (3,), (4,), (5, 4), (2100,)])
+def test_rows_across_tiles(path, row, distribution):
+    items = 9000 // int(np.prod(row)) + 1
+    x, counts = random_bits((items, *row)), random_counts(items, items + 3, distribution)
+    check(path, x, counts, 0)
+    check(path, LAYOUTS["cropped"](x), counts, 0, size=2 * items, fill_value=7)
+
+
 @pytest.mark.parametrize("gap", [3000, 20_000])
 def test_long_gaps(path, gap):
     counts = np.r_[700, np.zeros(gap, int), 5, 0, 900, np.zeros(gap, int), 1]

@@ -26,7 +26,8 @@ class Runs(NamedTuple):
     ends: Line
     owners: Line  # of every 2**SHIFT-th position, which bound the search for the others
     SHIFT: tl.constexpr
-    BY_TILE: tl.constexpr  # a tile is that many positions, and the space has no other axis
+    size: tl.tensor  # of the result's axis
+    width: Extent | tl.tuple  # if tiles take the result in order: the vectors for each position
 
 
 @triton.jit
@@ -46,8 +47,8 @@ def repeat(
     place = offsets(tile, position)
     if len(runs) == 0:
         owner, _ = divide(place, count)
-    elif runs.BY_TILE:
-        owner = _count_ends(runs, tile.first_column)[:, None]
+    elif len(runs.width) > 0:
+        owner = _count_ends(runs, place)
     else:
         guard = offsets_in_bounds(tile, position) & offsets_in_bounds(tile, runs.owners.strides)
         least = read_line(tile, runs.owners, place >> runs.SHIFT, guard)
@@ -62,24 +63,26 @@ def repeat(
 
 
 @triton.jit
-def _count_ends(runs: Runs, first: tl.tensor) -> tl.tensor:
+def _count_ends(runs: Runs, place: tl.tensor) -> tl.tensor:
     """The owners of a tile: a scan of where its runs end, unless very many of them are empty."""
-    TILE: tl.constexpr = 2**runs.SHIFT
+    TILE: tl.constexpr = place.numel
+    start = tl.program_id(0).to(place.dtype) * TILE
+    first, skipped = divide(start, runs.width)
+    last = tl.minimum(divide(start + TILE - 1, runs.width)[0], runs.size)
     least = tl.load(runs.owners.base + (first >> runs.SHIFT)).to(first.dtype)
-    most = tl.load(runs.owners.base + (first >> runs.SHIFT) + 1).to(first.dtype)
-    owner = least + tl.zeros([TILE], first.dtype)
+    most = tl.load(runs.owners.base + (last >> runs.SHIFT) + 1).to(first.dtype)
+    owner = least + tl.zeros_like(place)
     if most - least > 8 * TILE:
-        owner = count_below(
-            runs.ends.base, 1, first + 1 + tl.arange(0, TILE), owner, most, most - least
-        )
+        owner = count_below(runs.ends.base, 1, place + 1, owner, most, most - least)
     else:
         ending = tl.zeros([TILE], tl.int32)
         while least < most:
             item = least + tl.arange(0, TILE // 2)
-            end = (tl.load(runs.ends.base + item, mask=item < most) - first).to(tl.int32)
-            ending += scratchpad.histogram(end, (item < most) & (end < TILE), TILE)
+            end = tl.load(runs.ends.base + item, mask=item < most, other=2**62)
+            cell = tl.maximum(end.to(first.dtype) - first, 0) * runs.width.size - skipped
+            ending += scratchpad.histogram(tl.maximum(cell, 0).to(tl.int32), end <= last, TILE)
             least += TILE // 2
-        owner += tl.cumsum(ending, 0)
+        owner += tl.reshape(tl.cumsum(ending, 0), place.shape)
     return owner
 
 

@@ -224,7 +224,8 @@ class Tiling:
             if not options.vector:  # short vectors get as many items as scalars would
                 per_thread = max(per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
         else:
-            scalar = options.scalar or tuning.SCALAR_TILE
+            has_rows = self._row_axes and not (options.flat or options.warps)
+            scalar = options.scalar or (tuning.ROW_TILE if has_rows else tuning.SCALAR_TILE)
             config = tuning.TRANSPOSED_TILE if self.transposed else scalar
             per_thread = config.per_thread
         self._warps = options.warps or config.warps
@@ -241,12 +242,8 @@ class Tiling:
         elif self.vector == 1 and not options.flat and self._columns <= tuning.NARROW_COLUMNS:
             columns = tuning.NARROW_COLUMNS
         else:
-            rows = per_thread if options.scalar else min(per_thread, tuning.SCALAR_ROWS)
-            widths = [items] * options.long_rows + [items // rows]
-            if options.flat or self._is_short_vector:
-                widths = []
-            columns = next((width for width in widths if self._fits(width, items // width)), 0)
-            if not columns:
+            columns = items if options.long_rows else items // per_thread
+            if options.flat or self._is_short_vector or not self._fits(columns, items // columns):
                 columns = self._flatten()
                 if not options.flat:
                     items = items // per_thread * min(per_thread, tuning.FLAT_PER_THREAD)

@@ -32,8 +32,8 @@ NARROW_LIMIT = 2**31 - 2**20
 # 263 with pairs, 330 without.
 SHORT_VECTOR_BYTES = 4
 SCALAR_TILE = TileConfig(4, 8)
-SCALAR_ROWS = 4
-ROW_TILE = TileConfig(4, 8)
+# Fill of f32 rows of 32001, and index_fill of columns of 8191: (8, 4) 95, 201; (4, 8) 105, 222.
+ROW_TILE = TileConfig(8, 4)
 # Select of rows: (4, 1) 156, (4, 2) 150, (4, 4) 150. Fill: 201, 202, 204.
 VECTOR_TILE = TileConfig(4, 2)
 # Select f32, f16 and i64: (2, 16) 183, 252, 168; (4, 8) 183, 252, 165; (4, 16) 191, 268, 168.
@@ -121,7 +121,7 @@ TARGETS_PER_UPDATE = 2
 # With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 124; 134
 # if the copy does not hide the hashing, and 217 by rank.
 SPARSE_TARGETS_PER_UPDATE = 16
-CACHED_HASHES, MISS_COST = 2**20, 4  # more updates need that many times the targets
+FEW_HASHES, MANY_HASHES_COST = 2**16, 4  # more updates need that many times the targets
 SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
@@ -138,6 +138,7 @@ ITEMS_PER_UPDATED_ITEM, WIDENED_ITEMS = 2, 2**20
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
+REPLICATED_ITEMS = 2**19  # fewer queue for less time than the two more launches would take
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
 REPLICA_WORDS = 2**19  # all replicas stay in the L2
 UPDATES_PER_REPLICA_WORD = 16  # so that clearing and folding them costs little
@@ -161,7 +162,7 @@ SEARCH = TileConfig(4, 2)
 
 TOTALS, TOTAL_RUNS = TileConfig(4, 4), 2048
 REPEAT = TileConfig(4, 16)
-REPEAT_OWNER_SHIFT = 6
+OWNER_SHIFT = 6
 # Lanes run along the entries of rows narrower than this, and else along the row.
 NARROW_SEGMENT_ROW = 8
 SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others

@@ -1,5 +1,6 @@
 """`repeat`."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -58,25 +59,30 @@ def _repeat(
     first, fills = x.along(axis, size), [as_words(leaf.fill_value)] if leaf.fill_value else []
     position, lines = counting_strides(out.shape, [axis]), []
     reaches = [span(x.shape, x.item_strides), 2 * length]
-    config, by_tile = tuning.REPEAT, out.size == size > 1
-    shift = config.items.bit_length() - 1 if by_tile else tuning.REPEAT_OWNER_SHIFT
+    is_leading = math.prod(out.shape[:axis]) == 1 and size > 1
+    width, config = math.prod(out.shape[axis + 1 :]), tuning.REPEAT
+    shift = config.items.bit_length() - 1 if is_leading and width == 1 else tuning.OWNER_SHIFT
     if isinstance(runs, View):
         owners = owners_by(shift)
         lines = [lined_up(runs, out.shape), lined_up(owners, out.shape)]
         lines[0].address += runs.strides[-1]
         reaches += [runs.size, owners.size]
     counters = [position, *(line.item_strides for line in lines)]
-    options = TileOptions(
-        config, vectors=not by_tile and 1 in first.item_strides[axis + 1 :], flat=True
-    )
+    vectors = width > 1 and 1 in first.item_strides[axis + 1 :]
+    options = TileOptions(config, vectors=vectors, flat=True)
     tiling = Tiling(
         out.shape, [out, first, *fills], counters, options, steps=[step], reaches=reaches
     )
     by: dict[str, Any] = {"runs": (), "count": ()}
     if isinstance(runs, View):
+        in_order = is_leading and not tiling.transposed
         by["runs"] = kernels.Runs(
-            *(tiling.line(line, 1) for line in lines), Constant(shift), by_tile
-        )  # type: ignore[call-arg]
+            tiling.line(lines[0], 1),
+            tiling.line(lines[1], 1),
+            Constant(shift),
+            size,
+            extent(width // tiling.vector, tiling.wide) if in_order else (),
+        )
     else:  # with a count of 0, all is padding
         by["count"], length = extent(minimum(runs, size), tiling.wide), length * minimum(runs, 1)
     tiling.launch(

@@ -46,7 +46,8 @@ def accumulate(
     words = sums.size
     step = ceil_div(words, _LINE_WORDS) * _LINE_WORDS
     room = minimum(tuning.REPLICA_WORDS, values.size // tuning.UPDATES_PER_REPLICA_WORD)
-    has_replicas = operation != "multiply" and tuning.FEWEST_REPLICAS * step <= room
+    is_crowded = operation != "multiply" and values.size >= tuning.REPLICATED_ITEMS
+    has_replicas = is_crowded and tuning.FEWEST_REPLICAS * step <= room
     replicas, table = 1, sums
     if has_replicas:  # a power of two
         replicas = 1 << (minimum(room // step, tuning.MOST_REPLICAS).bit_length() - 1)
@@ -149,7 +150,8 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     options = TileOptions(scalar=tuning.ATOMICS, vector=tuning.VECTOR_ATOMICS, flat=True)
     if not window.shape or len(window.shape) - 1 in access.keyed:
         return options._replace(vectors=False)
-    width, (narrow, wide) = window.shape[-1], tuning.ATOMIC_COLUMNS
+    width = math.prod(window.shape[max(access.keyed, default=-1) + 1 :])
+    narrow, wide = tuning.ATOMIC_COLUMNS
     if width <= 2 * narrow:
         return options._replace(columns=narrow, vectors=False)
     # A table too large for the L2 is taken a band of columns at a time, if a band fits.

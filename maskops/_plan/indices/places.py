@@ -39,7 +39,8 @@ def hashing_pays(access: Access, in_place: bool, has_large_table: bool) -> bool:
     """Whether a table with something for each target would cost more than one of the updates."""
     pays, sparse = in_place, tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
     if has_large_table and access.targets > sparse:
-        pays |= access.updates <= tuning.CACHED_HASHES or access.targets > tuning.MISS_COST * sparse
+        are_few = access.updates <= tuning.FEW_HASHES
+        pays |= are_few or access.targets > tuning.MANY_HASHES_COST * sparse
     return pays and access.targets * access.updates < 2**61  # both fit one word
 
 

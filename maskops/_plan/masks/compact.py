@@ -46,12 +46,11 @@ class CompactSide(NamedTuple):
         scatters: bool,
     ) -> tuple[Tiling, kernels.Compact]:
         by_rank = self.step == 1
-        config = tuning.SCATTER_TILE if scatters else tuning.SELECT_TILE
         options = TileOptions(
-            scalar=config if by_rank else tuning.ROW_TILE,
+            scalar=tuning.SCATTER_TILE if scatters else tuning.SELECT_TILE,
             # Vectors of x pay beside a gather by rank. Beside a store by rank they would not.
             vectors=scatters or not by_rank,
-            long_rows=plan.batch_dims > 0 or not by_rank,
+            long_rows=plan.batch_dims > 0,
         )
         tiling = Tiling(
             self.within.shape,

@@ -103,7 +103,11 @@ def _own_names(kind: type) -> list[str]:
 def _fields_of(node: Any) -> dict[str, Any]:
     """Without those that the class derives, unless they are arrays."""
     fields = [(field, getattr(node, field.name, None)) for field in dataclasses.fields(node)]
-    return {f.name: item for f, item in fields if f.init or hasattr(type(item), "__dlpack__")}
+    return {f.name: item for f, item in fields if f.init or _is_array(type(item))}
+
+
+def _is_array(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") or hasattr(kind, "__dask_graph__")
 
 
 def _dataclass_like(node: Any, items: dict[str, Any]) -> Any:

@@ -24,6 +24,16 @@ class BatchFound(Exception):
     """Likewise for a tensor under `torch.vmap`."""
 
 
+class DaskFound(TypeError):
+    """Likewise for a Dask array. Where no graph can be built, this is what the caller sees."""
+
+    def __str__(self) -> str:
+        return (
+            "got a Dask array, which only the masked_* functions, nonzero and segment_reduce "
+            "with ids take; call maskops on each chunk with map_blocks, or compute the array first"
+        )
+
+
 class Allocator:
     """A stream, and memory that is ready for it. The GPU methods run with `device` current."""
 

@@ -19,6 +19,7 @@ _BUILT_IN = (
     ("cupy", "ndarray", "_cupy"),
     ("jax.core", "Tracer", "_jax"),
     ("jax", "Array", "_jax"),
+    ("dask.array", "Array", "_dask"),
 )
 
 _NEVER_ARRAYS = frozenset([list, dict, slice, range, complex, bytes])

@@ -1,5 +1,6 @@
 """Operands that only `numpy.asarray` can read, such as a pandas Series."""
 
+import sys
 from collections import UserList, deque
 from typing import Any
 
@@ -13,7 +14,9 @@ from maskops.adapters._numpy import NumPy, check_subclass
 
 class ArrayLike(NumPy):
     def read(self, array: Any) -> Reading:
+        _refuse_lazy(array)
         for item in array if isinstance(array, deque | UserList) else ():
+            _refuse_lazy(item)
             if isinstance(item, np.ndarray):
                 check_subclass(item)
         try:
@@ -29,6 +32,15 @@ class ArrayLike(NumPy):
             )
         _, *rest = super().read(items)
         return (items.dtype, type(array)), *rest  # type: ignore[return-value]
+
+
+def _refuse_lazy(value: Any) -> None:
+    """Such as a Dask Series, or xarray's wrapper of a Dask array."""
+    if (dask := sys.modules.get("dask")) and dask.is_dask_collection(value):
+        raise BadTypeError(
+            f"has a lazy {type_name(value)}, which NumPy would compute whole; pass one Dask array "
+            "to a function that takes them or to map_blocks, or compute it first"
+        )
 
 
 FRAMEWORK = ArrayLike()

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar, overload
 from maskops._core.errors import RefusalError
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import as_array
+from maskops._dispatch.framework import DaskFound
 from maskops._dispatch.signature import flatten
 from maskops._ops import mask_methods
 from maskops._ops.operation import Operation
@@ -139,6 +140,8 @@ def _from_list(items: Any) -> Any:
             if isinstance(value, RefusalError):
                 raise value
         array = as_array(items)
+    except DaskFound as found:
+        raise TypeError(f"maskops.Mask: {found}") from None
     except RefusalError as refusal:
         raise refusal.of_argument("mask").for_function("Mask") from None
     return array if array.size else array.astype(bool)

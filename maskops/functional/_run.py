@@ -1,4 +1,4 @@
-"""The way from a public function to its operation: directly, or through a compiler."""
+"""The way from a public function to its operation: directly, through a compiler, or as a graph."""
 
 from typing import Any, NoReturn
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from maskops._core.errors import RefusalError
 from maskops._dispatch.dispatch import dispatch
-from maskops._dispatch.framework import BatchFound, TracerFound
+from maskops._dispatch.framework import BatchFound, DaskFound, TracerFound
 from maskops._dispatch.signature import flatten
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import torch_is_tracing
@@ -24,6 +24,10 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
                 from maskops.adapters import _jax_trace
 
                 return _jax_trace.stage(operation, arguments)
+            except DaskFound:
+                from maskops.adapters import _dask
+
+                return _dask.stage(operation, arguments)
             except BatchFound:
                 pass
             else:

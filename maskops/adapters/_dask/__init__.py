@@ -1,0 +1,42 @@
+"""Dask arrays. A call builds a graph whose tasks call the public functions on chunks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from maskops._core.errors import BadTypeError
+from maskops._dispatch.containers import plain_tree
+from maskops._dispatch.framework import DaskFound, Framework
+from maskops._ops import masks as mask_ops
+from maskops._ops import segments as segment_ops
+from maskops._ops.operation import Operation
+from maskops.adapters._dask import filling, segments, selecting
+from maskops.adapters._dask.intake import result_dtypes
+
+# Each takes the results' dtypes, and then its operation's arguments.
+_BUILDERS: dict[Operation, Callable[..., list[Any]]] = {
+    mask_ops.select: selecting.select,
+    mask_ops.nonzero: selecting.nonzero,
+    mask_ops.fill: filling.fill,
+    mask_ops.scatter: filling.scatter,
+    segment_ops.segment_reduce: segments.segment_reduce,
+}
+
+
+class Dask(Framework):
+    def read(self, array: Any) -> NoReturn:
+        raise DaskFound
+
+    def array_type(self, key: Any) -> NoReturn:
+        raise DaskFound
+
+
+def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
+    if operation not in _BUILDERS:
+        raise BadTypeError(str(DaskFound()))
+    arguments = plain_tree(tuple(arguments))
+    if operation is segment_ops.segment_reduce:
+        segments.require_ids(*arguments)
+    return _BUILDERS[operation](result_dtypes(operation, arguments), *arguments)
+
+
+FRAMEWORK = Dask()

@@ -85,10 +85,11 @@ def copy_and_accumulate(
     x: tl.tensor,
     out: tl.tensor,
     length: tl.tensor,
+    share: tl.tensor,
     codec: Codec,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A small reduction in one launch. A program copies a block of x, and adds what falls in it.
+    """A small reduction in one launch. A program copies its share of x, and adds what falls in it.
 
     `x` may be one word's bits. If the key has a report, an extra first program checks the indices.
     """
@@ -98,20 +99,20 @@ def copy_and_accumulate(
             check_all(space, tiles, key)
             return
         block -= 1
-    first = block * BLOCK
-    item = first + tl.arange(0, BLOCK)
+    first = block * share
+    item, end = first + tl.arange(0, BLOCK), tl.minimum(first + share, length)
     if x.dtype.is_ptr():
-        kept = tl.load(x + item, mask=item < length)
+        kept = tl.load(x + item, mask=item < end)
     else:
         kept = x.to(out.dtype.element_ty, bitcast=True)
-    tl.store(out + item, kept, mask=item < length)
+    tl.store(out + item, kept, mask=item < end)
     tl.debug_barrier()
     number = 0
     while number < tiles:
         tile = whole_tile(space, number)
         offset, active, _ = resolve(tile, key)
         offset += window_start + offsets(tile, window)
-        active &= (offset >= first) & (offset < first + BLOCK)
+        active &= (offset >= first) & (offset < end)
         _atomic(out, offset, encode_update(read(tile, values), codec), active, codec.OPERATION)
         number += 1
 

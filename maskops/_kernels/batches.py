@@ -1,11 +1,11 @@
-"""Compact short batches in one pass. A batch's rank table never leaves the registers."""
+"""Compact short batches in one pass. A batch's rank table never leaves its program."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from maskops._kernels import intrinsics
+from maskops._kernels import intrinsics, scratchpad
 from maskops._kernels.pack import Items, bits_of_bytes, strided_bits
 from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT
 from maskops._kernels.tiles import dot, unravel
@@ -56,6 +56,10 @@ def select_batches(
     if counts is not None:
         tl.store(counts + batch, count, mask=in_bounds & (turn == 0))
 
+    if BATCHES == 1:
+        scratchpad.put(tl.arange(0, 2**LEVELS)[None, :], entries, True, 2**LEVELS)
+        tl.debug_barrier()
+
     done = (turn * PLACES).to(tl.int32)
     while done < size:
         rank = tl.broadcast_to(done + tl.arange(0, PLACES)[None, :], [BATCHES, PLACES])
@@ -66,16 +70,19 @@ def select_batches(
             found = tl.where(below, found + (1 << level), found)
         position = start + found * ENTRY_BITS + _bit_of(_look_up(entries, found), rank)
         wanted = in_bounds & (rank < size)
+        values = ()  # type: tuple[tl.tensor, ...]
+        for i in tl.static_range(len(columns)):  # a store would hold up the loads behind it
+            values += (_read(columns[i], position, rank < count, wanted),)
         for i in tl.static_range(len(columns)):
-            _move(columns[i], position, rank < count, batch * size + rank, wanted)
+            tl.store(columns[i].out + (batch * size + rank), values[i], mask=wanted)
         done += tl.cast(sharers * PLACES, tl.int32)
 
 
 @triton.jit
 def _look_up(entries: tl.tensor, index: tl.tensor) -> tl.tensor:
-    """Triton gathers within a warp, unless there is one axis. A lone batch spans several warps."""
+    """Triton gathers within a warp. A lone batch spans several."""
     if entries.shape[0] == 1:
-        found = tl.gather(tl.ravel(entries), tl.ravel(index), 0)[None, :]
+        found = scratchpad.get(index, tl.int32, entries.shape[1])
     else:
         found = tl.gather(entries, index, 1)
     return found
@@ -93,16 +100,13 @@ def _bit_of(entry: tl.tensor, rank: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _move(
-    column: Column, position: tl.tensor, is_hit: tl.tensor, place: tl.tensor, wanted: tl.tensor
-) -> None:
+def _read(column: Column, position: tl.tensor, is_hit: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     if column.fill_value.dtype.is_ptr():
         padding = tl.load(column.fill_value)
     else:
         padding = column.fill_value
     offset = dot(unravel(position, column.extents), column.strides)
-    values = tl.load(column.x + offset, mask=wanted & is_hit)
-    tl.store(column.out + place, tl.where(is_hit, values, padding), mask=wanted)
+    return tl.where(is_hit, tl.load(column.x + offset, mask=wanted & is_hit), padding)
 
 
 @triton.jit

@@ -106,6 +106,7 @@ ONE_LAUNCH_VISITS = 1024
 ONE_LAUNCH_PLACES = 2**20  # bounds the scratch
 ONE_LAUNCH_ATOMICS = 2**13  # if all hit one target, they take about as long as the host
 ONE_LAUNCH_WORDS = 2**20
+ONE_LAUNCH_SHARES = 8  # at least, since one program issues its atomics slowly
 
 # Sets
 

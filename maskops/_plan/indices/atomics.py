@@ -123,10 +123,11 @@ def try_in_one_launch(
     options = TileOptions(scalar=config, warps=config.warps, vectors=False, flat=True)
     tiling = KeyedTiling(access, window.shape, steps, window, [values], (), options)
     report = check.take_report()
+    share = minimum(ceil_div(words, tuning.ONE_LAUNCH_SHARES), config.items)
     tiling.launch(
         trace,
         kernels.copy_and_accumulate,
-        grid=ceil_div(words, config.items) + (report is not None),
+        grid=ceil_div(words, share) + (report is not None),
         tiles=tiling.count,
         key=tiling.key(report=report),
         values=tiling.operand(values),
@@ -137,6 +138,7 @@ def try_in_one_launch(
         else pointer(x.address, form.type),
         out=pointer(out.address, form.type),
         length=words,
+        share=share,
         codec=form.codec,
         BLOCK=Constant(config.items),
     )

@@ -13,9 +13,8 @@ from typing import Any
 import torch
 
 import maskops
-from benchmarks import index_cases, mask_cases, peers
-from benchmarks.case import M, draws, normal
-from benchmarks.cpu import over_numpy
+from benchmarks import group_cases, index_cases, mask_cases, peers
+from benchmarks.case import M, draws, normal, uniform
 from benchmarks.measure import scratch_bytes, times_us
 
 _IMPORT = "import time; t = time.perf_counter(); import maskops; print(time.perf_counter() - t)"
@@ -87,6 +86,10 @@ def growth() -> dict[str, dict[str, float]]:
         "fill": lambda n: mask_cases.fill(normal(n), draws(n, density=0.5)),
         "nonzero": lambda n: mask_cases.nonzero((n,), 0.1),
         "put": lambda n: index_cases.put((n,), torch.float32, n // 16),
+        "group_by": lambda n: group_cases.group_by(uniform(n, 256), 256),
+        "by offsets": lambda n: group_cases.by_offsets("sum", uniform(n, n // 8), n // 8),
+        "by ids": lambda n: group_cases.argmax(uniform(n, M), M),
+        "repeat": lambda n: group_cases.repeat(normal(n), uniform(n, 8)),
     }
 
     def costs(workload: Any) -> tuple[float, int]:
@@ -133,7 +136,6 @@ if __name__ == "__main__":
         "card": torch.cuda.get_device_name(),
         "call_us": cost_per_call(),
         "growth": growth(),
-        "over_numpy": over_numpy(),
         "import_s": import_seconds(),
         "first_calls": first_calls(),
     }

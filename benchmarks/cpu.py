@@ -1,14 +1,17 @@
-"""The time on CPU arrays over that of plain NumPy: `python -m benchmarks.cpu [PART OF A NAME]...`.
+"""The time on CPU arrays over that of plain NumPy.
 
 NumPy's side copies x where ours must, and gives its result the same layout. It is spared our other
 promises: it rounds a narrow float at each step, and may take either zero.
 """
 
-import sys
+import argparse
+import json
+import re
 import time
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -16,6 +19,7 @@ import numpy as np
 from numpy import s_
 
 import maskops
+from benchmarks.report import worst_table
 from maskops import at, segment_reduce
 
 M = 2**20
@@ -287,20 +291,20 @@ def _best_seconds(*pair: Call) -> list[float]:
     return np.min(turns, axis=0).tolist()
 
 
-def _times(*parts: str) -> Iterator[tuple[str, float, float]]:
-    """Ours and NumPy's, for each case or those with one of `parts` in the name."""
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
+    parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
+    parser.add_argument("--output", type=Path)
+    options, results = parser.parse_args(), []
     for cases in (_masks, _moves, _reductions, _groups):
         for name, *pair in cases():
-            if not parts or any(part in name for part in parts):
-                yield name, *_best_seconds(*pair)
-
-
-def over_numpy() -> dict[str, float]:
-    """Most cases have 1M float32."""
-    return {name: round(ours / plain, 2) for name, ours, plain in _times()}
+            if re.search(options.filter, name):
+                ours, plain = (round(1e6 * seconds) for seconds in _best_seconds(*pair))
+                results.append({"case": name, "maskops_us": ours, "peer_us": plain})
+    print(worst_table(results, "NumPy"))
+    if options.output:
+        options.output.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    print(" ratio    ours   NumPy  (milliseconds)")
-    for name, ours, plain in _times(*sys.argv[1:]):
-        print(f"{ours / plain:6.2f} {ours * 1e3:7.2f} {plain * 1e3:7.2f}  {name}")
+    main()

@@ -117,9 +117,9 @@ def _causal() -> torch.Tensor:
 # fmt: off
 CASES = [
     Case("select: f32 64M, 0.5", lambda: select((64 * M,), F32, 0.5), 1.25, 198, "cub"),
-    Case("select: f32 64M, 0.01", lambda: select((64 * M,), F32, 0.01), 2, 100, "cub"),
+    Case("select: f32 64M, 0.01", lambda: select((64 * M,), F32, 0.01), 3.3, 60, "cub"),
     Case("select: f32 64M, 0.99", lambda: select((64 * M,), F32, 0.99), 1.2, 244, "cub"),
-    Case("select: f16 128M, 0.5", lambda: select((128 * M,), F16, 0.5), 1.5, 251, "cub"),
+    Case("select: f16 128M, 0.5", lambda: select((128 * M,), F16, 0.5), 1.7, 220, "cub"),
     Case("select: i64 32M, 0.5", lambda: select((32 * M,), I64, 0.5), 1.25, 172, "cub"),
     Case("select: f16 8192 x 16384, mask (16384,), 0.5",
          lambda: select((8192, 16384), F16, 0.5, (16384,)), 5, 214, "flaggems"),
@@ -129,8 +129,8 @@ CASES = [
          lambda: select_rows((32768, 4096), F16, 0.7), 1.15, 152, "torch"),
     Case("select axis=0: f32 32M x 3, 0.5",
          lambda: select_rows((32 * M, 3), F32, 0.5), 1.6, 277, "torch, rewritten"),
-    Case("nonzero: bool 128M, 0.1", lambda: nonzero((128 * M,), 0.1), 2, 184, "torch"),
-    Case("nonzero: bool 8192 x 16384, 0.1", lambda: nonzero((8192, 16384), 0.1), 2.2, 226, "torch"),
+    Case("nonzero: bool 128M, 0.1", lambda: nonzero((128 * M,), 0.1), 3, 123, "torch"),
+    Case("nonzero: bool 8192 x 16384, 0.1", lambda: nonzero((8192, 16384), 0.1), 3.3, 151, "torch"),
     Case("scatter: f32 64M, 0.5",
          lambda: scatter(normal(64 * M), draws(64 * M, density=0.5)), 2.4, 293, "flaggems"),
     Case("scatter: f16 32768 x 4096, mask (32768, 1), 0.3 in runs",

@@ -18,7 +18,7 @@ import maskops
 from benchmarks.case import M, draws, normal, uniform, zipf
 from benchmarks.measure import times_us
 from benchmarks.peers import Runner
-from benchmarks.report import sweep_table
+from benchmarks.report import worst_table
 
 _DTYPES = ("int8", "float16", "bfloat16", "int32", "float32", "float32", "int64", "float64")
 _SIDES = (2, 3, 8, 17, 33, 64, 100, 128, 768, 1001, 4096, 32001)
@@ -125,7 +125,7 @@ def measure(call: Call) -> dict[str, Any]:
         raise RuntimeError(f"{call}: the result differs from torch's")
     del ours, theirs
     ours, theirs = times_us([*map(Runner, pair)], rounds=3, seconds=0.002)
-    return {"case": str(call), "maskops_us": ours, "torch_us": theirs}
+    return {"case": str(call), "maskops_us": ours, "peer_us": theirs}
 
 
 def main() -> None:
@@ -140,7 +140,7 @@ def main() -> None:
     run = {"seed": options.seed, "results": results}
     if options.output:
         options.output.write_text(json.dumps(run, indent=1) + "\n")
-    print(sweep_table(run))
+    print(worst_table(results, "torch"))
 
 
 if __name__ == "__main__":

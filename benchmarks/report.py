@@ -12,6 +12,8 @@ from typing import Any
 Results = list[dict[str, Any]]
 _ROOT = Path(__file__).parents[1]
 PAGE = _ROOT / "docs" / "performance.md"
+_NAMED = ("small", "along", "tree", "groups", "cliffs", "pipeline", "sweep")
+_BOUNDS = {"torch": 1.25, "NumPy": 1.3}
 _COLUMNS = ("Case", "maskops", "Fastest peer", "Speed-up", "Target", "Over floor", "Scratch, MiB")
 
 
@@ -32,27 +34,27 @@ def new_shapes_table(results: Results) -> str:
     )
 
 
-def sweep_table(run: dict[str, Any], bound: float = 1.25) -> str:
-    """A summary of a random sweep, and its calls that are over the bound, or else its worst."""
-    ratios = [(result["maskops_us"] / result["torch_us"], result) for result in run["results"]]
+def worst_table(results: Results, peer: str) -> str:
+    """A summary of many calls beside one peer, and the worst of them."""
+    ratios = [(result["maskops_us"] / result["peer_us"], result) for result in results]
     ratios.sort(key=lambda pair: -pair[0])
-    over = sum(ratio > bound for ratio, _ in ratios)
+    over = sum(ratio > _BOUNDS[peer] for ratio, _ in ratios)
     mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
     rows = [
-        (result["case"], f"{result['maskops_us']:.0f}", f"{result['torch_us']:.0f}", f"{ratio:.2f}")
-        for ratio, result in ratios[: max(over, 5)]
+        (result["case"], f"{result['maskops_us']:.0f}", f"{result['peer_us']:.0f}", f"{ratio:.2f}")
+        for ratio, result in ratios[:12]
     ]
     return (
-        f"With seed {run['seed']}, {len(ratios)} calls take {mean:.2f} times torch's time in the "
-        f"geometric mean, and {over} take over {bound} times. The worst:\n\n"
-        + _markdown(("Call", "maskops", "torch", "Ratio"), rows)
+        f"{len(ratios)} calls take {mean:.2f} times {peer}'s time in the geometric mean. "
+        f"{over} take over {_BOUNDS[peer]} times, which is the target for each. The worst:\n\n"
+        + _markdown(("Call", "maskops", peer, "Ratio"), rows)
     )
 
 
 def page() -> str:
     """The page, with what stands between each pair of markers made afresh."""
     run, budgets = _saved("h100"), _saved("h100-budgets")
-    groups = _groups(_saved("h100-along")["results"] + run["results"])
+    groups = _groups(run["results"])
     large, sweep = groups["large"], groups["sweep"]
     behind = [result for result in sweep if not result["met"]]
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
@@ -62,10 +64,13 @@ def page() -> str:
         "large": f"{sum(result['met'] for result in large)} of {len(large)} meet their targets. "
         f"The geometric mean is {_mean(large, 'speedup'):.2f} times the fastest peer's speed, and "
         f"{_mean(large, 'over_floor'):.2f} times the floor.\n\n{table(large)}",
-        **{name: table(groups[name]) for name in ("other", "small", "along", "tree", "pipeline")},
+        **{name: table(groups[name]) for name in ("other", *_NAMED) if name != "sweep"},
         "sweep": f"maskops is level or ahead in {len(sweep) - len(behind)} of {len(sweep)} cases. "
         f"It is behind in these:\n\n{table(behind)}",
         "shapes": new_shapes_table(_saved("h100-new-shapes")),
+        "programs": speed_table(_saved("h100-programs")),
+        "random": worst_table(_saved("h100-random")["results"], "torch"),
+        "cpu": worst_table(_saved("cpu"), "NumPy"),
         "transformations": speed_table(_saved("h100-transformations")),
         "calls": _markdown(
             ("Arrays", "µs"), [(n, f"{t:.0f}") for n, t in budgets["call_us"].items()]
@@ -87,7 +92,7 @@ def _saved(name: str) -> Any:
 def _groups(results: Results) -> dict[str, Results]:
     groups: dict[str, Results] = {}
     for result in results:
-        named = re.match("small|along|tree|pipeline|sweep", result["case"])
+        named = re.match("|".join(_NAMED), result["case"])
         group = named[0] if named else "other" if result["limit_us"] is None else "large"
         groups.setdefault(group, []).append(result)
     return groups
@@ -107,7 +112,6 @@ def _budgets(budgets: dict[str, Any]) -> str:
         ("Kernels that 1,100 more lengths compile", 10, column("first_calls", "further kernels")),
         ("Time, 160M items over 16M", 11, column("growth", "time")),
         ("Scratch, 160M items over 16M", 11, column("growth", "scratch")),
-        ("CPU arrays of 1M items, time over NumPy's", 1.3, budgets["over_numpy"]),
     ]
     rows = []
     for name, budget, figures in costs:

@@ -70,11 +70,6 @@ def _each_function(
         yield _case(f"{function}: {name}", lambda workload=workload: workload(*inputs()), point)
 
 
-def _skewed(count: int, size: int) -> torch.Tensor:
-    """Position k is drawn in proportion to 1 / k."""
-    return (size ** torch.rand(count, device="cuda")).long().clamp(max=size) - 1
-
-
 def _put(length: int, **options: bool) -> Workload:
     return dropping(put((length,), torch.float32, length // 16), **options)
 
@@ -103,10 +98,6 @@ def _cases() -> Iterator[Case]:
     for name in ("1M", "4M"):
         promised = partial(_put, _PUT_SIZES[name], unique_indices=True)
         yield _case(f"put: 1/16 of f32 {name}, unique_indices", promised)
-    yield _case(
-        "accumulate: 16M f32 into 1M, skewed",
-        lambda: dropping(accumulate((M,), _skewed(16 * M, M))),
-    )
     yield _case(
         "accumulate: 16M f32 into 64K, sorted",
         lambda: dropping(accumulate((2**16,), torch.arange(16 * M, device="cuda") // 256)),

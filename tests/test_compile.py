@@ -95,12 +95,20 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch):
 
     monkeypatch.setattr(tuning, "LONG_MASK", 0)
     monkeypatch.setattr(tuning, "REPLICATED_ITEMS", 0)
-    monkeypatch.setattr(tuning, "UNSCANNED_TILES", 1)
     monkeypatch.setattr(tuning, "WIDENED_ITEMS", 2**10)
     monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)
     monkeypatch.setattr(tuning, "PREFETCH_BYTES", X.nbytes)
     launch_every_kernel()
     assert {compile_variant(variant, architecture).name for variant in variants} == kernel_names()
+
+
+def test_the_scratchpad_lies_in_dynamic_shared_memory(variants):
+    from maskops._cuda.triton_api import compile_variant
+
+    maskops.nonzero(MASK)
+    (binary,) = (compile_variant(v, 90) for v in variants if v.kernel.__name__ == "nonzero")
+    assert re.search(r"\.extern \.shared .* global_smem\[\]", binary.stages["ptx"])
+    assert binary.shared_bytes >= 2 * CHUNK
 
 
 @pytest.mark.parametrize(

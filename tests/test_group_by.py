@@ -46,7 +46,7 @@ def test_nothing_to_sort(path, shape, groups, padding):
     "thresholds",
     [
         {"SORT": TileConfig(2, 4)},
-        {"SORT": TileConfig(1, 2), "UNSCANNED_TILES": 1, "DIGIT_SCAN": TileConfig(1, 1)},
+        {"SORT": TileConfig(1, 2), "DIGIT_SCAN": TileConfig(1, 1)},
         {"NARROW_LIMIT": 0, "UNWAITED_ITEMS": 0},
     ],
     ids=str,

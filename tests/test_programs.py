@@ -56,13 +56,19 @@ ROW_CALLS = {
     "set": lambda x, m, i, v: at(x)[i].set(v),
     "add": lambda x, m, i, v: at(x)[i].add(v),
     "index_fill": lambda x, m, i, v: mo.index_fill(x, -1, i, 0),
+    "group_by": lambda x, m, i, v: mo.group_by(i, x.shape[1] if x.ndim > 1 else 1000),
+    "by ids": lambda x, m, i, v: mo.segment_reduce(v, "sum", ids=i, num_segments=len(x) // 50 + 1),
+    "by offsets": lambda x, m, i, v: mo.segment_reduce(x, "sum", offsets=i),
+    "repeat": lambda x, m, i, v: mo.repeat(v, i, 0),
 }
 
 
 def count(driver, array, name, dtype, shapes):
     for shape in shapes:
         rows, entries = shape[0], shape[0] // 8 + 1
-        driver.answer = rows // 2 if name.startswith(("select", "nonzero", "scatter")) else 0
+        driver.answer = (
+            rows // 2 if name.startswith(("select", "nonzero", "scatter", "repeat")) else 0
+        )
         mask, index = array(torch.bool, rows), array(torch.int64, entries)
         ROW_CALLS[name](array(dtype, *shape), mask, index, array(dtype, entries, *shape[1:]))
     return len(driver.variants), count_programs()
@@ -142,6 +148,9 @@ def random_call(draw, array):
             lambda: at(x)[index, index].set(array(dtype, len(index)), mode="drop"),
             lambda: at(x)[key].add(k, mode="drop"),
             lambda: at(x)[key].multiply(2, mode="drop"),
+            lambda: mo.group_by(index, 100 * abs(k), align=axis + 1, mode="drop"),
+            lambda: mo.segment_reduce(x, "mean", offsets=index, axis=axis, mode="drop"),
+            lambda: mo.repeat(x, array(torch.int32, shape[axis]), axis, size=50 * abs(k)),
         ]
     )
 

@@ -21,7 +21,7 @@ from maskops._kernels.ranks import (
 )
 from maskops._kernels.tiles import Extent, divide, dot, unravel
 
-FEW_HITS = tl.constexpr(1024)
+FEW_HITS = tl.constexpr(1024)  # in a chunk; these are quicker one to a lane, even if narrow
 
 
 class Batches(NamedTuple):

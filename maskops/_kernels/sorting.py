@@ -77,7 +77,6 @@ def distribute(
     places: tl.tensor,
     buckets: Buckets,
     IS_FIRST: tl.constexpr,
-    UNSCANNED_TILES: tl.constexpr,
     THREADS: tl.constexpr,
 ) -> None:
     """Write words to `out`, or without `number_bits` numbers; and each item's place to `places`."""
@@ -85,7 +84,7 @@ def distribute(
     number, slot = tl.program_id(0).to(sort.length.dtype), tl.arange(0, TILE)
     index = number * TILE + slot
     item = tl.load(sort.items + index, mask=index < sort.length, other=-1)
-    shifts, total = _shifts(sort, number, buckets, UNSCANNED_TILES)
+    shifts, total = _shifts(sort, number, buckets)
     digit, source = _sort_tile(_digit_of(item, sort), item >= 0, sort.width, THREADS)
     is_present = digit < 1 << sort.width
     place = slot + tl.gather(shifts, digit % DIGITS, 0)
@@ -105,20 +104,12 @@ def distribute(
 
 
 @triton.jit
-def _shifts(
-    sort: Pass, number: tl.tensor, buckets: Buckets, UNSCANNED_TILES: tl.constexpr
-) -> tl.tuple:
+def _shifts(sort: Pass, number: tl.tensor, buckets: Buckets) -> tl.tuple:
     """For each digit, from its slots in the sorted tile to its places; and the items present."""
     digit = tl.arange(0, DIGITS)
     row = sort.counts + digit * (sort.tiles + 1)
-    if UNSCANNED_TILES == 0:
-        before, counts = tl.load(row + number), tl.load(row + sort.tiles)
-        own = tl.load(row + number + 1) - before
-    else:
-        other = tl.arange(0, UNSCANNED_TILES)[None, :]
-        table = tl.load(row[:, None] + other, mask=other < sort.tiles, other=0)
-        before, counts = tl.sum(tl.where(other < number, table, 0), 1), tl.sum(table, 1)
-        own = tl.load(row + number)
+    before, counts = tl.load(row + number), tl.load(row + sort.tiles)
+    own = tl.load(row + number + 1) - before
     total = tl.sum(counts, 0)
     if len(buckets) > 0:
         if number == 0:

@@ -67,13 +67,14 @@ SCAN = TileConfig(16, 8)
 # The start of x, read into the L2 while the host allocates the result. Select f32 and f16: none
 # 184, 243; 8 MiB 181, 242; 16 MiB 178, 241; 24 MiB 181, 244.
 PREFETCH_BYTES = 16 * 2**20
-# Nonzero at density 0.1: (4, 4) 166, (4, 2) 170, (4, 1) 187, (8, 2) 183.
+# Nonzero at density 0.1, and select at 0.01: (8, 4) 123, 72; (4, 4) 125, 73; (16, 2) 131, 68.
 HITS = TileConfig(8, 4)
 # With more items than this for each hit, select gives each lane a hit. By hit and by tile: 79 and
 # 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
 SPARSE_RATIO = 8
-NARROW_ITEM_BYTES = 2
 SPARSE_ROW = 64  # likewise for rows of up to this many words
+# Such items move in words, at any density. Half of int8 and f16: 157, 221; by tile 196, 243.
+NARROW_ITEM_BYTES = 2
 # Batches of up to 16 << level items are compacted in one pass, with up to two entries to a lane.
 WARP_BATCH_LEVELS = (2, 5, 6)
 # Neighbour lists: (4, 2) 105, (2, 4) 105, (4, 8) 107, (8, 2) 108; by way of a rank table 152.
@@ -122,24 +123,31 @@ TARGETS_PER_UPDATE = 2
 # With more, the updates go into a hash table. Put of 512 into each of 256 long rows: 124; 134
 # if the copy does not hide the hashing, and 217 by rank.
 SPARSE_TARGETS_PER_UPDATE = 16
-FEW_HASHES, MANY_HASHES_COST = 2**16, 4  # more updates need that many times the targets
+# More updates need this many times the targets. Put of a fiftieth of 21M: 197 hashed, 165 by rank.
+FEW_HASHES, MANY_HASHES_COST = 2**16, 4
 SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
 WINNER_BAND_BYTES = 24 * 2**20
-LISTED_BANDS = 5
+LISTED_BANDS = 5  # from here on, a pass that narrows the targets to 32 bits pays
 MOST_BANDS = 32  # each reads all indices again, which in the end costs more than the misses
 
 # Reductions
 
-ATOMICS, VECTOR_ATOMICS = TileConfig(16, 4), TileConfig(8, 4)
-PRODUCTS, PRODUCT_TARGETS = TileConfig(2, 1), 2**16
-ITEMS_PER_UPDATED_ITEM, WIDENED_ITEMS = 2, 2**20
+# Zipf add, and three means into 1,000: (16, 4) 201, 526; (8, 8) 206, 585; (4, 4) 235, 772.
+ATOMICS = TileConfig(16, 4)
+VECTOR_ATOMICS = TileConfig(8, 4)  # Zipf add of rows: 419; (4, 4) 492, (4, 2) 645, (8, 8) 886
+# A tile takes as many rounds as its unluckiest product. Of int32: (2, 1) 159, (4, 4) 171.
+PRODUCTS = TileConfig(2, 1)
+PRODUCT_TARGETS = 2**16  # products into fewer would meet often, and are sorted
+# All of x gets an accumulator if it is this small, or has this few items for each updated one.
+WIDENED_ITEMS, ITEMS_PER_UPDATED_ITEM = 2**20, 2
+# Likewise for fixed point, whose 12 bytes for each item must also stay in the L2.
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
-# Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
 REPLICATED_ITEMS = 2**19  # fewer queue for less time than the two more launches would take
+# Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
 REPLICA_WORDS = 2**19  # all replicas stay in the L2
 UPDATES_PER_REPLICA_WORD = 16  # so that clearing and folding them costs little
@@ -153,22 +161,26 @@ CARRY_WORDS = 2**20
 
 # Sorting
 
+# group_by of 32M into 1M: (4, 16) 2353, (8, 8) 2665, (2, 16) 2698, (8, 16) 3287.
 SORT = TileConfig(4, 16)
-UNSCANNED_TILES = 16  # each program sums this many tiles' counts sooner than a launch would
 DIGIT_SCAN = TileConfig(8, 4)
 PLACES = TileConfig(4, 4)
 SEARCH = TileConfig(4, 2)
 
 # Segments and repeats
 
-TOTALS, TOTAL_RUNS = TileConfig(4, 4), 2048
-REPEAT = TileConfig(4, 16)
-OWNER_SHIFT = 6
+TOTALS = TileConfig(4, 4)  # repeat of 16M: 372; (8, 4) 376, (4, 8) 382
+TOTAL_RUNS = 2048  # each program adds up the runs before its own
+REPEAT = TileConfig(4, 16)  # the same repeat: 365; (4, 8) 372, (8, 8) 379
+OWNER_SHIFT = 6  # rows are searched from the owner of every 2**this-th
 # Lanes run along the entries of rows narrower than this, and else along the row.
 NARROW_SEGMENT_ROW = 8
 SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others
 SLOT_WORDS = 2**22  # blocks grow to keep the slots within this
 FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
-SEGMENTS, VECTOR_SEGMENTS = TileConfig(4, 4), TileConfig(1, 1)
-SEGMENT_UNROLL = 4
+# Sum of short segments, and Zipf max: (4, 4) 208, 166; (4, 2) 240, 140; (8, 2) 258, 148.
+SEGMENTS = TileConfig(4, 4)
+# A tile lasts as long as its longest segment. Zipf edges: (1, 1) 811, (2, 1) 905, (4, 1) 985.
+VECTOR_SEGMENTS = TileConfig(1, 1)
+SEGMENT_UNROLL = 4  # the same edges: 4 856, 8 905, 16 1043
 CHECKING_PROGRAMS = 1024

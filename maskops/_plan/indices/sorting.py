@@ -95,25 +95,18 @@ class Sort:
         by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
         if number or not self._list_and_count(sort):
             by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
-        if is_scanned := self._tiles > tuning.UNSCANNED_TILES:
-            launch(
-                trace,
-                kernels.scan_digits,
-                grid=_DIGITS,
-                warps=tuning.DIGIT_SCAN.warps,
-                wide=self.wide,
-                counts=counts,
-                tiles=self._tiles,
-                BLOCK=Constant(tuning.DIGIT_SCAN.items),
-            )
-        by_tile(
-            kernels.distribute,
-            sort=sort,
-            IS_FIRST=number == 0,
-            UNSCANNED_TILES=Constant(0 if is_scanned else tuning.UNSCANNED_TILES),
-            THREADS=Constant(tuning.SORT.threads),
-            **outs,
+        launch(
+            trace,
+            kernels.scan_digits,
+            grid=_DIGITS,
+            warps=tuning.DIGIT_SCAN.warps,
+            wide=self.wide,
+            counts=counts,
+            tiles=self._tiles,
+            BLOCK=Constant(tuning.DIGIT_SCAN.items),
         )
+        threads = Constant(tuning.SORT.threads)
+        by_tile(kernels.distribute, sort=sort, IS_FIRST=number == 0, THREADS=threads, **outs)
 
     def _list_and_count(self, sort: kernels.Pass) -> bool:
         """List the targets. Returns whether they lay along one axis, and are counted too."""

@@ -59,7 +59,7 @@ def test_docstring_examples(module):
     assert (failed, attempted > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interop.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/interop.md"])
 def test_documented_example(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert examples

@@ -24,7 +24,10 @@ def put(
     CELLS: tl.constexpr,
     OPERATION: tl.constexpr = SET,
 ) -> None:
-    """Indices may repeat under "add", "min", "max" and "or"; and under "any", where one wins."""
+    """Indices may repeat under "add", "min", "max" and "or"; and under "any", where one wins.
+
+    To "add", have no fewer values than threads: Triton would give one to several, and each adds it.
+    """
     WIDTH: tl.constexpr = values.dtype.primitive_bitwidth
     bits = values.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True)
     tl.inline_asm_elementwise(

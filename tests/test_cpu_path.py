@@ -8,7 +8,7 @@ from numpy import s_
 
 import maskops
 from maskops._core.dtypes import FLOAT8_NAMES, by_name
-from maskops._numpy import combining
+from maskops._numpy import combining, reductions
 from maskops._numpy.items import sort_stably
 from tests import group_reference, index_reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
@@ -268,3 +268,22 @@ def test_scratch_of_many_updates_is_small(monkeypatch, kind, dtype):
     ]
     for case in cases:
         assert scratch(at(kind), *case) < M // 2
+
+
+@pytest.mark.parametrize("op", ["sum", "max", "argmin"])
+def test_scratch_of_gathered_entries_does_not_grow_with_their_width(op):
+    x, indices = np.ones((100, 1024), "float16"), random_indices(20_000, 100)
+    options = {"offsets": np.array([0, 3, 3, 20_000]), "indices": indices}
+    assert scratch(maskops.segment_reduce, x, op, **options) < 8 * M
+
+
+@pytest.mark.parametrize("items", [1, 20, 64])
+@pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max", "argmin", "argmax"])
+def test_segments_that_cross_blocks(monkeypatch, op, items):
+    monkeypatch.setattr(reductions, "_BLOCK_ITEMS", items)
+    x, offsets = draw([0.0, -0.0, 1, -1, 1], (90, 3), "float16"), np.array([2, 2, 3, 8, 14, 70, 89])
+    x[40, 1] = np.nan
+    for more in ({}, {"indices": random_indices(90, 90), "where": random_mask(90, 0.8)}):
+        got = run(PATH, maskops.segment_reduce, x, op, offsets=offsets, **more)
+        expected = group_reference.segment_reduce(x, op, offsets=offsets, **more)
+        assert_same_bits(*map(index_reference.with_plain_nan, (got, expected)))

@@ -1,7 +1,8 @@
 """`segment_reduce` in NumPy."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from maskops._numpy.combining import UFUNCS, sign_zeros, signed_bits
 from maskops._numpy.items import Array, truth_of
 from maskops._numpy.rank_tables import flags_of
 from maskops._ops.backend import Transfer
+
+_BLOCK_ITEMS = 2**18
 
 
 def by_ids(access: Access, leaf: Reduction, are_checked: bool) -> Array:
@@ -41,23 +44,57 @@ def by_offsets(segments: Segments, leaf: Reduction) -> Array:
     for batch in np.ndindex(all_offsets.shape[:-1]):
         axis = leaf.axis - len(batch)
         positions, rows, offsets = _entries(segments, batch, entries, x.shape[leaf.axis])
-        items, own = x[batch].swapaxes(axis, 0)[rows], totals[batch].swapaxes(axis, 0)
-        items = _widened(items)
+        source, own = x[batch].swapaxes(axis, 0), totals[batch].swapaxes(axis, 0)
         np.subtract(offsets[1:], offsets[:-1], out=lengths[batch])
         filled: Array | slice = slice(None)
         if not lengths[batch].all():
             filled, own[...] = np.flatnonzero(lengths[batch]), entries if leaf.is_arg else start
-        starts = offsets[:-1][filled]
-        found = _reduce_runs(leaf.kind, items, starts)
-        if leaf.is_arg:
-            wins = _equals(items, np.repeat(found, lengths[batch][filled], 0))
-            column = np.arange(entries)[positions].reshape(-1, *[1] * (items.ndim - 1))
-            found = np.minimum.reduceat(np.where(wins, column, entries), starts, 0)
-        own[filled] = found
+        if offsets[-1] and own.size:
+            runs = _Runs(source, rows, offsets[:-1][filled], int(offsets[-1]))
+            found = runs.reduce(leaf.kind, runs.read)
+            own[filled] = runs.find_first(found, positions, entries) if leaf.is_arg else found
     if counts is None:
         lead, trail = leaf.axis - lengths.ndim + 1, totals.ndim - leaf.axis - 1
         counts = lengths.reshape(*lengths.shape[:-1], *[1] * lead, lengths.shape[-1], *[1] * trail)
     return _finish(leaf, totals, counts)
+
+
+@dataclass
+class _Runs:
+    """The segments that are not empty. Their entries are gathered and widened a block at a time."""
+
+    source: Array
+    rows: Array | slice
+    starts: Array
+    length: int
+
+    def read(self, block: slice) -> Array:
+        if isinstance(self.rows, slice):
+            return _widened(self.source[self.rows][block])
+        return _widened(self.source[self.rows[block]])
+
+    def reduce(self, kind: str, read: Callable[[slice], Array]) -> Array:
+        step, starts = max(_BLOCK_ITEMS // self.source[0].size, 1), self.starts
+        parts: list[Array] = []
+        for low in range(0, self.length, step):
+            first, last = starts.searchsorted([low + 1, low + step])
+            own = np.maximum(starts[first - 1 : last] - low, 0)
+            found = _reduce_runs(kind, read(slice(low, min(low + step, self.length))), own)
+            if starts[first - 1] < low:  # that run began in an earlier block
+                found[:1] = _reduce_runs(kind, np.stack([parts[-1][-1], found[0]]), own[:1])
+                parts[-1] = parts[-1][:-1].copy()
+            parts.append(found)
+        return np.concatenate(parts)
+
+    def find_first(self, extremes: Array, positions: Array | slice, entries: int) -> Array:
+        numbers = np.arange(entries)[positions].reshape(-1, *[1] * (extremes.ndim - 1))
+        owners = np.arange(len(extremes)).repeat(np.diff(self.starts, append=self.length))
+
+        def winners(block: slice) -> Array:
+            wins = _equals(self.read(block), extremes[owners[block]])
+            return np.where(wins, numbers[block], entries)
+
+        return self.reduce("min", winners)
 
 
 def count_bad_offsets(offsets: Array, entries: int) -> int:

@@ -89,7 +89,7 @@ def segment_reduce(
         ids: Each entry's segment, in any order. They match x's axes from `axis` on.
         num_segments: Needed with `ids`.
         offsets: In place of `ids`: segment i is the entries from `offsets[i]` to before the next.
-        indices: The entries are `x[indices]` along `axis`, which a GPU never materialises.
+        indices: The entries are `x[indices]` along `axis`, which is never stored whole.
         where: One flag for each entry, which takes no part if it is false.
         axis: The first reduced axis.
         fill_value: For empty segments. By default the identity; NaN for a mean, and the number of

@@ -62,7 +62,8 @@ NEVER_WAIT = {
         [x, x], ["sum", "argmin"], offsets=Mask(m).offsets(), indices=_rows(m), mode="drop"
     ),
     "messages": lambda x, m, i: mo.segment_reduce(
-        x, "mean", ids=i, num_segments=9, indices=i, where=at(m)[:, 0].get(), mode="drop"
+        x, "mean", ids=i, num_segments=9, indices=i, where=at(m)[:, 0].get(), mode="drop",
+        fill_value=0,
     ),
     "repeat": lambda x, m, i: mo.repeat((x, i), i, 0, size=800, fill_value=3, return_count=True),
     "repeat all": lambda x, m, i: mo.repeat(x, 3),

@@ -73,7 +73,7 @@ def test_where_mirrors_the_tree_or_serves_leaves_of_one_rank(path):
         ("get", MASK, "pack"),
         ("set", INDEX, "find_winners"),
         ("add", MASK, "nonzero"),
-        ("multiply", INDEX, "list_targets"),
+        ("multiply", INDEX, "distribute"),
     ],
 )
 def test_index_work_and_the_wait_come_once(path, monkeypatch, caplog, tune, method, key, once):

@@ -164,6 +164,21 @@ def test_array_is_freed_after_its_last_consumer(monkeypatch):
     assert address in freed
 
 
+# The calls whose results all take after x.
+OF_X = calls.ALL.keys() - {
+    *("nonzero", "nonzero all", "batch nonzero", "Mask", "algebra", "tree get", "tree set"),
+    *("group_by", "aligned groups", "bool groups", "checked groups", "by ids", "repeat"),
+}
+
+
+@on(TORCH_PATHS)
+def test_numpy_operands_beside_a_tensor(path):
+    x, mask, index = calls.inputs()
+    for name in OF_X:
+        result = calls.ALL[name](path.array(x), mask, index)
+        assert_same_bits(fetch(path.numpy, result), calls.expected(name))
+
+
 @on(GPU_PATHS)
 @pytest.mark.parametrize("other", ["torch", "cupy", "jax", "bare"])
 def test_mixed_frameworks(path, other):
@@ -174,14 +189,6 @@ def test_mixed_frameworks(path, other):
         return Bare(array) if other == "bare" else array
 
     x, mask, index = calls.inputs()
-    for name in calls.ALL.keys() - {
-        "nonzero",
-        "nonzero all",
-        "Mask",
-        "batch nonzero",
-        "algebra",
-        "tree get",
-        "tree set",
-    }:
+    for name in OF_X:
         result = calls.ALL[name](path.array(x), foreign(mask), foreign(index))
         assert_same_bits(fetch(path.numpy, result), calls.expected(name))

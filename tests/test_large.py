@@ -45,6 +45,21 @@ def test_address_span_under_the_interpreter(path):
     assert maskops.nonzero(x[::-1]).tolist() == [[0]]
 
 
+@on(KERNEL_PATHS[:1])
+def test_a_large_size_for_few_narrow_items(path, tune, monkeypatch):
+    tune()
+    monkeypatch.setattr("maskops._plan.masks.select.pad", lambda *_: None)  # too slow to interpret
+    x = np.arange(8, dtype="int8")
+    assert maskops.masked_select(x, x > 2, size=2**31)[:5].tolist() == [3, 4, 5, 6, 7]
+
+
+@on(KERNEL_PATHS[:1])
+def test_blocks_of_entries_fit_32_bits(path, tune):
+    tune(SLOT_WORDS=1)
+    options = {"offsets": [0, 3], "indices": np.broadcast_to(np.int32(0), 2**29), "mode": "drop"}
+    assert maskops.segment_reduce(np.ones((1, 4)), "sum", **options).tolist() == [[3] * 4]
+
+
 @pytest.fixture
 def call(path, big_memory):
     """Calls a function on the path's views of torch tensors, and gives tensors back."""

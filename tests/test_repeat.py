@@ -75,6 +75,13 @@ def test_one_count_with_size(path, count, total):
     assert_same_bits(got, (group_reference.repeat(x, min(count, 9), size=4), np.array(total)))
 
 
+def test_rows_without_items(path):
+    x = np.ones((3, 0))
+    assert run(path, maskops.repeat, x, np.array([2**39, 1, 1]), 0).shape == (2**39 + 2, 0)
+    with pytest.raises(ValueError, match="add up to over"):
+        run(path, maskops.repeat, x, np.array([2**45, 1, 1]), 0)
+
+
 def test_tree(path):
     tree, counts = {"a": random_bits((3, 4)), "b": [np.arange(3), None]}, np.array([2, 0, 1])
     got = run(path, maskops.repeat, tree, counts, 0, size=4, fill_value={"a": 0.5, "b": [9, None]})

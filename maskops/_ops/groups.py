@@ -88,6 +88,9 @@ def repeat(
     if not operands.is_torch_symbol(size) and size < 0:
         raise BadValueError("counts must not be negative; with size=, a negative one counts as 0")
 
+    if not padded and not operands.is_torch_symbol(size) and size >= MAX_TOTAL:  # where sums stop
+        raise BadValueError("the counts add up to over 2**40, and a result has at most 2**40 items")
+
     shapes = [view.along(own, size).shape for view, own in zip(views, axes, strict=True)]
     for shape in shapes:
         check_shape(shape, "the result")

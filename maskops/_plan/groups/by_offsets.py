@@ -26,6 +26,8 @@ from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, maximum, minimum
 
+_MOST_BLOCK_BITS = 30  # the kernels take a block's length in 32 bits
+
 
 def reduce(trace: Trace, segments: Segments, leaves: Sequence[Reduction]) -> None:
     folded = [leaf for leaf in leaves if leaf.op != "count" and leaf.out.size]
@@ -36,6 +38,7 @@ def reduce(trace: Trace, segments: Segments, leaves: Sequence[Reduction]) -> Non
         width = maximum(*(leaf.out.along(leaf.axis, 1).size for leaf in folded))
         least = tuning.SEGMENT_BLOCK_BITS[not all(map(_is_narrow, folded))]
         bits = maximum(least, (ceil_div(entries * width, tuning.SLOT_WORDS) - 1).bit_length())
+        bits = minimum(bits, _MOST_BLOCK_BITS)
         levels = [entries]
         while levels[-1] > 1 << bits:
             levels.append(ceil_div(levels[-1], 1 << bits))

@@ -46,7 +46,8 @@ def repeat(
         return find_owners(trace, runs, (out.shape[axis] >> shift) + 2, 1 << shift)
 
     for leaf in leaves:
-        _repeat(trace, runs, owners, leaf)
+        if leaf.out.size:
+            _repeat(trace, runs, owners, leaf)
     if count:
         _copy_total(trace, runs, x.shape[axis], count)
 

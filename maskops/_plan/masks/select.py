@@ -16,7 +16,7 @@ from maskops._plan.masks.packing import table_argument
 from maskops._plan.offsets import as_words, extent, is_row_major, row_major_walk
 from maskops._plan.tiling import TileOptions, Tiling
 from maskops._program.trace import Trace
-from maskops._symbolic.integers import maximum
+from maskops._symbolic.integers import maximum, minimum
 
 
 def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
@@ -107,7 +107,7 @@ def _select_by_hit(trace: Trace, table: View, plan: MaskPlan, x: View, out: View
         strides=strides,
         out=pointer(out.address, word),
         width=() if width == 1 else extent(width, wide),
-        limit=as_words(out).size // width,
+        limit=minimum(as_words(out).size // width, table.size),
         narrow_items=x.size if in_words else None,
         BLOCK=Constant(tuning.HITS.items),
     )

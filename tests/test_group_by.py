@@ -47,6 +47,7 @@ def test_nothing_to_sort(path, shape, groups, padding):
     [
         {"SORT": TileConfig(2, 4)},
         {"SORT": TileConfig(1, 2), "DIGIT_SCAN": TileConfig(1, 1)},
+        {"LONG_SORT_ITEMS": 0},
         {"NARROW_LIMIT": 0, "UNWAITED_ITEMS": 0},
     ],
     ids=str,

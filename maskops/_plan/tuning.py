@@ -163,6 +163,8 @@ CARRY_WORDS = 2**20
 
 # group_by of 32M into 1M: (4, 16) 2353, (8, 8) 2665, (2, 16) 2698, (8, 16) 3287.
 SORT = TileConfig(4, 16)
+# For one pass over more items. 16M and 160M into 256: (8, 16) 269, 2396; (4, 16) 260, 3068.
+LONG_SORT, LONG_SORT_ITEMS = TileConfig(8, 16), 2**25
 DIGIT_SCAN = TileConfig(8, 4)
 PLACES = TileConfig(4, 4)
 SEARCH = TileConfig(4, 2)

@@ -55,7 +55,9 @@ class Sort:
         self.place_size = 8 if self.wide else 4
         self._target_size = 2 if self.passes == 1 else self.place_size
 
-        self._tiles = ceil_div(length, tuning.SORT.items)
+        is_long = self.passes == 1 and length > tuning.LONG_SORT_ITEMS
+        self._config = tuning.LONG_SORT if is_long else tuning.SORT
+        self._tiles = ceil_div(length, self._config.items)
         table_bytes = (self._tiles + 1) * _DIGITS * self.place_size
         self._counts = trace.scratch(table_bytes + length * self._target_size)
         self._targets = self._counts + table_bytes
@@ -90,9 +92,9 @@ class Sort:
             Number(self._digit_bits, "i32"),
             counts,
             self._tiles,
-            Constant(tuning.SORT.items),
+            Constant(self._config.items),
         )
-        by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
+        by_tile = partial(launch, trace, grid=self._tiles, warps=self._config.warps, wide=self.wide)
         if number or not self._list_and_count(sort):
             by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
         launch(
@@ -105,14 +107,14 @@ class Sort:
             tiles=self._tiles,
             BLOCK=Constant(tuning.DIGIT_SCAN.items),
         )
-        threads = Constant(tuning.SORT.threads)
+        threads = Constant(self._config.threads)
         by_tile(kernels.distribute, sort=sort, IS_FIRST=number == 0, THREADS=threads, **outs)
 
     def _list_and_count(self, sort: kernels.Pass) -> bool:
         """List the targets. Returns whether they lay along one axis, and are counted too."""
         access = self._access
         numbers = counting_strides(access.keyed_shape, access.keyed)
-        tiling = target_tiling(access, [numbers], options=TileOptions(scalar=tuning.SORT))
+        tiling = target_tiling(access, [numbers], options=TileOptions(scalar=self._config))
         if not tiling.runs_in_order(numbers) or tiling.wide != self.wide:
             list_targets(self._check, access, self._targets, self._target_size)
             return False

@@ -72,6 +72,8 @@ def cupy_scatter(x: Any, mask: Any, source: Any) -> Any:
 
 
 def jax_scatter(x: Any, mask: Any, source: Any) -> Any:
+    if mask.ndim < x.ndim:  # it does not cover whole rows
+        mask = jnp.broadcast_to(mask, x.shape)
     ranks = jnp.cumsum(mask.ravel()) - 1
     return jnp.where(mask, source.reshape(-1, x.size // mask.size)[ranks].reshape(x.shape), x)
 

@@ -49,6 +49,13 @@ def locate(tile: Tile, key: Key) -> tl.tuple:
 
 
 @triton.jit
+def locate_target(tile: Tile, key: Key, target_base: Strides) -> tl.tuple:
+    """`locate`, for a key that numbers the targets."""
+    target, active = locate(tile, key)
+    return target + offsets(tile, target_base), active
+
+
+@triton.jit
 def check_all(space: Space, tiles: tl.tensor, key: Key) -> None:
     """One program checks every tile, and makes the whole report."""
     number = 0
@@ -72,8 +79,8 @@ def gather(space: Space, key: Key, x: Operand, fill_value: Operand, out: Operand
 def list_targets(space: Space, key: Key, target_base: Strides, out: Operand) -> None:
     """Each update's target, or -1 for one that takes no part."""
     tile = own_tile(space)
-    target, active = locate(tile, key)
-    write(tile, out, tl.where(active, target + offsets(tile, target_base), -1), in_bounds(tile))
+    target, active = locate_target(tile, key, target_base)
+    write(tile, out, tl.where(active, target, -1), in_bounds(tile))
 
 
 @triton.jit

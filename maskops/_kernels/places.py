@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import fill
-from maskops._kernels.indices import Key, locate, resolve
+from maskops._kernels.indices import Key, locate_target, resolve
 from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT, Table, rank_of
 from maskops._kernels.repeats import merge_items
 from maskops._kernels.tiles import (
@@ -48,9 +48,7 @@ def locate_in_band(
 ) -> tl.tuple:
     """The program's tile number, its targets, and which of them are active and in its band."""
     band, number = divide(program.to(bands.targets.dtype), bands.tiles)
-    tile = whole_tile(space, number)
-    target, active = locate(tile, key)
-    target += offsets(tile, target_base)
+    target, active = locate_target(whole_tile(space, number), key, target_base)
     target, active = among(target, active, band * bands.targets, bands.targets)
     return number, target, active
 
@@ -75,8 +73,8 @@ def list_target_ranks(
     space: Space, key: Key, target_base: Strides, table: Table, out: Operand
 ) -> None:
     tile = own_tile(space)
-    target, active = locate(tile, key)
-    target, active = tl.broadcast(target + offsets(tile, target_base), active)
+    target, active = locate_target(tile, key, target_base)
+    target, active = tl.broadcast(target, active)
     active, rank = rank_of(table, target, active)
     write(tile, out, tl.where(active, rank, -1), in_bounds(tile))
 
@@ -107,8 +105,8 @@ def list_winners(
     space: Space, key: Key, target_base: Strides, table: HashTable, out: Operand
 ) -> None:
     tile = own_tile(space)
-    target, active = locate(tile, key)
-    target, active = tl.broadcast((target + offsets(tile, target_base)).to(tl.int64), active)
+    target, active = locate_target(tile, key, target_base)
+    target, active = tl.broadcast(target.to(tl.int64), active)
     slot, winner = _first_slot(table, target), tl.full(target.shape, -1, tl.int64)
     while tl.max(active.to(tl.int32)) > 0:
         held = tl.load(table.slots + slot, mask=active, other=-1)

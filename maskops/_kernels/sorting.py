@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import scratchpad
-from maskops._kernels.indices import Key, locate
-from maskops._kernels.tiles import Space, Strides, offsets, own_tile
+from maskops._kernels.indices import Key, locate_target
+from maskops._kernels.tiles import Space, Strides, own_tile
 
 DIGIT_BITS = tl.constexpr(8)
 DIGITS = tl.constexpr(2**DIGIT_BITS.value)
@@ -45,9 +45,8 @@ def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> No
     number = tl.program_id(0).to(sort.length.dtype)
     index = number * sort.TILE + tl.arange(0, sort.TILE)
     if len(target_base) > 0:
-        tile = own_tile(space)
-        target, active = locate(tile, key)
-        item = tl.ravel(tl.where(active, target + offsets(tile, target_base), -1))
+        target, active = locate_target(own_tile(space), key, target_base)
+        item = tl.ravel(tl.where(active, target, -1))
         tl.store(sort.items + index, item, mask=index < sort.length)
     else:
         item = tl.load(sort.items + index, mask=index < sort.length, other=-1)

@@ -161,5 +161,4 @@ def _lean_key(key: Key) -> Key:
 
 def _by_update(access: Access, items: Array) -> Array:
     """A view of an array of the indexed shape, with the axes of `update_shape` first."""
-    others = (axis for axis in range(items.ndim) if axis not in access.keyed)
-    return items.transpose(*access.keyed, *others) if access.keyed else items[None]
+    return items.transpose(*access.keyed, *access.row_axes) if access.keyed else items[None]

@@ -60,8 +60,8 @@ def table_of(access: Access, array: View) -> View:
     plan = access.plan
     window = plan.window(array).view
     axes = [(i.size, 0 if i.axis is None else array.strides[i.axis]) for i in plan.indices]
-    others = [axis for axis in range(len(plan.shape)) if axis not in access.keyed]
-    axes += [(plan.shape[a], window.strides[a]) for a in (*access.keyed_window_axes, *others)]
+    others = (*access.keyed_window_axes, *access.row_axes)
+    axes += [(plan.shape[a], window.strides[a]) for a in others]
     shape, strides = zip(*axes, strict=True)
     return window.with_axes(shape, strides)
 

@@ -85,10 +85,10 @@ def repeat(
         runs, wait = backend.total(given.broadcast((items,)), counted=not padded)
         size = size if padded else wait()
     assert size is not None
-    if not operands.is_torch_symbol(size) and size < 0:
+    is_known = not operands.is_torch_symbol(size)
+    if is_known and size < 0:
         raise BadValueError("counts must not be negative; with size=, a negative one counts as 0")
-
-    if not padded and not operands.is_torch_symbol(size) and size >= MAX_TOTAL:  # where sums stop
+    if is_known and not padded and size >= MAX_TOTAL:  # where sums stop
         raise BadValueError("the counts add up to over 2**40, and a result has at most 2**40 items")
 
     shapes = [view.along(own, size).shape for view, own in zip(views, axes, strict=True)]

@@ -24,7 +24,7 @@ from maskops._plan.elementwise import set_all
 from maskops._plan.indices import places
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x
-from maskops._plan.indices.merging import Merge
+from maskops._plan.indices.merging import Merge, Totals
 from maskops._plan.indices.sharing import IndexWork
 from maskops._plan.launch import Number, word_type
 from maskops._plan.tiling import TileOptions, Tiling
@@ -79,7 +79,7 @@ def _by_rank(
     if not access.plan.covers_x:
         start_from_x(trace, access, out)
     merge = Merge(
-        replace(access, values=rows), out, TileOptions(flat=True), totals=(form, count, step)
+        replace(access, values=rows), out, TileOptions(flat=True), Totals(form, count, step)
     )
     absent: dict[str, Any] = {"winners": None, "updates": None, "IN_RESULT": False}
     merge.tiling.launch(trace, merging.merge, sides=merge.sides, table=table, **absent)

@@ -35,10 +35,8 @@ def add(trace: Trace, check: BoundsCheck, access: Access, form: Accumulation, ou
     halves = out.dtype in COMPLEX
     x = as_words(in_memory(trace, access.plan.x) if halves else access.plan.x, halves)
     words = as_words(out, halves)
-    address, order = (
-        trace.scratch(12 * words.size),
-        (*out.order, len(out.shape))[: len(words.shape)],
-    )
+    address = trace.scratch(12 * words.size)
+    order = (*out.order, len(out.shape)) if halves else out.order
     set_words(trace, address, 3 * words.size, 4, 0)
     sums = View.dense(address, words.shape, INT64, out.device, order)
     scales = View.dense(address + sums.nbytes, words.shape, INT32, out.device, order)

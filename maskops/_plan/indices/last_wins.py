@@ -20,7 +20,6 @@ from maskops._plan.launch import (
     Constant,
     Number,
     narrowest_index,
-    needs_wide_offsets,
     pointer,
     word_type,
 )
@@ -69,7 +68,7 @@ def _find_winners(
     one_word_each = itemsize <= 8 and math.prod(plan.shape) == access.updates
     carries_values = by_rank and is_alone and one_word_each
     places = access.updates if by_rank else access.targets
-    place_size = max(8 if needs_wide_offsets(access.updates) else 4, itemsize * carries_values)
+    place_size = max(narrowest_index(access.updates).itemsize, itemsize * carries_values)
     in_result = room is not None and not by_rank and itemsize == place_size
     address = room.address if room and in_result else trace.scratch(places * place_size)
     winners = pointer(address, word_type(place_size))

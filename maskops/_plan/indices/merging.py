@@ -1,6 +1,7 @@
 """State the last step of a last-wins update, which writes the winners' values, as an argument."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from maskops._core.access import Access
 from maskops._core.shapes import span
@@ -12,6 +13,14 @@ from maskops._plan.offsets import as_words, row_major_walk
 from maskops._plan.tiling import TileOptions, Tiling
 
 
+class Totals(NamedTuple):
+    """An accumulator, whose first row is given as an access's values."""
+
+    form: Accumulation
+    rows: int
+    step: int
+
+
 class Merge:
     """The space is all that the key can reach: the indexed axes of x, then the window's."""
 
@@ -20,9 +29,8 @@ class Merge:
         access: Access,
         result: View,
         options: TileOptions,
-        totals: tuple[Accumulation, int, int] | None = None,
+        totals: Totals | None = None,
     ) -> None:
-        """With `totals`, the values start an accumulator of this form, length and step."""
         plan, count = access.plan, len(access.plan.indices)
         outside = [axis for axis in range(len(plan.shape)) if axis not in plan.listing]
         shape = (*(index.size for index in plan.indices), *(plan.shape[a] for a in outside))
@@ -40,7 +48,7 @@ class Merge:
         update_shape = plan.listed_shape
         update_strides = tuple(as_words(access.values).item_strides[a] for a in plan.listing)
         if totals:
-            update_shape, update_strides = totals[1:2], totals[2:]
+            update_shape, update_strides = (totals.rows,), (totals.step,)
         values_contiguous = 1 in values.item_strides
         self.tiling = tiling = Tiling(
             out.shape,
@@ -64,10 +72,10 @@ class Merge:
         self.sides = kernels.Sides(
             x=tiling.operand(x) if plan.covers_x else (),
             targets=tiling.strides(self.targets),
-            updates=tiling.operand(values, totals[0].type if totals else None),
+            updates=tiling.operand(values, totals.form.type if totals else None),
             update_extents=extents if any(update_strides) else (),
             update_strides=strides if any(update_strides) else (),
             out=tiling.operand(out),
-            codec=totals[0].codec if totals else (),
+            codec=totals.form.codec if totals else (),
             REDUCES=totals is not None,
         )

@@ -47,7 +47,7 @@ def test_nothing_to_sort(path, shape, groups, padding):
     [
         {"SORT": TileConfig(2, 4)},
         {"ONE_LAUNCH_SORT": 0, "SORT": TileConfig(1, 2), "DIGIT_SCAN": TileConfig(1, 1)},
-        {"ONE_LAUNCH_SORT": 0, "LONG_SORT_ITEMS": 0},
+        {"ONE_LAUNCH_SORT": 0},
         {"NARROW_LIMIT": 0, "UNWAITED_ITEMS": 0},
     ],
     ids=str,

@@ -6,6 +6,7 @@ import pytest
 
 import maskops
 from maskops._core.group_plan import KINDS
+from maskops._plan.tuning import TileConfig
 from tests import group_reference
 from tests.checks import assert_same_bits, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_mask
@@ -116,6 +117,36 @@ def test_ids_beside_indices(path, tune, caplog, op, dtype, width, layout, sorts)
     with caplog.at_level("DEBUG", "maskops"):
         check(path, x, op, where=random_mask(600, 0.9), fill_value=77, **options)
     assert ("distribute" in caplog.text) == (sorts and (path.interpreted or path.on_gpu))
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(9, "i1"), (9, "u8"), (300, "u4"), (70_000, "i8")])
+def test_indices_go_through_each_pass_of_the_sort(path, tune, count, dtype):
+    tune(PICKED_ROW_BYTES=0, PICKED_BYTES=0, SORT=TileConfig(2, 4), SEGMENTS=TileConfig(4, 64))
+    x, draw = operands((40,), "f", "sum"), np.random.default_rng(0)
+    indices = LAYOUTS["stepped"](draw.integers(-40 * (dtype[0] == "i"), 40, 600).astype(dtype))
+    options = {"ids": random_ids(600, count, "uniform"), "num_segments": count, "indices": indices}
+    indices[500] = bad = np.iinfo(dtype).max
+    check(path, x, "sum", where=np.arange(600) != 500, **options)
+    check(path, x, "mean", mode="drop", fill_value=0, **options)
+    with pytest.raises(IndexError, match=str(bad)):
+        check(path, x, "sum", **options)
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize(
+    ("op", "dtype", "shape", "axis", "layout"),
+    [
+        ("mean", "f4", (20, 64), 0, "row-major"),
+        ("argmax", "f2", (20, 3, 64), 0, "row-major"),
+        ("sum", "f8", (2, 20, 48), 1, "cropped"),
+        ("max", "i1", (20, 128), 0, "reversed"),
+        ("sum", "c8", (20, 32), 0, "row-major"),
+    ],
+)
+def test_rows_gathered_in_bands(path, tune, op, dtype, shape, axis, layout):
+    tune(BANDED_FROM_BYTES=0, SEGMENT_BLOCK_BITS=(4, 4))
+    x, indices = LAYOUTS[layout](operands(shape, dtype, op)), np.arange(100) * 7 % 20
+    check(path, x, op, offsets=np.array([0, 3, 3, 70, 100]), indices=indices, axis=axis)
 
 
 @on(KERNEL_PATHS)

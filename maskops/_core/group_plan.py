@@ -34,6 +34,9 @@ class Grouping(NamedTuple):
     align: int = 1
     size: int | None = None
     needs_ranks: bool = True  # or they may be left unwritten
+    # Without padding or batches: an index for each id. It is checked, and replaces the id's
+    # position in `order`, where one that is out of range stays so.
+    reads: Access | None = None
 
 
 class Segments(NamedTuple):

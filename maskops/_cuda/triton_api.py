@@ -143,8 +143,8 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
         memory = _Scratchpad()
-        scope.set_attr(scratchpad, "put", memory.put)
-        scope.set_attr(scratchpad, "get", memory.get)
+        for name in ("put", "put_hits", "get", "count_off"):
+            scope.set_attr(scratchpad, name, getattr(memory, name))
         scope.set_attr(interpreter.ReduceOps, "sum", _sum)
         scope.set_attr(interpreter.InterpreterBuilder, "create_broadcast", _broadcast)
         scope.set_attr(interpreter.InterpreterBuilder, "create_splat", _splat)
@@ -198,6 +198,21 @@ class _Scratchpad:
         else:
             ufuncs = {"add": np.add, "min": np.minimum, "max": np.maximum, "or": np.bitwise_or}
             ufuncs[str(operation)].at(array, places, items)
+
+    def put_hits(self, index: Any, vectors: Any, bits: Any, kind: Any, cells: Any) -> None:
+        array = self._array(kind, cells)
+        items = np.ascontiguousarray(vectors.handle.data).view(array.dtype)
+        is_hit = bits.handle.data[:, None] >> np.arange(items.shape[1]) & 1
+        places = index.handle.data[:, None] + is_hit.cumsum(1) - 1
+        array[places[is_hit == 1]] = items[is_hit == 1]
+
+    def count_off(self, index: Any, wanted: Any, cells: Any) -> Any:
+        array, places, flags = self._array(tl.int32, cells), index.handle.data, wanted.handle.data
+        counts = np.zeros(len(places), np.int32)
+        for thread in np.flatnonzero(flags):
+            counts[thread] = array[places[thread]]
+            array[places[thread]] += 1
+        return tl.tensor(interpreter.TensorHandle(counts, tl.int32), index.type)
 
     def get(self, index: Any, kind: Any, cells: Any) -> Any:
         assert (index.handle.data >= 0).all()

@@ -1,4 +1,4 @@
-"""Turn a sort's words and places into the fields of `Groups`."""
+"""Turn a sort's targets and places into the fields of `Groups`."""
 
 import triton
 import triton.language as tl
@@ -8,32 +8,14 @@ from maskops._kernels.sorting import Buckets
 
 
 @triton.jit
-def list_order(
-    words: tl.tensor,
-    length: tl.tensor,
-    number_bits: tl.tensor,
-    order: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    index = _own_block(length, BLOCK)
-    word = tl.load(words + index, mask=index < length)
-    number = word - (word >> number_bits << number_bits)
-    tl.store(order + index, tl.where(word < 0, length, number), mask=index < length)
-
-
-@triton.jit
 def list_buckets(
-    words: tl.tensor,
-    length: tl.tensor,
-    number_bits: tl.tensor,
-    buckets: Buckets,
-    BLOCK: tl.constexpr,
+    targets: tl.tensor, length: tl.tensor, buckets: Buckets, BLOCK: tl.constexpr
 ) -> None:
-    """The words are unsigned, so absent ones sort last. Neighbouring programs share a target."""
+    """The targets are unsigned, so absent ones sort last. Neighbouring programs share a bucket."""
     lane = tl.arange(0, BLOCK)
     target = tl.program_id(0).to(length.dtype) * (BLOCK - 1) + lane
     most = tl.where(target <= buckets.length, length, 0)
-    start = count_below(words, 1, target.to(tl.int64) << number_bits, most * 0, most, length)
+    start = count_below(targets, 1, target, most * 0, most, length)
     end = tl.gather(start, tl.minimum(lane + 1, BLOCK - 1), 0)
     tl.store(buckets.starts + target, start, mask=target <= buckets.length)
     has_end = (target < buckets.length) & (lane < BLOCK - 1)

@@ -142,13 +142,12 @@ def _move_in_words(
     ITEM: tl.constexpr = x.dtype.element_ty
     WORD: tl.constexpr = 64 // ITEM.primitive_bitwidth
     CELLS: tl.constexpr = CHUNK_BITS + WORD
-    first, item = tl.arange(0, CHUNK_BITS // 2 // WORD)[:, None] * 2 * WORD, tl.arange(0, 2 * WORD)
+    vector, lead = tl.arange(0, CHUNK_BITS // 2 // WORD), (start % WORD).to(tl.int32)
+    first, given = vector * 2 * WORD, x.to(tl.pointer_type(tl.int64))
     entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + (first >> ENTRY_SHIFT))
     bits = (entry >> first % ENTRY_BITS) & (4**WORD - 1)
-    values = tl.load(x + first + item[None, :], mask=bits != 0)
-    is_hit, lead = (bits >> item[None, :]) & 1, (start % WORD).to(tl.int32)
-    cell = lead + rank_in_entry(entry, first)[1] + (tl.cumsum(is_hit, 1) - is_hit)
-    scratchpad.put(cell, values, is_hit != 0, CELLS)
+    vectors = tl.load(given + (2 * vector[:, None] + tl.arange(0, 2)), mask=bits[:, None] != 0)
+    scratchpad.put_hits(lead + rank_in_entry(entry, first)[1], vectors, bits, ITEM, CELLS)
     tl.debug_barrier()
 
     out, end = out + (start - lead), lead + hits
@@ -158,6 +157,7 @@ def _move_in_words(
         words = scratchpad.get(tl.minimum(word, end // WORD), tl.int64, CELLS // WORD)
         tl.store(out.to(tl.pointer_type(tl.int64)) + word, words, mask=word < end // WORD)
         done += BLOCK // 2
+    item = tl.arange(0, 2 * WORD)
     edge = tl.where(item < WORD, lead + item, end - 2 * WORD + item)  # shared with other chunks
     tl.store(out + edge, scratchpad.get(edge, ITEM, CELLS))
 

@@ -144,9 +144,15 @@ def read_updates(tile: Tile, key: Key, values: Operand) -> tl.tensor:
 
 @triton.jit
 def picked_row(tile: Tile, pick: Index) -> tl.tuple:
-    row = widen(read(tile, pick.positions), pick.size)
-    row = tl.where(row < 0, row + pick.size, row)
-    return row.to(pick.size.dtype), (row >= 0) & (row < pick.size)
+    return row_among(read(tile, pick.positions), pick.size)
+
+
+@triton.jit
+def row_among(given: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """A negative index counts from the end. Also gives whether there is such a row."""
+    row = widen(given, size)
+    row = tl.where(row < 0, row + size, row)
+    return row.to(size.dtype), (row >= 0) & (row < size)
 
 
 @triton.jit

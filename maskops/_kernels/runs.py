@@ -38,50 +38,55 @@ def reduce_runs(
     run_number: Strides,
     run_length: tl.tensor,
     length: tl.tensor,
-    words: tl.tensor,
-    number_bits: tl.tensor,
+    targets: tl.tensor,
+    numbers: tl.tensor,
     values: Rows,
     sums: Rows,
     carry_targets: tl.tensor,
     carries: Operand,
     codec: Codec,
     COMPLEX: tl.constexpr,
+    UNROLL: tl.constexpr,
 ) -> None:
-    """`words` are a sort's. Without `number_bits` they are the targets of carries."""
+    """`targets` and their updates' `numbers` are a sort's. Without numbers, they are carries'."""
     tile = own_tile(space)
     run, inside = tl.broadcast(offsets(tile, run_number), in_bounds(tile))
     index = run * run_length
     end = tl.minimum(index + run_length, length)
-    word = tl.load(words + index, mask=inside, other=-1)
-    target, real, imag = _load_update(tile, values, word, number_bits, index, codec, COMPLEX)
+    target, real, imag = _load_update(tile, values, targets, numbers, index, inside, codec, COMPLEX)
     if len(carries) > 0:
         tl.store(carry_targets + run, target, mask=inside)
     first_target = target
 
     steps = 0
     while steps < run_length:
-        steps += 1
-        index += 1
-        # Past its end a run sees an absent update, which closes its last target.
-        word = tl.load(words + index, mask=inside & (index < end), other=-1)
-        following, next_real, next_imag = _load_update(
-            tile, values, word, number_bits, index, codec, COMPLEX
-        )
-        closed = following != target
-        if len(carries) > 0:
-            carried = closed & (target == first_target)
-            _store(carries.base + offsets(tile, carries.strides), real, imag, carried, COMPLEX)
-            owned = closed & ~carried
-        else:
-            owned = closed
-        row = _row_offsets(tile, sums, target)
-        old_real, old_imag = _load(sums, row, owned, COMPLEX)
-        new_real, new_imag = _combine(old_real, old_imag, real, imag, codec, COMPLEX)
-        _store(sums.within.base + row, new_real, new_imag, owned, COMPLEX)
+        # All are read before any store, which would hold later loads back.
+        updates = ()  # type: tuple[tl.tuple, ...]
+        for _ in tl.static_range(UNROLL):
+            index += 1
+            # Past its end a run sees an absent update, which closes its last target.
+            wanted = inside & (index < end)
+            updates += (
+                _load_update(tile, values, targets, numbers, index, wanted, codec, COMPLEX),
+            )
+        steps += UNROLL
+        for step in tl.static_range(UNROLL):
+            following, next_real, next_imag = updates[step]
+            closed = following != target
+            if len(carries) > 0:
+                carried = closed & (target == first_target)
+                _store(carries.base + offsets(tile, carries.strides), real, imag, carried, COMPLEX)
+                owned = closed & ~carried
+            else:
+                owned = closed
+            row = _row_offsets(tile, sums, target)
+            old_real, old_imag = _load(sums, row, owned, COMPLEX)
+            new_real, new_imag = _combine(old_real, old_imag, real, imag, codec, COMPLEX)
+            _store(sums.within.base + row, new_real, new_imag, owned, COMPLEX)
 
-        real, imag = _combine(real, imag, next_real, next_imag, codec, COMPLEX)
-        real, imag = tl.where(closed, next_real, real), tl.where(closed, next_imag, imag)
-        target = following
+            real, imag = _combine(real, imag, next_real, next_imag, codec, COMPLEX)
+            real, imag = tl.where(closed, next_real, real), tl.where(closed, next_imag, imag)
+            target = following
 
 
 @triton.jit
@@ -93,20 +98,18 @@ def _row_offsets(tile: tl.tuple, rows: Rows, number: tl.tensor) -> tl.tensor:
 def _load_update(
     tile: tl.tuple,
     values: Rows,
-    word: tl.tensor,
-    number_bits: tl.tensor,
+    targets: tl.tensor,
+    numbers: tl.tensor,
     index: tl.tensor,
+    wanted: tl.tensor,
     codec: Codec,
     COMPLEX: tl.constexpr,
 ) -> tl.tuple:
     """Its target, which is -1 if it is absent, and its value."""
-    if number_bits is None:
-        target = word
-        real, imag = _load(values, _row_offsets(tile, values, index), word >= 0, COMPLEX)
-    else:
-        target = word >> number_bits
-        update = (word - (target << number_bits)).to(index.dtype)
-        real, imag = _load(values, _row_offsets(tile, values, update), word >= 0, COMPLEX)
+    target = tl.load(targets + index, mask=wanted, other=-1)
+    number = index if numbers is None else tl.load(numbers + index, mask=wanted).to(index.dtype)
+    real, imag = _load(values, _row_offsets(tile, values, number), target >= 0, COMPLEX)
+    if numbers is not None:
         real, imag = encode_update(real, codec), encode_update(imag, codec)
     return target.to(index.dtype), real, imag
 

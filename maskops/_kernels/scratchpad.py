@@ -45,6 +45,17 @@ def put(
 
 
 @triton.jit
+def put_hits(
+    index: tl.tensor, vectors: tl.tensor, bits: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr
+) -> None:
+    """From `index` on, those items of a vector that have their bit set. A vector is two int64."""
+    low, high = tl.split(vectors)
+    tl.inline_asm_elementwise(
+        _hits_assembly(KIND, CELLS), "=r,r,r,l,l", [index, bits, low, high], tl.int32, False, 1
+    )
+
+
+@triton.jit
 def get(index: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr) -> tl.tensor:
     _declare_memory()
     WIDTH: tl.constexpr = KIND.primitive_bitwidth
@@ -57,6 +68,17 @@ def get(index: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr) -> tl.tensor:
         pack=1,
     )
     return bits.to(tl.core.get_int_dtype(WIDTH, True)).to(KIND, bitcast=True)
+
+
+@triton.jit
+def count_off(index: tl.tensor, wanted: tl.tensor, CELLS: tl.constexpr) -> tl.tensor:
+    """Each thread gets its int32 cell's count and raises it by one, in the order of the threads.
+
+    A warp's indices lie in a run of 256 cells, which no other warp uses.
+    """
+    return tl.inline_asm_elementwise(
+        _counting_assembly(CELLS), "=r,r,r", [index, wanted.to(tl.int32)], tl.int32, False, 1
+    )
 
 
 @triton.jit
@@ -93,6 +115,55 @@ def _assembly(operation: str, kind: tl.dtype, cells: int) -> str:
             "any": f"atom.shared.exch.b{width} _,",
         }.get(operation, f"red.shared.{operation}.{letter}{width}")
         access = f"setp.ne.b32 wanted, $2, 0; @wanted {instruction} {cell}, $3; mov.b32 $0, 0;"
+    return _at_cell(width, access)
+
+
+@triton.constexpr_function
+def _hits_assembly(kind: tl.dtype, cells: int) -> str:
+    """A warp whose vectors have no hits jumps over the stores, which Triton could only mask."""
+    width = kind.primitive_bitwidth
+    code = ".reg .b32 word<4>, item; mov.b64 {word0, word1}, $3; mov.b64 {word2, word3}, $4;"
+    code += "setp.eq.b32 wanted, $2, 0; @wanted bra done;"
+    for number, bit in enumerate(range(0, 128, width)):
+        code += (
+            f"and.b32 item, $2, {1 << number}; setp.ne.b32 wanted, item, 0;"
+            f"shr.b32 item, word{bit // 32}, {bit % 32};"
+            f"@wanted st.shared.b{width} [scratchpad+-{cells * width // 8}], item;"
+            f"@wanted add.u32 scratchpad, scratchpad, {width // 8};"
+        )
+    return _at_cell(width, code + "done: mov.b32 $0, 0;")
+
+
+@triton.constexpr_function
+def _counting_assembly(cells: int) -> str:
+    """A vote on each bit finds the lanes that share a cell. The last of them writes it.
+
+    One `match.any` would find them too, but makes the sort a tenth slower.
+    """
+    cell = f"[scratchpad+-{4 * cells}]"
+    code = (
+        ".reg .b32 peers, lanes, count; .reg .pred set; setp.ne.b32 wanted, $2, 0;"
+        "vote.sync.ballot.b32 peers, wanted, -1;"
+    )
+    for bit in range(8):
+        code += (
+            f"and.b32 lanes, $1, {1 << bit}; setp.ne.b32 set, lanes, 0;"
+            "vote.sync.ballot.b32 lanes, set, -1; @!set not.b32 lanes, lanes;"
+            "and.b32 peers, peers, lanes;"
+        )
+    code += (
+        f"mov.b32 count, 0; @wanted ld.shared.b32 count, {cell}; bar.warp.sync -1;"
+        "mov.b32 lanes, %lanemask_lt; and.b32 lanes, lanes, peers; popc.b32 lanes, lanes;"
+        "add.u32 $0, count, lanes; add.u32 count, $0, 1;"
+        "mov.b32 lanes, %lanemask_gt; and.b32 lanes, lanes, peers;"
+        f"setp.eq.and.b32 set, lanes, 0, wanted; @set st.shared.b32 {cell}, count;"
+        "bar.warp.sync -1;"
+    )
+    return _at_cell(32, code)
+
+
+@triton.constexpr_function
+def _at_cell(width: int, access: str) -> str:
     return (
         "{ .reg .pred wanted; .reg .b32 scratchpad, size; mov.u32 scratchpad, global_smem;"
         " mov.u32 size, %dynamic_smem_size; add.u32 scratchpad, scratchpad, size;"

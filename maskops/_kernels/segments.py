@@ -16,7 +16,7 @@ import triton.language as tl
 from maskops._kernels.codecs import Codec, combine, combine_pairs, encode, reduce
 from maskops._kernels.finish import Finish, write_finished
 from maskops._kernels.flags import Flags, load_flags
-from maskops._kernels.indices import widen
+from maskops._kernels.indices import row_among, widen
 from maskops._kernels.report import Report, report_sum
 from maskops._kernels.search import Line, read_line
 from maskops._kernels.tiles import (
@@ -205,7 +205,11 @@ def _fold_range(
     second: tl.tensor,
     fold: Fold,
 ) -> tl.tuple:
-    """Of the entries or the slots, whichever is given."""
+    """Of the entries or the slots, whichever is given.
+
+    What is not wanted reads as the identity. A guard that outlived its load would hold one of a
+    thread's few predicates, and so limit the loads in flight.
+    """
     length, done = high - low, 0
     longest = tl.max(length)
     while done < longest:
@@ -216,9 +220,11 @@ def _fold_range(
             if len(entries) > 0:
                 more, more_second, wanted = _read_entry(tile, entries, index, wanted, fold)
             else:
-                more, more_second, wanted = _read_slot(tile, slots, index, wanted)
+                more, more_second, wanted = _read_slot(tile, slots, index, wanted, fold)
             new, new_second = _join(value, second, more, more_second, fold)
-            value, second = tl.where(wanted, new, value), tl.where(wanted, new_second, second)
+            if fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
+                new = tl.where(wanted, new, value)
+            value, second = new, tl.where(wanted, new_second, second)
         done += fold.UNROLL * fold.LANES
     return value, second
 
@@ -234,15 +240,13 @@ def _read_entry(
         wanted &= load_flags(entries.where, offset, wanted)
     row = index
     if len(entries.indices) > 0:
-        given = widen(read_line(tile, entries.indices, index, wanted), entries.size)
-        given = tl.where(given < 0, given + entries.size, given)
-        wanted &= (given >= 0) & (given < entries.size)
-        row = given.to(index.dtype)
+        row, has_row = row_among(read_line(tile, entries.indices, index, wanted), entries.size)
+        wanted &= has_row
     if len(entries.x.strides) == 0:
-        value = encode(entries.x.base, fold.codec)
+        value = encode(tl.where(wanted, entries.x.base, fold.identity), fold.codec)
     else:
         offset, wanted = tl.broadcast(offsets(tile, entries.x.strides) + row * entries.step, wanted)
-        value = encode(load(entries.x, offset, wanted), fold.codec)
+        value = encode(load(entries.x, offset, wanted, other=fold.identity), fold.codec)
     if fold.SECOND == "imaginary":
         second = encode(load(entries.x, offset + 1, wanted), fold.codec)
     else:
@@ -251,9 +255,13 @@ def _read_entry(
 
 
 @triton.jit
-def _read_slot(tile: Tile, slots: Slots, index: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+def _read_slot(
+    tile: Tile, slots: Slots, index: tl.tensor, wanted: tl.tensor, fold: Fold
+) -> tl.tuple:
     offset, wanted = tl.broadcast(offsets(tile, slots.firsts.strides) + index * slots.step, wanted)
-    value = tl.load(slots.firsts.base + offset, mask=wanted)
+    value = tl.load(
+        slots.firsts.base + offset, mask=wanted, other=encode(fold.identity, fold.codec)
+    )
     second = load(slots.seconds, offset, wanted) if len(slots.seconds) > 0 else index
     return value, second, wanted
 

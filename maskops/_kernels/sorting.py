@@ -1,10 +1,10 @@
 """A stable counting sort of targets, up to eight bits to a pass.
 
-The first pass reads bare targets, and later ones read *words*: a target above its update's number.
-A negative item is absent. A pass leaves those out, and marks as many places at the end as absent.
+Each target takes a *label* along, which is its update's number unless another is given. A negative
+target is absent. A pass leaves those out, and marks as many places at the end as absent.
 
 Each tile is sorted in the scratchpad first, so that its stores fill whole sectors. A *slot* is a
-position in a tile.
+position in a sorted tile.
 """
 
 from typing import NamedTuple
@@ -13,18 +13,27 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import scratchpad
-from maskops._kernels.indices import Key, check_all, locate_target, resolve
+from maskops._kernels.indices import Key, check_all, locate_target, resolve, row_among
+from maskops._kernels.report import Report, report_sum
 from maskops._kernels.tiles import Space, Strides, offsets, own_tile, whole_tile
 
 DIGIT_BITS = tl.constexpr(8)
 DIGITS = tl.constexpr(2**DIGIT_BITS.value)
-FIELD_BITS = tl.constexpr(16)  # these hold any slot
+
+
+class Labels(NamedTuple):
+    base: tl.tensor
+    step: tl.tensor
+    ARE_INDICES: tl.constexpr  # a user's; one that is out of range becomes `rows`, and is reported
+    rows: tl.tensor
+    report: Report | tl.tuple
 
 
 class Pass(NamedTuple):
-    items: tl.tensor
+    targets: tl.tensor
+    labels: Labels | tl.tuple
     length: tl.tensor
-    shift: tl.tensor  # with its width, this finds an item's digit
+    shift: tl.tensor  # with its width, this finds a target's digit
     width: tl.tensor
     counts: tl.tensor  # [DIGITS, tiles + 1]
     tiles: tl.tensor
@@ -41,25 +50,24 @@ class Buckets(NamedTuple):
 
 
 class Outs(NamedTuple):
-    sorted: tl.tensor | None  # gets words, or without `number_bits` numbers
-    number_bits: tl.tensor | None
-    absent: tl.tensor  # what fills its end
-    places: tl.tensor | None  # each item's
+    targets: tl.tensor | None
+    labels: tl.tensor | None  # absent ones get the length
+    places: tl.tensor | None  # each target's
     buckets: Buckets | tl.tuple
 
 
 @triton.jit
 def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> None:
-    """Given a key, this also lists the items: the targets of a space that has one axis."""
+    """Given a key, this also lists the targets, of a space that has one axis."""
     number = tl.program_id(0).to(sort.length.dtype)
     index = number * sort.TILE + tl.arange(0, sort.TILE)
     if len(target_base) > 0:
         target, active = locate_target(own_tile(space), key, target_base)
-        item = tl.ravel(tl.where(active, target, -1))
-        tl.store(sort.items + index, item, mask=index < sort.length)
+        target = tl.ravel(tl.where(active, target, -1))
+        tl.store(sort.targets + index, target, mask=index < sort.length)
     else:
-        item = tl.load(sort.items + index, mask=index < sort.length, other=-1)
-    counts = scratchpad.histogram(_digit_of(item, sort), item >= 0, DIGITS)
+        target = tl.load(sort.targets + index, mask=index < sort.length, other=-1)
+    counts = scratchpad.histogram(_digit_of(target, sort), target >= 0, DIGITS)
     tl.store(sort.counts + (tl.arange(0, DIGITS) * (sort.tiles + 1) + number), counts)
 
 
@@ -77,14 +85,12 @@ def scan_digits(counts: tl.tensor, tiles: tl.tensor, BLOCK: tl.constexpr) -> Non
 
 
 @triton.jit
-def distribute(sort: Pass, outs: Outs, IS_FIRST: tl.constexpr) -> None:
+def distribute(sort: Pass, outs: Outs) -> None:
     number = tl.program_id(0).to(sort.length.dtype)
-    index = number * sort.TILE + tl.arange(0, sort.TILE)
-    item = tl.load(sort.items + index, mask=index < sort.length, other=-1)
+    first, position = number * sort.TILE, tl.arange(0, sort.TILE)
+    target = tl.load(sort.targets + first + position, mask=position < sort.length - first, other=-1)
     row = sort.counts + tl.arange(0, DIGITS) * (sort.tiles + 1)
-    before, all_tiles = tl.load(row + number), tl.load(row + sort.tiles)
-    counts = before, tl.load(row + number + 1) - before, all_tiles
-    _place_tile(sort, item, counts, outs, IS_FIRST)
+    _place_tile(sort, target, tl.load(row + number), tl.load(row + sort.tiles), outs)
 
 
 @triton.jit
@@ -96,24 +102,22 @@ def count_and_distribute(
     if len(key.report) > 0:
         if number == 0:
             check_all(space, sort.tiles, key)
-    CELLS: tl.constexpr = 4 * DIGITS  # for the earlier tiles, the later ones, and its own
+    CELLS: tl.constexpr = 2 * DIGITS  # for the earlier tiles, and for the rest
     cell, other = tl.arange(0, CELLS), tl.zeros_like(number)
-    item, ones = _targets_of(space, number, key, target_base), tl.full([sort.TILE], 1, tl.int32)
+    target, ones = _targets_of(space, number, key, target_base), tl.full([sort.TILE], 1, tl.int32)
     scratchpad.put(cell, tl.zeros_like(cell), True, CELLS)
     tl.debug_barrier()
-    scratchpad.put(item + 2 * DIGITS, ones, item >= 0, CELLS, "add")
+    scratchpad.put(target + DIGITS, ones, target >= 0, CELLS, "add")
     while other < sort.tiles - 1:
         is_later = (other >= number).to(tl.int32)
         theirs = _targets_of(space, other + is_later, key, target_base)
         scratchpad.put(is_later * DIGITS + theirs, ones, theirs >= 0, CELLS, "add")
         other += 1
     tl.debug_barrier()
-    digit = tl.arange(0, DIGITS)
-    before = scratchpad.get(digit, tl.int32, CELLS)
-    own = scratchpad.get(digit + 2 * DIGITS, tl.int32, CELLS)
-    counts = before, own, before + own + scratchpad.get(digit + DIGITS, tl.int32, CELLS)
+    before = scratchpad.get(tl.arange(0, DIGITS), tl.int32, CELLS)
+    rest = scratchpad.get(tl.arange(0, DIGITS) + DIGITS, tl.int32, CELLS)
     tl.debug_barrier()
-    _place_tile(sort, item, counts, outs, True)
+    _place_tile(sort, target, before, before + rest, outs)
 
 
 @triton.jit
@@ -125,91 +129,103 @@ def _targets_of(space: Space, number: tl.tensor, key: Key, target_base: Strides)
 
 @triton.jit
 def _place_tile(
-    sort: Pass, item: tl.tensor, counts: tl.tuple, outs: Outs, IS_FIRST: tl.constexpr
+    sort: Pass, target: tl.tensor, before: tl.tensor, all_tiles: tl.tensor, outs: Outs
 ) -> None:
-    TILE: tl.constexpr = sort.TILE
-    number, slot = tl.program_id(0).to(sort.length.dtype), tl.arange(0, TILE)
-    index = number * TILE + slot
-    shifts, total = _shifts(counts[0], counts[1], counts[2], outs.buckets)
-    digit, source = _sort_tile(_digit_of(item, sort), item >= 0, sort.width, sort.THREADS)
-    is_present = digit < 1 << sort.width
-    place = slot + tl.gather(shifts, digit % DIGITS, 0)
-    if outs.sorted is not None:
-        moved = number * TILE + source
-        if outs.number_bits is not None:
-            # Reading again is quicker than holding the items in registers.
-            item = tl.load(sort.items + index, mask=index < sort.length, cache_modifier=".cg")
-            item = _permute(item, slot, source)
-            moved = item.to(tl.int64) << outs.number_bits | moved if IS_FIRST else item
-        tl.store(outs.sorted + place, moved, mask=is_present)
-        if (number + 1) * TILE > total:
-            tl.store(
-                outs.sorted + index, outs.absent, mask=(index >= total) & (index < sort.length)
-            )
+    """`before` and `all_tiles` count each digit."""
+    first, position = tl.program_id(0).to(sort.length.dtype) * sort.TILE, tl.arange(0, sort.TILE)
+    is_present = target >= 0
+    label = _read_labels(sort, first, is_present)  # early, so that the ranking hides the wait
+    slot, own = _find_slots(_digit_of(target, sort), is_present, sort.THREADS)
+    shifts = before + tl.cumsum(all_tiles - own, 0) - (all_tiles - own)  # from slots to places
     if outs.places is not None:
-        place = _permute(tl.where(is_present, place, -1), source, slot)
-        tl.store(outs.places + index, place, mask=index < sort.length)
+        place = slot + tl.gather(shifts, _digit_of(target, sort), 0)
+        place = tl.where(is_present, place, -1)
+        tl.store(outs.places + first + position, place, mask=position < sort.length - first)
+    total = tl.sum(all_tiles, 0)
+    if len(outs.buckets) > 0:
+        if first == 0:
+            _list_buckets(outs.buckets, all_tiles, total)
+
+    target, is_filled = _to_slots(target, slot, is_present), position < tl.sum(own, 0)
+    place = position + tl.gather(shifts, _digit_of(target, sort), 0)
+    if outs.targets is not None:
+        tl.store(outs.targets + place, target, mask=is_filled)
+    if outs.labels is not None:
+        tl.store(outs.labels + place, _to_slots(label, slot, is_present), mask=is_filled)
+    absent, end = tl.maximum(total, first), tl.minimum(first + sort.TILE, sort.length)
+    while absent < end:
+        spare = absent + tl.arange(0, sort.THREADS)
+        if outs.targets is not None:
+            tl.store(outs.targets + spare, -1, mask=spare < end)
+        if outs.labels is not None:
+            tl.store(outs.labels + spare, sort.length, mask=spare < end)
+        absent += sort.THREADS
 
 
 @triton.jit
-def _shifts(before: tl.tensor, own: tl.tensor, counts: tl.tensor, buckets: Buckets) -> tl.tuple:
-    """For each digit, from its slots in the sorted tile to its places; and the items present."""
-    digit, total = tl.arange(0, DIGITS), tl.sum(counts, 0)
-    if len(buckets) > 0:
-        if tl.program_id(0) == 0:
-            starts = tl.cumsum(counts, 0) - counts
-            tl.store(buckets.starts + digit, starts, mask=digit < buckets.length)
-            tl.store(buckets.counts + digit, counts, mask=digit < buckets.length)
-            tl.store(buckets.starts + buckets.length, total)
-    return before + tl.cumsum(counts - own, 0) - (counts - own), total
+def _list_buckets(buckets: Buckets, counts: tl.tensor, total: tl.tensor) -> None:
+    digit = tl.arange(0, DIGITS)
+    tl.store(buckets.starts + digit, tl.cumsum(counts, 0) - counts, mask=digit < buckets.length)
+    tl.store(buckets.counts + digit, counts, mask=digit < buckets.length)
+    tl.store(buckets.starts + buckets.length, total)
 
 
 @triton.jit
-def _sort_tile(
-    digit: tl.tensor, is_present: tl.tensor, width: tl.tensor, THREADS: tl.constexpr
-) -> tl.tuple:
-    """The digits in order, with 2**width for an absent item, and the slots that they came from.
+def _find_slots(digit: tl.tensor, is_present: tl.tensor, THREADS: tl.constexpr) -> tl.tuple:
+    """Each present digit's slot, and how often each digit occurs.
 
-    A round sorts by two bits, and counts their four values in the fields of one word.
+    Each warp ranks a stretch of the tile, 32 digits at a time, with a row of counters of its own.
     """
     TILE: tl.constexpr = digit.shape[0]
-    CELLS: tl.constexpr = TILE + TILE // 32
-    slot = tl.arange(0, TILE)
-    digit = tl.where(is_present, digit, 1 << width)
-    scratchpad.put(_cell(slot), digit << FIELD_BITS | slot, True, CELLS)
-    bit, end = FIELD_BITS, FIELD_BITS + width + (tl.max(digit, 0) >> width)
+    WARPS: tl.constexpr = THREADS // 32
+    STRETCH: tl.constexpr = TILE // WARPS
+    CELLS: tl.constexpr = TILE + WARPS * DIGITS
+    position, thread = tl.arange(0, TILE), tl.arange(0, THREADS)
+    counters = tl.arange(0, WARPS)[:, None] * DIGITS + tl.arange(0, DIGITS) + TILE
+    scratchpad.put(counters, tl.zeros_like(counters), True, CELLS)
+    scratchpad.put(position, tl.where(is_present, digit, -1), True, CELLS)
     tl.debug_barrier()
-    while bit < end:
-        # Each thread takes consecutive slots, so most of the scan stays in its registers.
-        own = tl.arange(0, TILE // THREADS)[:, None] + tl.arange(0, THREADS) * (TILE // THREADS)
-        keys = scratchpad.get(_cell(own), tl.int32, CELLS)
-        field = ((keys >> bit) & 3) * FIELD_BITS
-        ones = tl.full([], 1, tl.int64) << field
-        by_thread = tl.sum(ones, 0)
-        before = tl.sum(by_thread, 0) * 0x0001_0001_0001_0000 + tl.cumsum(by_thread, 0) - by_thread
-        before = before[None, :] + (tl.cumsum(ones, 0) - ones)
-        tl.debug_barrier()
-        scratchpad.put(_cell((before >> field).to(tl.int32) & 0xFFFF), keys, True, CELLS)
-        tl.debug_barrier()
-        bit += 2
-    key = scratchpad.get(_cell(slot), tl.int32, CELLS)
-    return key >> FIELD_BITS, key & (TILE - 1)
+    for step in tl.static_range(0, STRETCH, 32):
+        cell = thread // 32 * STRETCH + thread % 32 + step
+        own = scratchpad.get(cell, tl.int32, CELLS)
+        rank = scratchpad.count_off(thread // 32 * DIGITS + own + TILE, own >= 0, CELLS)
+        scratchpad.put(cell, rank, True, CELLS)
+    tl.debug_barrier()
+    by_warp = scratchpad.get(counters, tl.int32, CELLS)
+    counts = tl.sum(by_warp, 0)
+    starts = (tl.cumsum(counts, 0) - counts)[None, :] + (tl.cumsum(by_warp, 0) - by_warp)
+    tl.debug_barrier()
+    scratchpad.put(counters, starts, True, CELLS)
+    tl.debug_barrier()
+    start = scratchpad.get(position // STRETCH * DIGITS + digit + TILE, tl.int32, CELLS)
+    return start + scratchpad.get(position, tl.int32, CELLS), counts
 
 
 @triton.jit
-def _cell(slot: tl.tensor) -> tl.tensor:
-    """With gaps, so that threads that read runs of slots use different banks."""
-    return slot + (slot >> 5)
+def _to_slots(values: tl.tensor, slot: tl.tensor, is_present: tl.tensor) -> tl.tensor:
+    tl.debug_barrier()
+    scratchpad.put(slot, values, is_present, values.shape[0])
+    tl.debug_barrier()
+    return scratchpad.get(tl.arange(0, values.shape[0]), values.dtype, values.shape[0])
 
 
 @triton.jit
-def _permute(values: tl.tensor, put_at: tl.tensor, got_from: tl.tensor) -> tl.tensor:
-    tl.debug_barrier()
-    scratchpad.put(put_at, values, True, values.shape[0])
-    tl.debug_barrier()
-    return scratchpad.get(got_from, values.dtype, values.shape[0])
+def _read_labels(sort: Pass, first: tl.tensor, is_present: tl.tensor) -> tl.tensor:
+    position = tl.arange(0, sort.TILE)
+    if len(sort.labels) == 0:
+        label = first + position
+    else:
+        labels = sort.labels.base + first * sort.labels.step
+        label = tl.load(labels + position * sort.labels.step, mask=position < sort.length - first)
+        if sort.labels.ARE_INDICES:
+            label, is_valid = row_among(label, sort.labels.rows)
+            label = tl.where(is_valid, label, sort.labels.rows)
+            if len(sort.labels.report) > 0:
+                has_bad = tl.max((is_present & ~is_valid).to(tl.int32))
+                report_sum(sort.labels.report, has_bad, "relaxed")
+    return label
 
 
 @triton.jit
-def _digit_of(item: tl.tensor, sort: Pass) -> tl.tensor:
-    return (item >> sort.shift).to(tl.int32) & ((1 << sort.width) - 1)
+def _digit_of(target: tl.tensor, sort: Pass) -> tl.tensor:
+    return (target >> sort.shift).to(tl.int32) & ((1 << sort.width) - 1)

@@ -185,14 +185,20 @@ def offsets_in_bounds(tile: Tile, strides: Strides) -> tl.tensor:
 
 @triton.jit
 def load(
-    operand: Operand, offset: tl.tensor, wanted: tl.tensor, ONCE: tl.constexpr = False
+    operand: Operand,
+    offset: tl.tensor,
+    wanted: tl.tensor,
+    ONCE: tl.constexpr = False,
+    other: tl.tensor | None = None,
 ) -> tl.tensor:
-    """ONCE: the L2 should give up these lines before any others."""
+    """`other` stands for what is not wanted. ONCE: the L2 should give up these lines first."""
     if len(operand.conversion) > 0:
         values = load_converted(operand.base, offset, wanted, operand.conversion)
+        if other is not None:
+            values = tl.where(wanted, values, other)
     else:
         EVICTION: tl.constexpr = "evict_first" if ONCE else ""
-        values = tl.load(operand.base + offset, mask=wanted, eviction_policy=EVICTION)
+        values = tl.load(operand.base + offset, wanted, other, eviction_policy=EVICTION)
     return values
 
 

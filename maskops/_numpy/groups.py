@@ -12,9 +12,10 @@ from maskops._numpy.rank_tables import flags_of
 
 
 def group(grouping: Grouping) -> list[Array]:
-    access, outs, align, size, _ = grouping
-    if access.plan.is_checked:
-        indexing.check(access)
+    access, outs, align, size, _, reads = grouping
+    for own in (access, reads):
+        if own and own.plan.is_checked:
+            indexing.check(own)
     fields = [np.empty(out.shape, out.dtype) for out in outs]
     *batches, groups = outs[3].shape
     all_ids, wheres = writeable(access.plan.indices[0].positions), [*map(flags_of, access.where)]
@@ -47,6 +48,10 @@ def group(grouping: Grouping) -> list[Array]:
         if len(positions) < len(ids):
             ranks[...] = -1
         ranks[positions] = places
+        if reads:
+            given, rows = reads.plan.indices[0].positions.numpy()[positions], reads.targets
+            order[places] = given
+            order[places[(given < -rows) | (given >= rows)]] = rows
     return fields
 
 

@@ -101,22 +101,32 @@ def segment_reduce(
     columns = for_each(leaves, column, zip(views, axes, *mirrors, strict=True))
     deterministic, id_bounds = flag(backend, deterministic), Bounds(mode, wrap=False, are_ids=True)
 
+    by_ids = ids and (
+        not indices or _are_picked(backend, columns, ids.size, segments, deterministic)
+    )
+    # An arg needs the entries' positions. Otherwise the sort carries and checks the indices.
+    sorts_indices = ids and not (
+        by_ids or backend.is_batched or any("arg" in c.op for c in columns)
+    )
+    is_checked, reads = mode == "raise" and not backend.abstract, None
+    if indices and (is_checked or sorts_indices):
+        reads = access_by(backend, indices, reduced[0], where, Bounds(mode, wrap=True))
     checks: list[Callable[[], None]] = []
-    if mode == "raise" and not backend.abstract:
-        if offsets:
-            checks.append(_check_offsets(backend, offsets, entries[0]))
-        if indices:
-            reads = access_by(backend, indices, reduced[0], where, Bounds(mode, wrap=True))
-            checks.append(backend.check(reads))
-    if ids and (not indices or _are_picked(backend, columns, ids.size, segments, deterministic)):
+    if is_checked and offsets:
+        checks.append(_check_offsets(backend, offsets, entries[0]))
+    if reads and not sorts_indices:
+        checks.append(backend.check(reads))
+
+    if ids and by_ids:
         outs = _by_ids(backend, columns, ids, segments, indices, where, id_bounds, deterministic)
     else:
-        order = None
+        groups = Segments(offsets, indices, where)
         if ids:
-            order, offsets = _sort(backend, access_by(backend, ids, segments, where, id_bounds))
-        is_counted = where is not None or (indices is not None and mode == "drop")
+            access = access_by(backend, ids, segments, where, id_bounds)
+            groups = _sort(backend, access, indices, reads if sorts_indices else None)
+        is_counted = groups.where is not None or (indices is not None and mode == "drop")
         reductions = _reductions(backend, columns, reduced, entries[0], segments, is_counted)
-        backend.reduce_by_offsets(Segments(offsets, indices, where, order), reductions)
+        backend.reduce_by_offsets(groups, reductions)
         outs = [leaf.out for leaf in reductions[-len(columns) :]]
     for check in checks:
         check()
@@ -134,13 +144,14 @@ def _are_picked(
     return backend.prefers_picks(entries, row_bytes) and entries > 1 and segments > 0
 
 
-def _sort(backend: Backend, access: Access) -> tuple[View, View]:
-    """The order of the ids, and their offsets."""
+def _sort(backend: Backend, access: Access, indices: View | None, reads: Access | None) -> Segments:
+    """By the ids. The sort leaves out the entries that are switched off."""
     entries, segments = access.plan.shape, access.plan.x.shape[0]
-    shapes, place = (entries, entries, (segments + 1,), (segments,)), _counter(backend, *entries)
+    shapes = entries, entries, (segments + 1,), (segments,)
+    place = _counter(backend, *entries, reads.targets if reads else 0)
     order, _, offsets, _ = outs = tuple(backend.temporary(shape, place) for shape in shapes)
-    backend.group(Grouping(access, outs, needs_ranks=False))
-    return order, offsets
+    backend.group(Grouping(access, outs, needs_ranks=False, reads=reads))
+    return Segments(offsets, order, None) if reads else Segments(offsets, indices, None, order)
 
 
 def _by_ids(
@@ -198,8 +209,8 @@ def _reductions(
     return leaves
 
 
-def _counter(backend: Backend, largest: int) -> DType:
-    return INT32 if backend.abstract or largest < 2**31 else INT64
+def _counter(backend: Backend, *largest: int) -> DType:
+    return INT32 if backend.abstract or all(n < 2**31 for n in largest) else INT64
 
 
 def _result_dtype(backend: Backend, op: Any, given: DType, name: str | None, entries: int) -> DType:

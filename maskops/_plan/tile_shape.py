@@ -38,6 +38,7 @@ class TileOptions(NamedTuple):
     columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
     banded: bool = False  # visit all rows for one tile's columns before the next ones
     lanes: int = 0  # threads that the kernel gives each position of a tile, which is then flat
+    band: int = 0  # flat tiles visit all rows for this many columns, which divide a row, at a time
 
 
 class _RowAxis(NamedTuple):
@@ -224,8 +225,11 @@ class TileShape:
     def _flatten(self) -> int:
         """Cut each row into rows of one vector. Returns their width."""
         if self._column_axis is not None:
-            vectors = _RowAxis(self._columns // self.vector, self._column_axis, self.vector)
-            self._row_axes.append(vectors)
+            columns, band = self._columns, self._options.band
+            if band:
+                self._row_axes.insert(0, _RowAxis(columns // band, self._column_axis, band))
+            vectors = (band or columns) // self.vector
+            self._row_axes.append(_RowAxis(vectors, self._column_axis, self.vector))
         self._columns, self._is_flat = self.vector, True
         return self.vector
 

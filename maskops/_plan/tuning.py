@@ -56,7 +56,8 @@ TRANSPOSED_ROWS = 32
 # 32M x 3: 238, and 255 in flat tiles.
 NARROW_COLUMNS = 4
 FLAT_PER_THREAD = 8  # the same select: 4 272, 8 255, 16 286
-TRANSPOSED_SHORT_SIDES = ((4, 8), (16, 16))  # a tile's side, for an axis up to this long
+# A tile's side, for an axis up to this long. Get of 17 columns: 38 by 16, 50 by 32, 84 by 64.
+TRANSPOSED_SHORT_SIDES = ((4, 8), (16, 48))
 
 # Masks
 
@@ -170,14 +171,14 @@ FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
 BAND_BYTES = 2**24
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
 RUN_LENGTH = 32
+RUN_UNROLL = 4
 CARRY_WORDS = 2**20
 
 # Sorting
 
-# group_by of 32M into 1M: (4, 16) 2353, (8, 8) 2665, (2, 16) 2698, (8, 16) 3287.
-SORT = TileConfig(4, 16)
-# For one pass over more items. 16M and 160M into 256: (8, 16) 269, 2396; (4, 16) 260, 3068.
-LONG_SORT, LONG_SORT_ITEMS = TileConfig(8, 16), 2**25
+# group_by of 32M into 1M, and of 16M into 256: (8, 16) 1929, 221; (8, 8) 2070, 272; (4, 16) 2140,
+# 286; (16, 8) 2149, 304.
+SORT = TileConfig(8, 16)
 ONE_LAUNCH_SORT = 2**14  # on the GPU alone, 8K ids take 9 and 32K take 29; three launches take 11
 DIGIT_SCAN = TileConfig(8, 4)
 PLACES = TileConfig(4, 4)
@@ -198,7 +199,14 @@ FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
 SEGMENTS = TileConfig(4, 4)
 # A tile lasts as long as its longest segment. Zipf edges: (1, 1) 811, (2, 1) 905, (4, 1) 985.
 VECTOR_SEGMENTS = TileConfig(1, 1)
-SEGMENT_UNROLL = 4  # the same edges: 4 856, 8 905, 16 1043
+SEGMENT_UNROLL = 4  # sum of short segments: 4 200, 8 210
+# For rows that indices name. Sum of 8M edges: 4 644, 8 629. Slots of 5M, on the GPU alone: 8 58,
+# 16 48, 32 64.
+GATHERED_UNROLL, GATHERED_SLOT_UNROLL = 8, 16
+# Such rows are read a cache line of each at a time, if x outgrows the L2 and its rows are few, and
+# read often. Without and with, for 16 reads of each: f32 100K x 256 471, 279; 512K x 64 686, 602;
+# 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than whole rows.
+LINE_BYTES, BANDED_FROM_BYTES, BANDED_ROWS, BANDED_READS = 128, 2**25, 2**20, 4
 # Beside indices, ids use atomics if rows are this narrow, or all entries this small. By atomics and
 # sorted, the mean of f32: 5M x 1 304, 790; 5M x 16 444, 609; 1M x 64 179, 198; 5M x 64 1512, 893.
 PICKED_ROW_BYTES, PICKED_BYTES = 64, 2**28

@@ -6,7 +6,7 @@ from typing import Any
 
 from maskops._core.dtypes import COMPLEX, part_of
 from maskops._core.group_plan import Reduction, Segments, identity
-from maskops._core.shapes import Shape, counting_strides, span
+from maskops._core.shapes import Shape, counting_strides, is_contiguous, span
 from maskops._core.view import ALIGNMENT, View
 from maskops._cuda.readback import Cell
 from maskops._kernels import segments as kernels
@@ -81,6 +81,20 @@ def _is_narrow(leaf: Reduction) -> bool:
     return math.prod(x.shape[axis + 1 :]) < tuning.NARROW_SEGMENT_ROW or x.item_strides[axis] == 1
 
 
+def _band(x: View, axis: int, entries: int) -> int:
+    """How many columns of all rows to finish first, so that the L2 holds them; or 0 for all."""
+    rows, line, row = x.shape[axis], tuning.LINE_BYTES, slice(axis + 1, None)
+    row_bytes = math.prod(x.shape[row]) * x.dtype.itemsize
+    pays = (
+        rows * row_bytes > tuning.BANDED_FROM_BYTES
+        and rows <= tuning.BANDED_ROWS
+        and entries >= tuning.BANDED_READS * rows
+        and row_bytes % line == 0
+        and is_contiguous(x.shape[row], x.item_strides[row])
+    )
+    return line // x.dtype.itemsize if pays else 0
+
+
 class _Fold:
     """One leaf's launches. `levels` holds the number of entries, then each level's slots."""
 
@@ -102,13 +116,15 @@ class _Fold:
 
     def launch(self, owners: View | None) -> None:
         axis, levels, out = self._leaf.axis, self._levels, self._ending.out
+        gathers = self._segments.indices and not _is_narrow(self._leaf)
         for level, count in enumerate(levels[1:]):
             assert owners is not None
             shape = out.along(axis, count).shape
             own = lined_up(owners, shape).along(
                 axis, count, owners.strides[-1] << level * self._bits
             )
-            tiling, number, arguments = self._tile(shape, [own], tuning.MANY_LANES)
+            unroll = tuning.GATHERED_SLOT_UNROLL if gathers and not level else tuning.SEGMENT_UNROLL
+            tiling, number, arguments = self._tile(shape, [own], tuning.MANY_LANES, unroll)
             tiling.launch(
                 self._trace,
                 kernels.reduce_to_slots,
@@ -121,18 +137,23 @@ class _Fold:
             )
         are_long = levels[0] >= tuning.MANY_LANES_FROM * out.shape[axis]
         lanes = tuning.MANY_LANES if are_long else tuning.FEW_LANES
-        tiling, number, arguments = self._tile(out.shape, self._ending.arrays, lanes)
+        unroll = tuning.GATHERED_UNROLL if gathers else tuning.SEGMENT_UNROLL
+        tiling, number, arguments = self._tile(out.shape, self._ending.arrays, lanes, unroll)
         ending = self._ending.argument(tiling)
         tiling.launch(
             self._trace, kernels.reduce_segments, segment_number=number, ending=ending, **arguments
         )
 
-    def _tile(self, shape: Shape, arrays: list[View], lanes: int) -> tuple[Tiling, Any, Any]:
+    def _tile(
+        self, shape: Shape, arrays: list[View], lanes: int, unroll: int
+    ) -> tuple[Tiling, Any, Any]:
         """The tiling, its strides for the number along the axis, and the kernels' arguments."""
         axis, segments, x, slots = self._leaf.axis, self._segments, self._x, self._slots
         lanes = lanes if _is_narrow(self._leaf) else 1
         number, lines = counting_strides(shape, [axis]), [view for view in segments if view]
         walked = [view for view in (x, slots) if view]
+        has_rows = lanes == 1 and x.item_strides[-1] == 1 and not x.immediate
+        band = _band(x, axis, self._levels[0]) if has_rows and segments.indices else 0
         tiling = Tiling(
             shape,
             [*(view.along(axis, shape[axis]) for view in walked), *arrays],
@@ -140,9 +161,10 @@ class _Fold:
             TileOptions(
                 scalar=tuning.SEGMENTS,
                 vector=tuning.VECTOR_SEGMENTS,
-                vectors=lanes == 1 and x.item_strides[-1] == 1 and not x.immediate,
+                vectors=has_rows,
                 flat=True,
                 lanes=lanes,
+                band=band,
             ),
             steps=[view.item_strides[axis] for view in walked],
             reaches=[
@@ -180,7 +202,7 @@ class _Fold:
                 Number(identity(self._leaf.kind, part).address, word_type(part.itemsize)),
                 self._second,
                 Constant(lanes),
-                Constant(tuning.SEGMENT_UNROLL),
+                Constant(unroll),
             ),
         }
         if slots:

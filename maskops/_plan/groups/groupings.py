@@ -1,9 +1,9 @@
 """`group_by`: a sort, and then for padding or batches a move of each group to its place."""
 
 import math
+from typing import Any
 
 from maskops._core.access import Access
-from maskops._core.dtypes import INT32, INT64
 from maskops._core.group_plan import Grouping
 from maskops._core.view import View
 from maskops._kernels import groups as kernels
@@ -12,7 +12,7 @@ from maskops._plan import tuning
 from maskops._plan.elementwise import copy, set_all
 from maskops._plan.groups.totals import list_totals
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.sorting import Sort
+from maskops._plan.indices.sorting import Sort, rows_as_labels
 from maskops._plan.launch import (
     Constant,
     Number,
@@ -21,24 +21,29 @@ from maskops._plan.launch import (
     launch_blocks,
     needs_wide_offsets,
     pointer,
-    word_type,
 )
 from maskops._program.trace import Trace
 
 
 def group(trace: Trace, grouping: Grouping) -> None:
-    access, (order, ranks, offsets, counts), align, size, needs_ranks = grouping
+    access, (order, ranks, offsets, counts), align, size, needs_ranks, reads = grouping
     check, batches = BoundsCheck(trace, access), math.prod(counts.shape[:-1])
+    checks = [check]
     if not access.updates:
         set_all(trace, counts, 0)
         set_all(trace, order, 0)
         list_totals(trace, counts, offsets, size=size)
     elif align == 1 and size is None and batches == 1:
-        sort = Sort(trace, check, access)
+        labels: tuple[Any, ...] = ()
+        if reads:
+            checks.append(BoundsCheck(trace, reads))
+            labels = rows_as_labels(checks[-1], reads)
+        sort = Sort(trace, check, access, *labels)
         _sort(trace, sort, access, order, ranks if needs_ranks else None, offsets, counts)
     else:
         _sort_and_spread(trace, Sort(trace, check, access), grouping, batches)
-    check.raise_if_failed()
+    for check in checks:
+        check.raise_if_failed()
 
 
 def _sort(
@@ -52,41 +57,36 @@ def _sort(
 ) -> None:
     length, buckets = access.updates, Buckets(integers(starts), integers(counts), access.targets)
     if sort.passes == 1:
-        outs = [integers(view) if view else None for view in (order, ranks)]
-        sort.in_one_pass(outs[0], outs[1], buckets)
+        sort.in_one_pass(order, ranks, buckets)
         return
-    place_type, size = word_type(sort.place_size), length * sort.place_size
-    places = [
-        pointer(trace.scratch(size), place_type) if ranks else None for _ in range(sort.passes)
-    ]
-    words, config = sort.to_words(places), tuning.PLACES
-    both = {"wide": sort.wide, "length": length, "number_bits": sort.number_bits}
-    if order:
-        arrays = {"words": pointer(words, "i64"), "order": integers(order)}
-        launch_blocks(trace, kernels.list_order, length, config, **arrays, **both)
+    places = [ranks and sort.new_list() for _ in range(sort.passes)]
+    targets = sort.in_passes(order, places)
     launch(
         trace,
         kernels.list_buckets,
         grid=access.targets // (tuning.SEARCH.items - 1) + 1,
         warps=tuning.SEARCH.warps,
-        words=pointer(words, "u64"),
+        wide=sort.wide,
+        targets=pointer(targets.address, "u64" if sort.wide else "u32"),
+        length=length,
         buckets=buckets,
         BLOCK=Constant(tuning.SEARCH.items),
-        **both,  # type: ignore[arg-type]
     )
     if not ranks:
         return
+    lists = [integers(view) for view in places if view]
     for number in range(sort.passes - 2, -1, -1):
-        out = places[number] if number else integers(ranks)
-        steps = {"places": places[number], "ranks": places[number + 1], "out": out}
-        launch_blocks(trace, kernels.follow, length, config, wide=sort.wide, length=length, **steps)
+        out = lists[number] if number else integers(ranks)
+        steps = {"places": lists[number], "ranks": lists[number + 1], "out": out}
+        launch_blocks(
+            trace, kernels.follow, length, tuning.PLACES, wide=sort.wide, length=length, **steps
+        )
 
 
 def _sort_and_spread(trace: Trace, sort: Sort, grouping: Grouping, batches: int) -> None:
-    access, (order, ranks, offsets, counts), align, size, _ = grouping
-    length, dtype, groups = access.updates, INT64 if sort.wide else INT32, counts.shape[-1]
-    sorted_ranks = trace.temporary((length,), dtype)
-    starts = trace.temporary((access.targets + 1,), dtype)
+    access, (order, ranks, offsets, counts), align, size, *_ = grouping
+    length, groups, sorted_ranks = access.updates, counts.shape[-1], sort.new_list()
+    starts = trace.temporary((access.targets + 1,), sort.place_type)
     by_target = counts
     if batches > 1:  # targets run through the batches first
         axes = range(-1, len(counts.shape) - 1)

@@ -11,8 +11,8 @@ from maskops._kernels import runs as kernels
 from maskops._plan import tuning
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.sharing import IndexWork
-from maskops._plan.indices.sorting import sorted_words
-from maskops._plan.launch import pointer
+from maskops._plan.indices.sorting import sorted_updates
+from maskops._plan.launch import Constant, integers, pointer
 from maskops._plan.offsets import as_words, row_major_walk
 from maskops._plan.tile_shape import TileOptions
 from maskops._plan.tiling import Tiling
@@ -49,13 +49,13 @@ def reduce_sorted(
     # Long runs where rows are many or wide keep the carries within a fixed budget.
     most_runs = maximum(tuning.CARRY_WORDS // sums.row.size, 1)
 
-    words, number_bits = work.once(sorted_words, trace, work.check, access)
+    targets, numbers = map(integers, work.once(sorted_updates, trace, work.check, access))
     length, is_first = access.updates, True
     while True:
         run_length = maximum(tuning.RUN_LENGTH, ceil_div(length, most_runs))
         is_last = length <= run_length
         runs = 1 if is_last else ceil_div(length, run_length)
-        carry_targets = 0 if is_last else trace.scratch(runs * 8)
+        carry_targets = pointer(0 if is_last else trace.scratch(runs * 8), "i64")
         address = 0 if is_last else trace.scratch(runs * sums.row.nbytes)
         carry = View.dense(address, sums.row.shape, sums.row.dtype, trace.device)
 
@@ -74,18 +74,19 @@ def reduce_sorted(
             run_number=tiling.strides(run_number),
             run_length=minimum(run_length, length),
             length=length,
-            words=pointer(words, "i64"),
-            number_bits=number_bits if is_first else None,
+            targets=targets,
+            numbers=numbers if is_first else None,
             values=_argument(tiling, source, arrays[1], None if is_first else form.type),
             sums=_argument(tiling, sums, arrays[0], form.type),
-            carry_targets=pointer(carry_targets, "i64"),
+            carry_targets=carry_targets,
             carries=() if is_last else tiling.operand(arrays[2], form.type),
             codec=form.codec,
             COMPLEX=is_complex_product,
+            UNROLL=Constant(tuning.RUN_UNROLL),
         )
         if is_last:
             return
-        source, words, length = _Rows((runs,), (carry.size,), carry), carry_targets, runs
+        source, targets, length = _Rows((runs,), (carry.size,), carry), carry_targets, runs
         is_first = False
 
 

@@ -57,7 +57,7 @@ def compile_variant(variant: Variant, architecture: int) -> Binary:
         constants | {(2, *path): value for path, value in variant.constants},
         {(2, *path): [["tt.divisibility", multiple]] for path, multiple in variant.multiples},
     )
-    return _compile(source, variant.warps, architecture)
+    return _compile(source, variant, architecture)
 
 
 def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int | None]) -> Binary:
@@ -83,7 +83,7 @@ def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int
     with tempfile.NamedTemporaryFile("w", suffix=".ttir") as file:
         file.writelines([before, ", ".join(parameters), between, *prologue, text[header.end() :]])
         file.flush()
-        return _compile(file.name, variant.warps, architecture)
+        return _compile(file.name, variant, architecture)
 
 
 def bare_ptx(binary: Binary) -> str:
@@ -92,10 +92,10 @@ def bare_ptx(binary: Binary) -> str:
     return re.sub(r"//.*|^\s*\.loc\b.*", "", code, flags=re.M)
 
 
-def _compile(source: Any, warps: int, architecture: int) -> Binary:
+def _compile(source: Any, variant: Variant, architecture: int) -> Binary:
     target = GPUTarget("cuda", architecture, 32)
     # Without fusion a complex product rounds at each step, whatever Triton's default.
-    options = {"num_warps": warps, "enable_fp_fusion": False}
+    options = {"num_warps": variant.warps, "maxnreg": variant.registers, "enable_fp_fusion": False}
     with _language_lock:
         compiled = triton.compile(source, target=target, options=options)
     metadata = compiled.metadata

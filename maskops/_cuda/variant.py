@@ -13,6 +13,7 @@ class Variant(NamedTuple):
     constants: tuple[tuple[Path, Any], ...]
     multiples: tuple[tuple[Path, int], ...]  # promises to the compiler
     warps: int
+    registers: int | None  # at most, for each thread
 
     @property
     def name(self) -> str:

@@ -134,7 +134,7 @@ def _place_tile(
     """`before` and `all_tiles` count each digit."""
     first, position = tl.program_id(0).to(sort.length.dtype) * sort.TILE, tl.arange(0, sort.TILE)
     is_present = target >= 0
-    label = _read_labels(sort, first, is_present)  # early, so that the ranking hides the wait
+    label = _read_labels(sort, first)  # early, so that the ranking hides the wait
     slot, own = _find_slots(_digit_of(target, sort), is_present, sort.THREADS)
     shifts = before + tl.cumsum(all_tiles - own, 0) - (all_tiles - own)  # from slots to places
     if outs.places is not None:
@@ -151,7 +151,12 @@ def _place_tile(
     if outs.targets is not None:
         tl.store(outs.targets + place, target, mask=is_filled)
     if outs.labels is not None:
-        tl.store(outs.labels + place, _to_slots(label, slot, is_present), mask=is_filled)
+        label = _to_slots(label, slot, is_present)
+        tl.store(outs.labels + place, label, mask=is_filled)
+        if len(sort.labels) > 0:
+            if len(sort.labels.report) > 0:
+                has_bad = tl.max((is_filled & (label == sort.labels.rows)).to(tl.int32))
+                report_sum(sort.labels.report, has_bad, "relaxed")
     absent, end = tl.maximum(total, first), tl.minimum(first + sort.TILE, sort.length)
     while absent < end:
         spare = absent + tl.arange(0, sort.THREADS)
@@ -210,7 +215,7 @@ def _to_slots(values: tl.tensor, slot: tl.tensor, is_present: tl.tensor) -> tl.t
 
 
 @triton.jit
-def _read_labels(sort: Pass, first: tl.tensor, is_present: tl.tensor) -> tl.tensor:
+def _read_labels(sort: Pass, first: tl.tensor) -> tl.tensor:
     position = tl.arange(0, sort.TILE)
     if len(sort.labels) == 0:
         label = first + position
@@ -220,9 +225,6 @@ def _read_labels(sort: Pass, first: tl.tensor, is_present: tl.tensor) -> tl.tens
         if sort.labels.ARE_INDICES:
             label, is_valid = row_among(label, sort.labels.rows)
             label = tl.where(is_valid, label, sort.labels.rows)
-            if len(sort.labels.report) > 0:
-                has_bad = tl.max((is_present & ~is_valid).to(tl.int32))
-                report_sum(sort.labels.report, has_bad, "relaxed")
     return label
 
 

@@ -66,7 +66,15 @@ def new_report(trace: Trace) -> tuple[Any, Report]:
 
 
 def launch(
-    trace: Trace, kernel: Any, /, *, grid: int, warps: int, wide: bool, **named: Any
+    trace: Trace,
+    kernel: Any,
+    /,
+    *,
+    grid: int,
+    warps: int,
+    wide: bool,
+    registers: int | None = None,
+    **named: Any,
 ) -> None:
     """`named` holds the kernel's arguments."""
     if grid <= 0:
@@ -75,7 +83,8 @@ def launch(
         raise BadValueError(f"the operands need {grid} tiles; one launch holds {_MAX_GRID}")
     signature = _Signature(wide)
     types = signature.declare(tuple(named[name] for name in kernel.arg_names), ())
-    variant = Variant(kernel, types, tuple(signature.constants), tuple(signature.multiples), warps)
+    constants, multiples = tuple(signature.constants), tuple(signature.multiples)
+    variant = Variant(kernel, types, constants, multiples, warps, registers)
     trace.launch(variant, grid, signature.parameters)
 
 

@@ -170,15 +170,18 @@ FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
 # 379, 32 MiB 434. Without `ONCE` on the values: 441, 511, and 587 with no bands.
 BAND_BYTES = 2**24
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
-RUN_LENGTH = 32
-RUN_UNROLL = 4
-CARRY_WORDS = 2**20
+# Threads read a run apart, so long runs waste the cache; short ones add levels, and so launches.
+# Multiply of 4M: 32 331, 16 282, 8 245, 4 245.
+RUN_LENGTH, SHORT_RUN_LENGTH, SHORT_RUNS_FROM = 32, 8, 2**17
+RUN_UNROLL = 4  # the same in runs of 32: 1 442, 2 385, 4 331. In runs of 8: 4 245, 8 241
+CARRY_WORDS = 2**20  # or a word for each update
 
 # Sorting
 
 # group_by of 32M into 1M, and of 16M into 256: (8, 16) 1929, 221; (8, 8) 2070, 272; (4, 16) 2140,
 # 286; (16, 8) 2149, 304.
 SORT = TileConfig(8, 16)
+SORT_REGISTERS = 128
 ONE_LAUNCH_SORT = 2**14  # on the GPU alone, 8K ids take 9 and 32K take 29; three launches take 11
 DIGIT_SCAN = TileConfig(8, 4)
 PLACES = TileConfig(4, 4)

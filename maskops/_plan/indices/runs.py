@@ -46,13 +46,14 @@ def reduce_sorted(
     source = _Rows(by_update.shape, by_update.item_strides, _part(values, row_axes))
     # One lane takes both halves of a complex product, so their axis is left out.
     row_shape = sums.row.shape[: len(row_axes) - is_complex_product]
-    # Long runs where rows are many or wide keep the carries within a fixed budget.
-    most_runs = maximum(tuning.CARRY_WORDS // sums.row.size, 1)
+    # Long runs where rows are many or wide keep the carries within their budget.
+    most_runs = maximum(maximum(tuning.CARRY_WORDS, access.updates) // sums.row.size, 1)
 
     targets, numbers = map(integers, work.once(sorted_updates, trace, work.check, access))
     length, is_first = access.updates, True
     while True:
-        run_length = maximum(tuning.RUN_LENGTH, ceil_div(length, most_runs))
+        least = tuning.SHORT_RUN_LENGTH if length >= tuning.SHORT_RUNS_FROM else tuning.RUN_LENGTH
+        run_length = maximum(least, ceil_div(length, most_runs))
         is_last = length <= run_length
         runs = 1 if is_last else ceil_div(length, run_length)
         carry_targets = pointer(0 if is_last else trace.scratch(runs * 8), "i64")

@@ -156,7 +156,7 @@ class Sort:
             tiles=self._tiles,
             BLOCK=Constant(tuning.DIGIT_SCAN.items),
         )
-        by_tile(kernels.distribute, sort=sort, outs=outs)
+        by_tile(kernels.distribute, registers=tuning.SORT_REGISTERS, sort=sort, outs=outs)
 
     def _pass(self, digit: _Digit, targets: Any, labels: Any, counts: Any) -> kernels.Pass:
         return kernels.Pass(

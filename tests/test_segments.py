@@ -133,6 +133,7 @@ def test_indices_go_through_each_pass_of_the_sort(path, tune, count, dtype):
 
 
 @on(KERNEL_PATHS)
+@pytest.mark.parametrize("fill", [{}, {"fill_value": 7}], ids=["identity", "filled"])
 @pytest.mark.parametrize(
     ("op", "dtype", "shape", "axis", "layout"),
     [
@@ -141,12 +142,14 @@ def test_indices_go_through_each_pass_of_the_sort(path, tune, count, dtype):
         ("sum", "f8", (2, 20, 48), 1, "cropped"),
         ("max", "i1", (20, 128), 0, "reversed"),
         ("sum", "c8", (20, 32), 0, "row-major"),
+        ("mean", "c16", (20, 8), 0, "row-major"),
+        ("sum", "f4", (20, 40), 0, "row-major"),
     ],
 )
-def test_rows_gathered_in_bands(path, tune, op, dtype, shape, axis, layout):
+def test_rows_gathered_in_bands(path, tune, op, dtype, shape, axis, layout, fill):
     tune(BANDED_FROM_BYTES=0, SEGMENT_BLOCK_BITS=(4, 4))
     x, indices = LAYOUTS[layout](operands(shape, dtype, op)), np.arange(100) * 7 % 20
-    check(path, x, op, offsets=np.array([0, 3, 3, 70, 100]), indices=indices, axis=axis)
+    check(path, x, op, offsets=np.array([0, 3, 3, 70, 100]), indices=indices, axis=axis, **fill)
 
 
 @on(KERNEL_PATHS)

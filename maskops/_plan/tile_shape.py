@@ -20,9 +20,7 @@ from maskops._core.shapes import Shape, Strides, is_contiguous, merge_axes, span
 from maskops._core.view import ALIGNMENT, View
 from maskops._plan import tuning
 from maskops._plan.formats import stored_size
-from maskops._plan.launch import (
-    needs_wide_offsets,
-)
+from maskops._plan.launch import needs_wide_offsets
 from maskops._symbolic.integers import ceil_div, minimum
 
 
@@ -38,7 +36,7 @@ class TileOptions(NamedTuple):
     columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
     banded: bool = False  # visit all rows for one tile's columns before the next ones
     lanes: int = 0  # threads that the kernel gives each position of a tile, which is then flat
-    band: int = 0  # flat tiles visit all rows for this many columns, which divide a row, at a time
+    band: int = 0  # flat tiles visit all rows for this many columns at a time, if they divide a row
 
 
 class _RowAxis(NamedTuple):
@@ -226,10 +224,10 @@ class TileShape:
         """Cut each row into rows of one vector. Returns their width."""
         if self._column_axis is not None:
             columns, band = self._columns, self._options.band
-            if band:
+            if band and columns % band == 0:
                 self._row_axes.insert(0, _RowAxis(columns // band, self._column_axis, band))
-            vectors = (band or columns) // self.vector
-            self._row_axes.append(_RowAxis(vectors, self._column_axis, self.vector))
+                columns = band
+            self._row_axes.append(_RowAxis(columns // self.vector, self._column_axis, self.vector))
         self._columns, self._is_flat = self.vector, True
         return self.vector
 

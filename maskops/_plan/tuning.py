@@ -181,6 +181,7 @@ CARRY_WORDS = 2**20  # or a word for each update
 # group_by of 32M into 1M, and of 16M into 256: (8, 16) 1929, 221; (8, 8) 2070, 272; (4, 16) 2140,
 # 286; (16, 8) 2149, 304.
 SORT = TileConfig(8, 16)
+# Two programs then fit an SM. A first pass that checks indices would take 161, and run alone.
 SORT_REGISTERS = 128
 ONE_LAUNCH_SORT = 2**14  # on the GPU alone, 8K ids take 9 and 32K take 29; three launches take 11
 DIGIT_SCAN = TileConfig(8, 4)

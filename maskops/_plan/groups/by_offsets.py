@@ -83,16 +83,15 @@ def _is_narrow(leaf: Reduction) -> bool:
 
 def _band(x: View, axis: int, entries: int) -> int:
     """How many columns of all rows to finish first, so that the L2 holds them; or 0 for all."""
-    rows, line, row = x.shape[axis], tuning.LINE_BYTES, slice(axis + 1, None)
+    rows, row = x.shape[axis], slice(axis + 1, None)
     row_bytes = math.prod(x.shape[row]) * x.dtype.itemsize
     pays = (
         rows * row_bytes > tuning.BANDED_FROM_BYTES
         and rows <= tuning.BANDED_ROWS
         and entries >= tuning.BANDED_READS * rows
-        and row_bytes % line == 0
         and is_contiguous(x.shape[row], x.item_strides[row])
     )
-    return line // x.dtype.itemsize if pays else 0
+    return tuning.LINE_BYTES // x.dtype.itemsize if pays else 0
 
 
 class _Fold:

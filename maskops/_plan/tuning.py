@@ -181,7 +181,7 @@ CARRY_WORDS = 2**20  # or a word for each update
 # group_by of 32M into 1M, and of 16M into 256: (8, 16) 1929, 221; (8, 8) 2070, 272; (4, 16) 2140,
 # 286; (16, 8) 2149, 304.
 SORT = TileConfig(8, 16)
-# Two programs then fit an SM. A first pass that checks indices would take 161, and run alone.
+# Two programs then fit an SM. group_by of 32M into 1M: 1762; with no limit 1938, with 80 2069.
 SORT_REGISTERS = 128
 ONE_LAUNCH_SORT = 2**14  # on the GPU alone, 8K ids take 9 and 32K take 29; three launches take 11
 DIGIT_SCAN = TileConfig(8, 4)
@@ -212,6 +212,6 @@ GATHERED_UNROLL, GATHERED_SLOT_UNROLL = 8, 16
 # 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than whole rows.
 LINE_BYTES, BANDED_FROM_BYTES, BANDED_ROWS, BANDED_READS = 128, 2**25, 2**20, 4
 # Beside indices, ids use atomics if rows are this narrow, or all entries this small. By atomics and
-# sorted, the mean of f32: 5M x 1 304, 790; 5M x 16 444, 609; 1M x 64 179, 198; 5M x 64 1512, 893.
-PICKED_ROW_BYTES, PICKED_BYTES = 64, 2**28
+# sorted, the mean of f32: 5M x 4 268, 327; 5M x 8 376, 290; 500K x 64 88, 110; 1M x 64 167, 115.
+PICKED_ROW_BYTES, PICKED_BYTES = 16, 2**27
 CHECKING_PROGRAMS = 1024

@@ -42,6 +42,7 @@ def launch_every_kernel():
     maskops.index_fill(ROWS, 0, [1], 0)
     maskops.masked_select(X, MASK, size=CHUNK, return_count=True)
     maskops.masked_select(X, random_mask(len(X), 0.01))
+    maskops.masked_select(random_bits(len(X), "int8"), MASK)
     maskops.masked_select([ROWS, X[:8]], ROW_MASK, axis=0, size=9)
     maskops.at([X, X])[[1, 1]].get(mode="wrap")
     maskops.at(X)[[1, 1]].subtract(np.ones(2))
@@ -91,7 +92,7 @@ def launch_every_kernel():
 def kernel_names():
     """The public functions of the kernel modules that return nothing and that no kernel calls."""
     files = Path(_kernels.__file__).parent.glob("*.py")
-    source = "".join(file.read_text() for file in files)
+    source = "".join(file.read_text() for file in files if file.stem != "scratchpad")
     procedures = re.findall(r"^@triton.jit\ndef ([a-z]\w*)\([^)]*\) -> None:", source, re.M)
     called = {name for name in procedures if re.search(rf"^ +{name}\(", source, re.M)}
     return set(procedures) - called - {"entry"}

@@ -204,9 +204,9 @@ SEGMENTS = TileConfig(4, 4)
 # A tile lasts as long as its longest segment. Zipf edges: (1, 1) 811, (2, 1) 905, (4, 1) 985.
 VECTOR_SEGMENTS = TileConfig(1, 1)
 SEGMENT_UNROLL = 4  # sum of short segments: 4 200, 8 210
-# For rows that indices name. Sum of 8M edges: 4 644, 8 629. Slots of 5M, on the GPU alone: 8 58,
-# 16 48, 32 64.
-GATHERED_UNROLL, GATHERED_SLOT_UNROLL = 8, 16
+# For rows that indices name. Mean of 5M unsorted edges, and sum of 8M Zipf: 6 486, 790; 8 498, 805;
+# 12 486, 841; 4 in two warps 481, 870. Slots of 5M, on the GPU alone: 8 58, 16 48, 32 64.
+GATHERED_UNROLL, GATHERED_SLOT_UNROLL = 6, 16
 # Such rows are read a cache line of each at a time, if x outgrows the L2 and its rows are few, and
 # read often. Without and with, for 16 reads of each: f32 100K x 256 471, 279; 512K x 64 686, 602;
 # 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than whole rows.

@@ -1,6 +1,7 @@
 """The kernels compile for each supported GPU family, with wide accesses. No GPU is needed."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from tests.caches import clear_programs
 from tests.data import CHUNK, random_bits, random_mask
 from tests.paths import INTERPRETED, on
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 torch = pytest.importorskip("torch")
 pytestmark = on(INTERPRETED)
 
@@ -58,6 +59,7 @@ def launch_every_kernel():
     maskops.at(ROWS[0, :4])[index].max(1)
     maskops.at(ROWS)[index[:40]].add(1, deterministic=True)
     maskops.at(ROWS)[index[:40]].multiply(2)
+    maskops.at(np.ones((2, 4, 64)).transpose(1, 2, 0))[index[:40]].multiply(np.ones((40, 64, 2)))
     maskops.at(ROWS)[index[:2]].add(1)
     maskops.at(X)[index[:9]].max(1)
     maskops.at(X.view("c8"))[:9].multiply(2)
@@ -98,8 +100,14 @@ def kernel_names():
     return set(procedures) - called - {"entry"}
 
 
+def spilled_bytes(binary, file):
+    file.write_bytes(binary.stages["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file])
+    return int(re.search(rb"STACK:(\d+)", usage)[1])
+
+
 @pytest.mark.parametrize("architecture", [80, 90], ids=["sm_80", "sm_90"])
-def test_every_kernel_compiles(variants, architecture, monkeypatch):
+def test_every_kernel_compiles(variants, architecture, monkeypatch, tmp_path):
     from maskops._cuda.triton_api import compile_variant
 
     monkeypatch.setattr(tuning, "LONG_MASK", 0)
@@ -110,6 +118,8 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch):
     launch_every_kernel()
     binaries = [compile_variant(variant, architecture) for variant in variants]
     assert {binary.name for binary in binaries} == kernel_names()
+    # A few spilled words stay in the L1. A spilled tile makes a kernel several times slower.
+    assert [b.name for b in binaries if spilled_bytes(b, tmp_path / "cubin") > 128] == []
     for ptx in (binary.stages["ptx"] for binary in binaries):
         # A kernel that starts early waits first. The assembler could move a `.nc` load above that.
         first = re.search(r"griddepcontrol\.wait|\b(ld|st|atom|red)\.global|\bbra\b", ptx)[0]

@@ -83,7 +83,8 @@ def reduce_sorted(
             carries=() if is_last else tiling.operand(arrays[2], form.type),
             codec=form.codec,
             COMPLEX=is_complex_product,
-            UNROLL=Constant(tuning.RUN_UNROLL),
+            # A transposing tile gives each thread many items already, and more would spill.
+            UNROLL=Constant(1 if tiling.transposed else tuning.RUN_UNROLL),
         )
         if is_last:
             return

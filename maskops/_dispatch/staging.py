@@ -20,10 +20,9 @@ from maskops._dispatch.signature import flatten, unflatten
 from maskops._ops.abstract import AbstractBackend
 from maskops._ops.operation import ArrayType, Operation
 
-_UPDATES = frozenset(
-    ["index_put", "index_fill", "put_along_axis"]
-    + [f"at[...].{kind}" for kind in ("set", "add", "subtract", "multiply", "min", "max")]
-)
+_KINDS = ("set", "add", "subtract", "multiply", "min", "max")
+_UPDATES_ALONG = {"put_along_axis", *(f"at[...].{kind}" for kind in _KINDS)}
+_UPDATES = {"index_put", "index_fill", *_UPDATES_ALONG}
 # A smaller x is copied in the time of the launch that an update in place may add.
 _FEWEST_ITEMS, _REUSE_RATIO = 2**18, 16
 
@@ -98,7 +97,8 @@ def may_reuse_x(name: str, arguments: Sequence[Any], sizes: Sequence[int]) -> bo
     """
     if name not in _UPDATES or isinstance(arguments[0], CONTAINERS):
         return False
-    if len(arguments) == 10 and arguments[9] is not None and arguments[9][0] is None:
+    along = arguments[-1] if name in _UPDATES_ALONG else None
+    if along is not None and along[0] is None:
         return False  # along an axis of None, the result may have another layout
     return sizes[0] >= _FEWEST_ITEMS and all(n * _REUSE_RATIO <= sizes[0] for n in sizes[1:])
 

@@ -196,6 +196,8 @@ def test_inductor_changes_no_array_that_is_still_needed(path, reusing):
             maskops.at(live)[index].max(99),
             maskops.at(dead)[::-1].set(dead),
             maskops.at(x.T[::2])[0].set(-1),
+            maskops.put_along_axis(x.T, index, -1, None),
+            maskops.at(x.T).along(index, None).add(1),
             live,
         )
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError
@@ -18,11 +18,13 @@ from maskops._dispatch.framework import Allocator, Framework, Reading
 from maskops._dispatch.registry import add_framework
 from maskops._dispatch.signature import flatten, unflatten
 from maskops._ops.abstract import AbstractBackend
+from maskops._ops.backend import UpdateKind
 from maskops._ops.operation import ArrayType, Operation
 
-_KINDS = ("set", "add", "subtract", "multiply", "min", "max")
-_UPDATES_ALONG = {"put_along_axis", *(f"at[...].{kind}" for kind in _KINDS)}
-_UPDATES = {"index_put", "index_fill", *_UPDATES_ALONG}
+_UPDATES_ALONG = frozenset(
+    ["put_along_axis", *(f"at[...].{kind}" for kind in get_args(UpdateKind))]
+)
+_UPDATES = _UPDATES_ALONG | {"index_put", "index_fill"}
 # A smaller x is copied in the time of the launch that an update in place may add.
 _FEWEST_ITEMS, _REUSE_RATIO = 2**18, 16
 

@@ -277,6 +277,12 @@ def test_scratch_of_gathered_entries_does_not_grow_with_their_width(op):
     assert scratch(maskops.segment_reduce, x, op, **options) < 8 * M
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_scratch_of_dense_entries_does_not_grow_with_their_number(dtype):
+    x, offsets = np.ones(4 * M, dtype), np.array([0, 3, 3, 4 * M])
+    assert scratch(maskops.segment_reduce, x, "max", offsets=offsets) < 4 * M
+
+
 @pytest.mark.parametrize("items", [1, 20, 64])
 @pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max", "argmin", "argmax"])
 def test_segments_that_cross_blocks(monkeypatch, op, items):

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_float, is_time
+from maskops._core.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOAT32,
+    INTEGERS,
+    DType,
+    is_float,
+    is_scale,
+    is_time,
+)
 
 _FLOAT8_PARTNERS = ("float32", "float16", "bfloat16")
 
@@ -18,7 +27,7 @@ _FLOAT8_PARTNERS = ("float32", "float16", "bfloat16")
 def converts(source: DType, target: DType, is_weak: bool) -> bool:
     if source == target:
         return True
-    if any(is_time(dtype) or dtype.name == "float8_e8m0fnu" for dtype in (source, target)):
+    if any(is_time(dtype) or is_scale(dtype) for dtype in (source, target)):
         return False
     if source in COMPLEX:
         return target in COMPLEX

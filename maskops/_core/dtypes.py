@@ -56,6 +56,12 @@ def is_float(dtype: DType) -> bool:
     return dtype.name in _FLOAT_NAMES
 
 
+@cache
+def is_scale(dtype: DType) -> bool:
+    """A power of two, with no sign and no zero."""
+    return dtype.name == "float8_e8m0fnu"
+
+
 def is_time(dtype: DType) -> bool:
     """datetime64 or timedelta64, which can only be moved."""
     return dtype.kind in "mM"
@@ -96,7 +102,7 @@ def truth_bits(dtype: DType) -> int | None:
     """
     width = min(dtype.itemsize, 8) * 8
     every_bit = (1 << width) - 1
-    if dtype.name == "float8_e8m0fnu":
+    if is_scale(dtype):
         return None
     if dtype == np.complex64:
         return every_bit ^ (1 << 63 | 1 << 31)

@@ -94,6 +94,10 @@ def _zeros_may_tie(kind: str, items: Array, values: Array) -> bool:
 
 def _apply_at(kind: str, table: Array, key: Key, rows: Array) -> None:
     at, may_tie = UFUNCS[kind].at, _zeros_may_tie(kind, table, rows)
+    is_plain = table.ndim == rows.ndim == 1 and key[0].dtype == np.intp
+    if is_plain and rows.dtype == table.dtype and not may_tie:  # so blocks would spare no scratch
+        at(table, key[0], lean(rows))
+        return
     winner = _negative_zero(table) if kind == "min" else 0
     for items, places, given in _flat_blocks(table, key, rows):
         values = lean(given).astype(table.dtype, copy=False)

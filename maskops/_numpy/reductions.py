@@ -51,7 +51,7 @@ def by_offsets(segments: Segments, leaf: Reduction) -> Array:
             filled, own[...] = np.flatnonzero(lengths[batch]), entries if leaf.is_arg else start
         if offsets[-1] and own.size:
             runs = _Runs(source, rows, offsets[:-1][filled], int(offsets[-1]))
-            found = runs.reduce(leaf.kind, runs.read)
+            found = runs.reduce(leaf.kind)
             own[filled] = runs.find_first(found, positions, entries) if leaf.is_arg else found
     if counts is None:
         lead, trail = leaf.axis - lengths.ndim + 1, totals.ndim - leaf.axis - 1
@@ -73,7 +73,13 @@ class _Runs:
             return _widened(self.source[self.rows][block])
         return _widened(self.source[self.rows[block]])
 
-    def reduce(self, kind: str, read: Callable[[slice], Array]) -> Array:
+    def reduce(self, kind: str) -> Array:
+        is_dense = isinstance(self.rows, slice) and self.source.strides[0] == self.source.itemsize
+        if is_dense and self.source.itemsize >= 4:  # blocks would spare no scratch and no misses
+            return _reduce_runs(kind, self.read(slice(None)), self.starts)
+        return self._reduce_blocks(kind, self.read)
+
+    def _reduce_blocks(self, kind: str, read: Callable[[slice], Array]) -> Array:
         step, starts = max(_BLOCK_ITEMS // self.source[0].size, 1), self.starts
         parts: list[Array] = []
         for low in range(0, self.length, step):
@@ -94,7 +100,7 @@ class _Runs:
             wins = _equals(self.read(block), extremes[owners[block]])
             return np.where(wins, numbers[block], entries)
 
-        return self.reduce("min", winners)
+        return self._reduce_blocks("min", winners)
 
 
 def count_bad_offsets(offsets: Array, entries: int) -> int:

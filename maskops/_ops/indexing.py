@@ -7,7 +7,7 @@ import numpy as np
 
 from maskops._core.access import plan_access
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_time
+from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_scale, is_time
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.index_plan import Bounds, KeyPart, NewAxisIndex, plan_index
 from maskops._core.shapes import resolve_axis
@@ -176,7 +176,7 @@ def check_arithmetic(kind: UpdateKind, dtype: DType, name: str) -> None:
         raise BadTypeError(f"{name} has dtype {dtype}, which has no order; expected a real dtype")
     if kind != "set" and is_time(dtype):
         raise BadTypeError(f"{name} has dtype {dtype}, which can only be moved; view it as int64")
-    if kind != "set" and dtype.name == "float8_e8m0fnu":
+    if kind != "set" and is_scale(dtype):
         raise BadTypeError(
             f"{name} has dtype {dtype}, which only stores scales; expected one with arithmetic"
         )

@@ -261,6 +261,26 @@ def test_bad_offsets_are_safe_with_drop(path, tune, seed):
     assert (got[-1] == 2).all()
 
 
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("width", [(), (8,)])
+def test_a_long_segment_that_owns_no_slot_is_written(path, tune, width):
+    """Such offsets mislead the search. Unwritten, the result would show the allocation's poison."""
+    tune(SEGMENT_BLOCK_BITS=(2, 2))
+    x, offsets = np.zeros((100, *width), "i"), np.array([0, 100, 0, 100, 0, 100])
+    assert not run(path, maskops.segment_reduce, x, "sum", offsets=offsets, mode="drop").any()
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("width", [(), (8,)])
+@pytest.mark.parametrize("op", ["mean", "argmax"])
+def test_segments_that_end_on_each_level(path, tune, op, width):
+    tune(SEGMENT_BLOCK_BITS=(2, 2))
+    offsets = np.cumsum([1, 4, 5, 0, 16, 17, 20, 64, 65, 80, 3])
+    x, where = operands((offsets[-1], *width), "f", op), random_mask(offsets[-1], 0.9)
+    check(path, x, op, offsets=offsets, fill_value=7)
+    check(path, x, op, offsets=offsets, fill_value=7, where=where)
+
+
 X, IDS = np.ones((3, 2), "f"), {"ids": np.array([0, 1, 0]), "num_segments": 2}
 OFFSETS = {"offsets": np.array([0, 3])}
 

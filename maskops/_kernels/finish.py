@@ -7,6 +7,7 @@ import triton.language as tl
 
 from maskops._kernels.codecs import Codec, decode, encode
 from maskops._kernels.tiles import (
+    STREAMED,
     Operand,
     Space,
     Tile,
@@ -48,7 +49,7 @@ def write_finished(
             )
         bits = tl.where(count == 0, padding, bits)
     offset, wanted = tl.broadcast(offsets(tile, ending.out.strides) + PART, in_bounds(tile))
-    tl.store(ending.out.base + offset, bits, mask=wanted)
+    tl.store(ending.out.base + offset, bits, mask=wanted, eviction_policy=STREAMED)
 
 
 @triton.jit

@@ -19,10 +19,9 @@ from maskops._kernels.ranks import (
     rank_in_entry,
     rank_of,
 )
-from maskops._kernels.tiles import Extent, divide, dot, unravel
+from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
 
 FEW_HITS = tl.constexpr(1024)  # in a chunk; these are quicker one to a lane, even if narrow
-ONCE = tl.constexpr("evict_first")  # which leaves the L2 to the rank table
 
 
 class Batches(NamedTuple):
@@ -72,8 +71,8 @@ def select_by_hit(
         else:
             position = _position(chunk, word)
         offset = dot(unravel(position, extents), strides)
-        values = tl.load(x + offset, mask=word < words, eviction_policy=ONCE)
-        tl.store(out + (start + word), values, mask=word < words, eviction_policy=ONCE)
+        values = tl.load(x + offset, mask=word < words, eviction_policy=STREAMED)
+        tl.store(out + (start + word), values, mask=word < words, eviction_policy=STREAMED)
         done += step
 
 
@@ -109,12 +108,12 @@ def nonzero(
         if LANES == 1:
             for axis in tl.static_range(len(steps)):
                 coordinate, position = divide(position, steps[axis])
-                tl.store(outs[axis] + row, coordinate, mask=wanted, eviction_policy=ONCE)
-            tl.store(outs[len(steps)] + row, position, mask=wanted, eviction_policy=ONCE)
+                tl.store(outs[axis] + row, coordinate, mask=wanted, eviction_policy=STREAMED)
+            tl.store(outs[len(steps)] + row, position, mask=wanted, eviction_policy=STREAMED)
         else:
             rest = tl.where(lane == 0, position, divide(position, _pick(steps, lane - 1))[1])
             own = tl.where(lane == len(steps), rest, divide(rest, _pick(steps, lane))[0])
-            tl.store(outs[0] + (row * LANES + lane), own, mask=wanted, eviction_policy=ONCE)
+            tl.store(outs[0] + (row * LANES + lane), own, mask=wanted, eviction_policy=STREAMED)
         done += BLOCK // LANES
 
 

@@ -15,7 +15,7 @@ from maskops._kernels.ranks import (
     chunk_starts,
 )
 from maskops._kernels.report import Report, report_sum
-from maskops._kernels.tiles import Extent, divide, dot, unravel
+from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
 
 SECTOR_BYTES = tl.constexpr(32)
 
@@ -280,7 +280,7 @@ def _aligned_bits(items: Items, aligned: tl.tensor, entries: tl.tensor) -> tl.te
         quad = tl.arange(0, 4)[None, :]
         base = tl.multiple_of(aligned.to(tl.pointer_type(tl.uint32)), 16)
         words = tl.load(
-            base + (entry * 4 + quad), mask=entry < entries, other=0, eviction_policy="evict_first"
+            base + (entry * 4 + quad), mask=entry < entries, other=0, eviction_policy=STREAMED
         )
         parts = bits_of_bytes(words & (items.TRUTH_BITS & 0xFF) * 0x01010101) << (4 * quad)
     else:

@@ -2,8 +2,8 @@
 
 No lane walks more than about a block of entries. Each block has a *slot*, which belongs to the
 segment that holds the block's first entry. A segment longer than a block is reduced into its slots,
-the first of which also takes the entries before it. The slots are the entries of the next level,
-and so on, until every segment is short. Then each is finished from the level where it became so.
+the first of which also takes the entries before it. The slots are the items of the next level, and
+so on. Each level is one launch, which also finishes the segments that have become short.
 
 A state is a value and a *second*: an arg's position, or a complex product's imaginary half.
 """
@@ -20,14 +20,15 @@ from maskops._kernels.indices import row_among, widen
 from maskops._kernels.report import Report, report_sum
 from maskops._kernels.search import Line, read_line
 from maskops._kernels.tiles import (
+    Extent,
     Operand,
     Space,
     Strides,
     Tile,
+    divide,
     in_bounds,
     load,
     offsets,
-    own_tile,
     read,
     whole_tile,
 )
@@ -69,68 +70,77 @@ class Fold(NamedTuple):
     UNROLL: tl.constexpr
 
 
+class Job(NamedTuple):
+    """The tiles for a level's long segments, or for its short ones. Only the first has entries."""
+
+    space: Space
+    number: Strides  # of a slot, if there are `owners`; else of a segment
+    owners: Operand | tl.tuple
+    segments: Segments
+    entries: Entries | tl.tuple
+    slots: Slots | tl.tuple
+    fold: Fold
+
+
+class Level(NamedTuple):
+    bits: tl.tensor  # each of its items stands for 2**bits entries
+    first_read: tl.tensor  # among the slots
+    first_written: tl.tensor
+
+
 @triton.jit
-def reduce_to_slots(
-    space: Space,
-    segments: Segments,
-    owners: Operand,
-    slot_number: Strides,
-    level_bits: tl.tensor,
-    entries: Entries,
-    slots: Slots,
-    first_read: tl.tensor,
-    first_written: tl.tensor,
-    fold: Fold,
+def reduce_level(
+    level: Level, long: Job, short: Job, long_tiles: tl.tensor, band_tiles: Extent, ending: Finish
 ) -> None:
-    """Without `entries`, read the level before. All slots are written, whatever the offsets."""
-    tile = own_tile(space)
-    owner, slot = read(tile, owners), offsets(tile, slot_number)
-    start, end = _bounds(tile, segments, owner, tile.row_in_bounds & (owner < segments.count))
-    start, end = _up(start, level_bits), _up(end, level_bits)
-    block = 1 << segments.block_bits
-    low = slot << segments.block_bits
+    """The jobs take turns, a band of columns at a time, so that both find the band in the L2."""
+    number = tl.program_id(0).to(level.bits.dtype)
+    if long_tiles is not None:
+        band, number = divide(number, band_tiles)
+        if number < long_tiles:
+            _reduce_long(whole_tile(long.space, band * long_tiles + number), level, long)
+            return
+        number += band * (band_tiles.size - long_tiles) - long_tiles
+    _reduce_short(whole_tile(short.space, number), level, short, ending)
+
+
+@triton.jit
+def _reduce_long(tile: Tile, level: Level, job: Job) -> None:
+    """All slots are written, whatever the offsets."""
+    slot, bits = offsets(tile, job.number), job.segments.block_bits
+    start, end = _bounds(tile, job.segments, read(tile, job.owners))
+    start, end = _up(start, level.bits), _up(end, level.bits)
+    low, block = slot << bits, 1 << bits
     is_used = (end - start > block) & (low >= start) & (low < end)
     high = tl.where(is_used, tl.minimum(low + block, end), 0)
     low = tl.where(is_used, tl.where(low - block < start, start, low), 0)
-
-    value, second = _blank(tile, segments, fold)
-    if len(entries) > 0:
-        value, second = _fold_range(tile, entries, (), low, high, value, second, fold)
-    else:
-        low, high = low + first_read, high + first_read
-        value, second = _fold_range(tile, (), slots, low, high, value, second, fold)
-    value, second = _fold_lanes(value, second, segments, fold)
-    offset = offsets(tile, slots.firsts.strides) + (first_written + slot) * slots.step
-    offset, wanted = tl.broadcast(offset, in_bounds(tile))
-    tl.store(slots.firsts.base + offset, value, mask=wanted)
-    if len(slots.seconds) > 0:
-        tl.store(slots.seconds.base + offset, second, mask=wanted)
+    value, second = _fold(tile, level, job, job.fold, low, high)
+    _write_slot(tile, job.slots, level.first_written + slot, value, second)
 
 
 @triton.jit
-def reduce_segments(
-    space: Space,
-    segments: Segments,
-    segment_number: Strides,
-    entries: Entries,
-    slots: Slots,
-    fold: Fold,
-    ending: Finish,
-) -> None:
-    tile = own_tile(space)
-    start, end = _bounds(tile, segments, offsets(tile, segment_number), tile.row_in_bounds)
-    block = 1 << segments.block_bits
-    is_long = end - start > block
-    value, second = _blank(tile, segments, fold)
-    high = tl.where(is_long, start, end)
-    value, second = _fold_range(tile, entries, (), start, high, value, second, fold)
-    if len(slots) > 0:
-        if tl.max(end - start) > block:
-            low, high = _last_slots(segments, start, end)
-            value, second = _fold_range(tile, (), slots, low, high, value, second, fold)
-    value, second = _fold_lanes(value, second, segments, fold)
-    write_finished(tile, ending, second if fold.SECOND == "position" else value, end - start)
-    if fold.SECOND == "imaginary":
+def _reduce_short(tile: Tile, level: Level, job: Job, ending: Finish) -> None:
+    """The `ending` takes the segment as a last coordinate.
+
+    The first level writes all results, whatever the offsets. On a later one, the first slot of a
+    segment that has just become short writes it again.
+    """
+    number, bits, is_done = offsets(tile, job.number), job.segments.block_bits, tile.row_in_bounds
+    segment = read(tile, job.owners).to(number.dtype) if len(job.owners) > 0 else number
+    start, end = _bounds(tile, job.segments, segment)
+    low, high, block = start, end, 1 << bits
+    if len(job.owners) > 0:
+        was_long = _up(end, level.bits - bits) - _up(start, level.bits - bits) > block
+        low, high = _up(start, level.bits), _up(end, level.bits)
+        is_done &= was_long & (high - low <= block) & (number == low)
+        high = tl.where(is_done, high, low)
+    else:
+        high = tl.where(high - low <= block, high, low)
+    value, second = _fold(tile, level, job, job.fold, low, high)
+
+    coordinates = tile.row_coordinates + (segment,)
+    tile = Tile(coordinates, tile.column, tile.first_column, is_done, tile.column_in_bounds)
+    write_finished(tile, ending, second if job.fold.SECOND == "position" else value, end - start)
+    if job.fold.SECOND == "imaginary":
         write_finished(tile, ending, second, end - start, 1)
 
 
@@ -154,9 +164,9 @@ def count_bad_offsets(
 
 
 @triton.jit
-def _bounds(tile: Tile, segments: Segments, segment: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """Within the entries and in order, whatever the offsets. Empty where not `wanted`."""
-    entries = segments.entries
+def _bounds(tile: Tile, segments: Segments, segment: tl.tensor) -> tl.tuple:
+    """Within the entries and in order, whatever the offsets. Empty past the last segment."""
+    entries, wanted = segments.entries, tile.row_in_bounds & (segment < segments.count)
     start = widen(read_line(tile, segments.offsets, segment, wanted), entries)
     end = widen(read_line(tile, segments.offsets, segment + 1, wanted), entries)
     start = tl.minimum(tl.maximum(start, 0), entries)
@@ -167,19 +177,6 @@ def _bounds(tile: Tile, segments: Segments, segment: tl.tensor, wanted: tl.tenso
 def _up(position: tl.tensor, bits: tl.tensor) -> tl.tensor:
     """The first multiple of 2**bits from `position` on, as a count of those."""
     return ((position - 1) >> bits) + 1
-
-
-@triton.jit
-def _last_slots(segments: Segments, start: tl.tensor, end: tl.tensor) -> tl.tuple:
-    """A long segment's, on the level where it has become short."""
-    bits, length = segments.block_bits, segments.entries
-    low, high, first = tl.zeros_like(start), tl.zeros_like(start), tl.zeros_like(length)
-    while length > 1 << bits:
-        is_long = end - start > 1 << bits
-        start, end, length = _up(start, bits), _up(end, bits), _up(length, bits)
-        low, high = tl.where(is_long, first + start, low), tl.where(is_long, first + end, high)
-        first += length
-    return low, high
 
 
 @triton.jit
@@ -195,38 +192,33 @@ def _blank(tile: Tile, segments: Segments, fold: Fold) -> tl.tuple:
 
 
 @triton.jit
-def _fold_range(
-    tile: Tile,
-    entries: Entries,
-    slots: Slots,
-    low: tl.tensor,
-    high: tl.tensor,
-    value: tl.tensor,
-    second: tl.tensor,
-    fold: Fold,
+def _fold(
+    tile: Tile, level: Level, job: Job, fold: Fold, low: tl.tensor, high: tl.tensor
 ) -> tl.tuple:
-    """Of the entries or the slots, whichever is given.
+    """The level's items from `low` to before `high`.
 
     What is not wanted reads as the identity. A guard that outlived its load would hold one of a
     thread's few predicates, and so limit the loads in flight.
     """
     length, done = high - low, 0
+    value, second = _blank(tile, job.segments, fold)
     longest = tl.max(length)
     while done < longest:
         for step in tl.static_range(fold.UNROLL):
             # In any other form, Triton passes each index and guard through shared memory.
             within = done + step * fold.LANES + tl.arange(0, fold.LANES)[:, None]
             index, wanted = low + within, within < length
-            if len(entries) > 0:
-                more, more_second, wanted = _read_entry(tile, entries, index, wanted, fold)
+            if len(job.entries) > 0:
+                more, more_second, wanted = _read_entry(tile, job.entries, index, wanted, fold)
             else:
-                more, more_second, wanted = _read_slot(tile, slots, index, wanted, fold)
+                index += level.first_read
+                more, more_second, wanted = _read_slot(tile, job.slots, index, wanted, fold)
             new, new_second = _join(value, second, more, more_second, fold)
             if fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
                 new = tl.where(wanted, new, value)
             value, second = new, tl.where(wanted, new_second, second)
         done += fold.UNROLL * fold.LANES
-    return value, second
+    return _fold_lanes(value, second, job.segments, fold)
 
 
 @triton.jit
@@ -264,6 +256,17 @@ def _read_slot(
     )
     second = load(slots.seconds, offset, wanted) if len(slots.seconds) > 0 else index
     return value, second, wanted
+
+
+@triton.jit
+def _write_slot(
+    tile: Tile, slots: Slots, index: tl.tensor, value: tl.tensor, second: tl.tensor
+) -> None:
+    offset = offsets(tile, slots.firsts.strides) + index * slots.step
+    offset, wanted = tl.broadcast(offset, in_bounds(tile))
+    tl.store(slots.firsts.base + offset, value, mask=wanted)
+    if len(slots.seconds) > 0:
+        tl.store(slots.seconds.base + offset, second, mask=wanted)
 
 
 @triton.jit

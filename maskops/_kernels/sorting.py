@@ -15,7 +15,7 @@ import triton.language as tl
 from maskops._kernels import scratchpad
 from maskops._kernels.indices import Key, check_all, locate_target, resolve, row_among
 from maskops._kernels.report import Report, report_sum
-from maskops._kernels.tiles import Space, Strides, offsets, own_tile, whole_tile
+from maskops._kernels.tiles import STREAMED, Space, Strides, offsets, own_tile, whole_tile
 
 DIGIT_BITS = tl.constexpr(8)
 DIGITS = tl.constexpr(2**DIGIT_BITS.value)
@@ -88,7 +88,8 @@ def scan_digits(counts: tl.tensor, tiles: tl.tensor, BLOCK: tl.constexpr) -> Non
 def distribute(sort: Pass, outs: Outs) -> None:
     number = tl.program_id(0).to(sort.length.dtype)
     first, position = number * sort.TILE, tl.arange(0, sort.TILE)
-    target = tl.load(sort.targets + first + position, mask=position < sort.length - first, other=-1)
+    targets = sort.targets + first + position
+    target = tl.load(targets, position < sort.length - first, other=-1, eviction_policy=STREAMED)
     row = sort.counts + tl.arange(0, DIGITS) * (sort.tiles + 1)
     _place_tile(sort, target, tl.load(row + number), tl.load(row + sort.tiles), outs)
 
@@ -220,8 +221,8 @@ def _read_labels(sort: Pass, first: tl.tensor) -> tl.tensor:
     if len(sort.labels) == 0:
         label = first + position
     else:
-        labels = sort.labels.base + first * sort.labels.step
-        label = tl.load(labels + position * sort.labels.step, mask=position < sort.length - first)
+        labels = sort.labels.base + first * sort.labels.step + position * sort.labels.step
+        label = tl.load(labels, position < sort.length - first, eviction_policy=STREAMED)
         if sort.labels.ARE_INDICES:
             label, is_valid = row_among(label, sort.labels.rows)
             label = tl.where(is_valid, label, sort.labels.rows)

@@ -15,6 +15,8 @@ import triton.language as tl
 
 from maskops._kernels.formats import Conversion, load_converted
 
+STREAMED = tl.constexpr("evict_first")  # the L2 should give up these lines first
+
 
 class Extent(NamedTuple):
     """A length, with the multiplier and shift that divide by it."""
@@ -191,13 +193,13 @@ def load(
     ONCE: tl.constexpr = False,
     other: tl.tensor | None = None,
 ) -> tl.tensor:
-    """`other` stands for what is not wanted. ONCE: the L2 should give up these lines first."""
+    """`other` stands for what is not wanted. ONCE: these lines are `STREAMED`."""
     if len(operand.conversion) > 0:
         values = load_converted(operand.base, offset, wanted, operand.conversion)
         if other is not None:
             values = tl.where(wanted, values, other)
     else:
-        EVICTION: tl.constexpr = "evict_first" if ONCE else ""
+        EVICTION: tl.constexpr = STREAMED if ONCE else ""
         values = tl.load(operand.base + offset, wanted, other, eviction_policy=EVICTION)
     return values
 

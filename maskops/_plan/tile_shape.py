@@ -87,7 +87,7 @@ class TileShape:
             self._choose_vector(stored, arrays[:2], steps)
         self._is_ragged &= self.vector > 1
         self.step_multiple = 1 if self._through_axes else self.vector
-        self._is_flat, self._slab_axes = False, 0
+        self._is_flat, self._slab_axes, self.bands = False, 0, 1
         self._choose_tile()
 
     def column_stride(self, strides: Strides) -> int:
@@ -193,8 +193,8 @@ class TileShape:
             scalar = options.scalar or (tuning.ROW_TILE if has_rows else tuning.SCALAR_TILE)
             config = tuning.TRANSPOSED_TILE if self.transposed else scalar
             per_thread = config.per_thread
-        self._warps = options.warps or config.warps
-        items = tuning.TileConfig(self._warps, per_thread).items * self.vector
+        self.warps = options.warps or config.warps
+        items = tuning.TileConfig(self.warps, per_thread).items * self.vector
 
         if options.lanes:
             columns, items = self._flatten(), items // options.lanes
@@ -225,8 +225,8 @@ class TileShape:
         if self._column_axis is not None:
             columns, band = self._columns, self._options.band
             if band and columns % band == 0:
-                self._row_axes.insert(0, _RowAxis(columns // band, self._column_axis, band))
-                columns = band
+                self.bands, columns = columns // band, band
+                self._row_axes.insert(0, _RowAxis(self.bands, self._column_axis, band))
             self._row_axes.append(_RowAxis(columns // self.vector, self._column_axis, self.vector))
         self._columns, self._is_flat = self.vector, True
         return self.vector

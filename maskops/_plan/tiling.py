@@ -63,7 +63,7 @@ class Tiling(TileShape):
         """Launch a kernel that takes this tiling as `space`, from tile `first` on."""
         grid = self.count - first if grid is None else grid
         space = self.space(first)
-        launch(trace, kernel, grid=grid, warps=self._warps, wide=self.wide, space=space, **named)
+        launch(trace, kernel, grid=grid, warps=self.warps, wide=self.wide, space=space, **named)
 
     def space(self, first_tile: int = 0) -> tiles.Space:
         slab_shape, row_shape, row_tiles, column_tiles = self._grid()

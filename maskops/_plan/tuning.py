@@ -201,15 +201,18 @@ SLOT_WORDS = 2**22  # blocks grow to keep the slots within this
 FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
 # Sum of short segments, and Zipf max: (4, 4) 208, 166; (4, 2) 240, 140; (8, 2) 258, 148.
 SEGMENTS = TileConfig(4, 4)
-# A tile lasts as long as its longest segment. Zipf edges: (1, 1) 811, (2, 1) 905, (4, 1) 985.
-VECTOR_SEGMENTS = TileConfig(1, 1)
 SEGMENT_UNROLL = 4  # sum of short segments: 4 200, 8 210
-# For rows that indices name. Mean of 5M unsorted edges, and sum of 8M Zipf: 6 486, 790; 8 498, 805;
-# 12 486, 841; 4 in two warps 481, 870. Slots of 5M, on the GPU alone: 8 58, 16 48, 32 64.
-GATHERED_UNROLL, GATHERED_SLOT_UNROLL = 6, 16
-# Such rows are read a cache line of each at a time, if x outgrows the L2 and its rows are few, and
-# read often. Without and with, for 16 reads of each: f32 100K x 256 471, 279; 512K x 64 686, 602;
-# 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than whole rows.
+# An SM holds too few programs of one warp, but a tile lasts as long as its longest segment. Uniform
+# and Zipf edges, on an H200: (2, 1) 442, 622; (1, 1) 488, 586.
+VECTOR_SEGMENTS = TileConfig(2, 1)
+# The later levels have few segments to work on, and wait for each load.
+VECTOR_SLOTS, VECTOR_SLOT_UNROLL = TileConfig(4, 2), 8
+# Told no limit, the assembler saves registers by issuing these loads one at a time. The second
+# level of Zipf edges, on an H200 and the GPU alone: 23; 89 with no limit, and unrolled by 4.
+VECTOR_SEGMENT_REGISTERS = 255
+# Gathered rows are read a cache line of each at a time, if x outgrows the L2 and its rows are few
+# and read often. Without and with, for 16 reads of each: f32 100K x 256 471, 279; 512K x 64 686,
+# 602; 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than no bands.
 LINE_BYTES, BANDED_FROM_BYTES, BANDED_ROWS, BANDED_READS = 128, 2**25, 2**20, 4
 # Beside indices, ids use atomics if rows are this narrow, or all entries this small. By atomics and
 # sorted, the mean of f32: 5M x 4 268, 327; 5M x 8 376, 290; 500K x 64 88, 110; 1M x 64 167, 115.

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from maskops._core.dtypes import COMPLEX, part_of
 from maskops._core.group_plan import Reduction, Segments, identity
-from maskops._core.shapes import Shape, counting_strides, is_contiguous, span
+from maskops._core.shapes import counting_strides, is_contiguous, span
 from maskops._core.view import ALIGNMENT, View
 from maskops._cuda.readback import Cell
 from maskops._kernels import segments as kernels
+from maskops._kernels import tiles
 from maskops._plan import tuning
 from maskops._plan.groups.finish import Ending, finish
 from maskops._plan.groups.totals import find_owners, lined_up
@@ -18,10 +20,12 @@ from maskops._plan.launch import (
     Constant,
     Number,
     integer_type,
+    launch,
     new_report,
     pointer,
     word_type,
 )
+from maskops._plan.offsets import extent
 from maskops._plan.tile_shape import TileOptions
 from maskops._plan.tiling import Tiling
 from maskops._program.trace import Trace
@@ -112,102 +116,139 @@ class _Fold:
             shape = self._x.along(leaf.axis, sum(levels[1:])).shape
             self._slots = trace.temporary(shape, self._form.dtype)
             self._seconds = trace.scratch(8 * self._slots.size) if self._second else None
+        # The same for all jobs, so that the two of one launch agree on the type of offsets.
+        written = [view for view in (self._ending.out, self._slots) if view]
+        views = [view for view in (self._x, *segments, *self._ending.arrays) if view]
+        self._reaches = [2 * levels[0], self._x.shape[leaf.axis], *(view.size for view in written)]
+        self._reaches += [span(view.shape, view.item_strides) for view in views]
 
     def launch(self, owners: View | None) -> None:
-        axis, levels, out = self._leaf.axis, self._levels, self._ending.out
-        gathers = self._segments.indices and not _is_narrow(self._leaf)
-        for level, count in enumerate(levels[1:]):
-            assert owners is not None
-            shape = out.along(axis, count).shape
-            own = lined_up(owners, shape).along(
-                axis, count, owners.strides[-1] << level * self._bits
-            )
-            unroll = tuning.GATHERED_SLOT_UNROLL if gathers and not level else tuning.SEGMENT_UNROLL
-            tiling, number, arguments = self._tile(shape, [own], tuning.MANY_LANES, unroll)
-            tiling.launch(
-                self._trace,
-                kernels.reduce_to_slots,
-                owners=tiling.operand(own),
-                slot_number=number,
-                level_bits=level * self._bits,
-                first_read=sum(levels[1:level]),
-                first_written=sum(levels[1 : level + 1]),
-                **arguments | ({"entries": ()} if level else {}),
-            )
-        are_long = levels[0] >= tuning.MANY_LANES_FROM * out.shape[axis]
+        levels, segments = self._levels, self._ending.out.shape[self._leaf.axis]
+        are_long = levels[0] >= tuning.MANY_LANES_FROM * segments
         lanes = tuning.MANY_LANES if are_long else tuning.FEW_LANES
-        unroll = tuning.GATHERED_UNROLL if gathers else tuning.SEGMENT_UNROLL
-        tiling, number, arguments = self._tile(out.shape, self._ending.arrays, lanes, unroll)
-        ending = self._ending.argument(tiling)
-        tiling.launch(
-            self._trace, kernels.reduce_segments, segment_number=number, ending=ending, **arguments
-        )
+        for level in range(len(levels)):
+            long: Any = ()
+            own = self._owners_on(level, owners) if level else None
+            tiling, short = self._job(level, own, self._ending.arrays, lanes)
+            bands, long_tiles = tiling.bands, 0
+            if levels[level + 1 :]:
+                own = self._owners_on(level + 1, owners)
+                long_tiling, long = self._job(level, own, (), tuning.MANY_LANES, tiling.warps)
+                long_tiles = ceil_div(long_tiling.count, bands)
+            band_tiles = long_tiles + ceil_div(tiling.count, bands)
+            launch(
+                self._trace,
+                kernels.reduce_level,
+                grid=bands * band_tiles,
+                warps=tiling.warps,
+                wide=tiling.wide,
+                registers=tuning.VECTOR_SEGMENT_REGISTERS if tiling.vector > 1 else None,
+                level=kernels.Level(
+                    level * self._bits, sum(levels[1:level]), sum(levels[1 : level + 1])
+                ),
+                long=long,
+                short=short,
+                long_tiles=long_tiles if long else None,
+                band_tiles=extent(band_tiles, tiling.wide) if long else (),
+                ending=self._ending.argument(partial(self._by_segment, tiling)),
+            )
 
-    def _tile(
-        self, shape: Shape, arrays: list[View], lanes: int, unroll: int
-    ) -> tuple[Tiling, Any, Any]:
-        """The tiling, its strides for the number along the axis, and the kernels' arguments."""
-        axis, segments, x, slots = self._leaf.axis, self._segments, self._x, self._slots
-        lanes = lanes if _is_narrow(self._leaf) else 1
-        number, lines = counting_strides(shape, [axis]), [view for view in segments if view]
-        walked = [view for view in (x, slots) if view]
-        has_rows = lanes == 1 and x.item_strides[-1] == 1 and not x.immediate
-        band = _band(x, axis, self._levels[0]) if has_rows and segments.indices else 0
+    def _owners_on(self, level: int, owners: View | None) -> View:
+        """Those of a level's slots, in the shape of the slots."""
+        assert owners is not None
+        axis, count = self._leaf.axis, self._levels[level]
+        lined = lined_up(owners, self._ending.out.along(axis, count).shape)
+        return lined.along(axis, count, owners.strides[-1] << (level - 1) * self._bits)
+
+    def _by_segment(self, tiling: Tiling, view: View) -> tiles.Operand:
+        """With its axis of segments on the coordinate that the kernel appends."""
+        axis = self._leaf.axis
+        operand = tiling.operand(view.along(axis, 1))
+        if not view.strides[axis]:
+            return operand
+        rows, column = operand.strides
+        last = tiles.RowStride(Constant(-1), self._step(tiling, view))
+        return operand._replace(strides=tiles.Strides((*rows, last), column))
+
+    def _step(self, tiling: Tiling, view: View) -> Any:
+        stride = view.item_strides[self._leaf.axis]
+        if stride == 1:
+            return Constant(1)
+        return Number(stride, multiple=1 if stride % tiling.vector else tiling.vector)
+
+    def _job(
+        self,
+        level: int,
+        owners: View | None,
+        results: Sequence[View],
+        lanes: int,
+        warps: int | None = None,
+    ) -> tuple[Tiling, kernels.Job]:
+        """With a position for each of the `owners`, or else for each segment."""
+        axis, segments, out = self._leaf.axis, self._segments, self._ending.out
+        shape, lines = (owners or out).shape, [view for view in segments if view]
+        x, slots = None if level else self._x, self._slots if owners else None
+        walked = [view for view in (x, slots, *results) if view]
+        is_narrow, number = _is_narrow(self._leaf), counting_strides(shape, [axis])
+        lanes = lanes if is_narrow else 1
+        has_rows = not is_narrow and (not x or (x.item_strides[-1] == 1 and not x.immediate))
+        gathers_rows = x and has_rows and segments.indices
         tiling = Tiling(
             shape,
-            [*(view.along(axis, shape[axis]) for view in walked), *arrays],
+            [*(view.along(axis, shape[axis]) for view in walked), *([owners] if owners else [])],
             [number, *(lined_up(view, shape).item_strides for view in lines)],
             TileOptions(
                 scalar=tuning.SEGMENTS,
-                vector=tuning.VECTOR_SEGMENTS,
+                vector=tuning.VECTOR_SLOTS if level else tuning.VECTOR_SEGMENTS,
+                warps=warps,
                 vectors=has_rows,
                 flat=True,
                 lanes=lanes,
-                band=band,
+                band=_band(self._x, axis, self._levels[0]) if gathers_rows else 0,
             ),
-            steps=[view.item_strides[axis] for view in walked],
-            reaches=[
-                2 * self._levels[0],
-                x.shape[axis],
-                *(span(view.shape, view.item_strides) for view in (*walked, *lines)),
-            ],
+            steps=[view.item_strides[axis] for view in walked if view.item_strides[-1] == 1],
+            reaches=self._reaches,
         )
 
         def line(view: View | None) -> Any:
             return tiling.line(lined_up(view, shape), view.item_strides[-1]) if view else ()
 
-        def step(view: View) -> Any:
-            stride = view.item_strides[axis]
-            return Constant(1) if stride == 1 else Number(stride, multiple=tiling.vector)
-
-        where, part = segments.where, part_of(self._leaf.x.dtype)
-        arguments = {
-            "segments": kernels.Segments(
-                line(segments.offsets), segments.offsets.shape[-1] - 1, self._levels[0], self._bits
-            ),
-            "entries": kernels.Entries(
+        entries: Any = ()
+        if x:
+            where = segments.where
+            entries = kernels.Entries(
                 tiling.operand(x.along(axis, shape[axis])),
-                step(x),
+                self._step(tiling, x),
                 x.shape[axis],
                 line(segments.indices),
                 line(segments.order),
                 tiling.flags(lined_up(where, shape)) if where else (),
                 where.item_strides[-1] if where else 0,
                 HAS_WHERE=where is not None,
+            )
+        part = part_of(self._leaf.x.dtype)
+        unroll = tuning.VECTOR_SLOT_UNROLL if level and tiling.vector > 1 else tuning.SEGMENT_UNROLL
+        return tiling, kernels.Job(
+            tiling.space(),
+            tiling.strides(number),
+            tiling.operand(owners) if owners else (),
+            kernels.Segments(
+                line(segments.offsets), segments.offsets.shape[-1] - 1, self._levels[0], self._bits
             ),
-            "slots": (),
-            "fold": kernels.Fold(
+            entries,
+            self._slots_argument(tiling, slots) if slots else (),
+            kernels.Fold(
                 self._form.codec,
                 Number(identity(self._leaf.kind, part).address, word_type(part.itemsize)),
                 self._second,
                 Constant(lanes),
                 Constant(unroll),
             ),
-        }
-        if slots:
-            firsts, seconds = tiling.operand(slots.along(axis, shape[axis]), self._form.type), ()
-            if self._seconds is not None:
-                kind = ("i64" if tiling.wide else "i32") if self._leaf.is_arg else self._form.type
-                seconds = firsts._replace(base=pointer(self._seconds, kind, ALIGNMENT))  # type: ignore[assignment]
-            arguments["slots"] = kernels.Slots(firsts, seconds, step(slots))
-        return tiling, tiling.strides(number), arguments
+        )
+
+    def _slots_argument(self, tiling: Tiling, slots: View) -> kernels.Slots:
+        firsts, seconds = tiling.operand(slots.along(self._leaf.axis, 1), self._form.type), ()
+        if self._seconds is not None:
+            kind = ("i64" if tiling.wide else "i32") if self._leaf.is_arg else self._form.type
+            seconds = firsts._replace(base=pointer(self._seconds, kind, ALIGNMENT))  # type: ignore[assignment]
+        return kernels.Slots(firsts, seconds, self._step(tiling, slots))

@@ -1,9 +1,12 @@
 """State a reduction's last steps as an argument. See `_kernels.finish`."""
 
+from collections.abc import Callable
+
 from maskops._core.dtypes import COMPLEX
 from maskops._core.group_plan import Reduction
 from maskops._core.view import View
 from maskops._kernels import finish as kernels
+from maskops._kernels.tiles import Operand
 from maskops._plan.indices.codecs import accumulation
 from maskops._plan.offsets import as_words
 from maskops._plan.staging import in_memory
@@ -28,12 +31,12 @@ class Ending:
         words = as_words(view, self._halves)
         return words.with_axes(view.shape, view.strides) if self._pairs else words
 
-    def argument(self, tiling: Tiling) -> kernels.Finish:
+    def argument(self, operand: Callable[[View], Operand]) -> kernels.Finish:
         leaf = self._leaf
         return kernels.Finish(
-            tiling.operand(self._counts) if self._counts else (),
-            tiling.operand(self._fill_value) if self._fill_value else (),
-            tiling.operand(self.out),
+            operand(self._counts) if self._counts else (),
+            operand(self._fill_value) if self._fill_value else (),
+            operand(self.out),
             accumulation(leaf.out.dtype, leaf.kind).codec,
             MEAN=leaf.op == "mean",
         )
@@ -45,5 +48,5 @@ def finish(trace: Trace, leaf: Reduction, totals: View) -> None:
     totals, options = ending.words(totals), TileOptions(vectors=False, flat=True)
     tiling = Tiling(totals.shape, [*ending.arrays, totals], options=options)
     tiling.launch(
-        trace, kernels.finish, totals=tiling.operand(totals), ending=ending.argument(tiling)
+        trace, kernels.finish, totals=tiling.operand(totals), ending=ending.argument(tiling.operand)
     )

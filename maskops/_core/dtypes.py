@@ -56,7 +56,7 @@ def is_float(dtype: DType) -> bool:
     return dtype.name in _FLOAT_NAMES
 
 
-@cache
+@lru_cache(maxsize=256)
 def is_scale(dtype: DType) -> bool:
     """A power of two, with no sign and no zero."""
     return dtype.name == "float8_e8m0fnu"

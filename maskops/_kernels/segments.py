@@ -71,13 +71,13 @@ class Fold(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The tiles for a level's long segments, or for its short ones. Only the first has entries."""
+    """The tiles for a level's long segments, or for its short ones."""
 
     space: Space
     number: Strides  # of a slot, if there are `owners`; else of a segment
     owners: Operand | tl.tuple
     segments: Segments
-    entries: Entries | tl.tuple
+    entries: Entries | tl.tuple  # on the first level only
     slots: Slots | tl.tuple
     fold: Fold
 
@@ -113,7 +113,7 @@ def _reduce_long(tile: Tile, level: Level, job: Job) -> None:
     is_used = (end - start > block) & (low >= start) & (low < end)
     high = tl.where(is_used, tl.minimum(low + block, end), 0)
     low = tl.where(is_used, tl.where(low - block < start, start, low), 0)
-    value, second = _fold(tile, level, job, job.fold, low, high)
+    value, second = _fold(tile, level, job, low, high)
     _write_slot(tile, job.slots, level.first_written + slot, value, second)
 
 
@@ -135,7 +135,7 @@ def _reduce_short(tile: Tile, level: Level, job: Job, ending: Finish) -> None:
         high = tl.where(is_done, high, low)
     else:
         high = tl.where(high - low <= block, high, low)
-    value, second = _fold(tile, level, job, job.fold, low, high)
+    value, second = _fold(tile, level, job, low, high)
 
     coordinates = tile.row_coordinates + (segment,)
     tile = Tile(coordinates, tile.column, tile.first_column, is_done, tile.column_in_bounds)
@@ -192,33 +192,31 @@ def _blank(tile: Tile, segments: Segments, fold: Fold) -> tl.tuple:
 
 
 @triton.jit
-def _fold(
-    tile: Tile, level: Level, job: Job, fold: Fold, low: tl.tensor, high: tl.tensor
-) -> tl.tuple:
+def _fold(tile: Tile, level: Level, job: Job, low: tl.tensor, high: tl.tensor) -> tl.tuple:
     """The level's items from `low` to before `high`.
 
     What is not wanted reads as the identity. A guard that outlived its load would hold one of a
     thread's few predicates, and so limit the loads in flight.
     """
     length, done = high - low, 0
-    value, second = _blank(tile, job.segments, fold)
+    value, second = _blank(tile, job.segments, job.fold)
     longest = tl.max(length)
     while done < longest:
-        for step in tl.static_range(fold.UNROLL):
+        for step in tl.static_range(job.fold.UNROLL):
             # In any other form, Triton passes each index and guard through shared memory.
-            within = done + step * fold.LANES + tl.arange(0, fold.LANES)[:, None]
+            within = done + step * job.fold.LANES + tl.arange(0, job.fold.LANES)[:, None]
             index, wanted = low + within, within < length
             if len(job.entries) > 0:
-                more, more_second, wanted = _read_entry(tile, job.entries, index, wanted, fold)
+                more, more_second, wanted = _read_entry(tile, job.entries, index, wanted, job.fold)
             else:
                 index += level.first_read
-                more, more_second, wanted = _read_slot(tile, job.slots, index, wanted, fold)
-            new, new_second = _join(value, second, more, more_second, fold)
-            if fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
+                more, more_second, wanted = _read_slot(tile, job.slots, index, wanted, job.fold)
+            new, new_second = _join(value, second, more, more_second, job.fold)
+            if job.fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
                 new = tl.where(wanted, new, value)
             value, second = new, tl.where(wanted, new_second, second)
-        done += fold.UNROLL * fold.LANES
-    return _fold_lanes(value, second, job.segments, fold)
+        done += job.fold.UNROLL * job.fold.LANES
+    return _fold_lanes(value, second, job.segments, job.fold)
 
 
 @triton.jit

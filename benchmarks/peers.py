@@ -68,7 +68,7 @@ def on_jax(function: Function, inputs: tuple[Any, ...]) -> Runner:
 def _in_graph(function: Function, inputs: tuple[Any, ...]) -> Runner:
     function(*inputs)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # JAX polls its streams
         result = function(*inputs)
     return Runner(graph.replay, to_torch=lambda _: result)
 

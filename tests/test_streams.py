@@ -1,6 +1,7 @@
 """Streams, threads and CUDA graphs."""
 
 import contextlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -33,7 +34,8 @@ def capture(path):
                 graphs.append(stream.end_capture())
     else:
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        # As strict on this thread as the default, which JAX's own threads would break.
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             yield graph.replay
 
 
@@ -71,6 +73,19 @@ def test_graph_reads_a_device_scalar_at_each_replay(path):
     torch.cuda.synchronize()
     replay()
     assert result.tolist() == [5, 0]
+
+
+@on(GPU_PATHS)
+def test_a_capture_outlasts_the_polling_of_jax(path):
+    jnp = pytest.importorskip("jax.numpy")
+    other = jnp.arange(3).block_until_ready()
+    arrays = [path.array(host) for host in calls.inputs()]
+    with capture(path) as replay:
+        time.sleep(6)  # XLA queries its streams every 5 seconds
+        result = calls.ALL["fill"](*arrays)
+    replay()
+    assert_same_bits(path.numpy(result), calls.expected("fill"))
+    assert maskops.nonzero(other).tolist() == [[1], [2]]
 
 
 @on(GPU_PATHS)

@@ -115,7 +115,8 @@ def _budgets(budgets: dict[str, Any]) -> str:
     ]
     rows = []
     for name, budget, figures in costs:
-        missed = "".join(f" **missed by {case}**" for case, n in figures.items() if n > budget)
+        over = " and ".join(case for case, n in figures.items() if n > budget)
+        missed = over and f" **missed by {over}**"
         measured = " to ".join(map(str, sorted({min(figures.values()), max(figures.values())})))
         rows.append((name, measured, f"{budget}{missed}"))
     return _markdown(("Cost", "Measured", "Budget"), rows)

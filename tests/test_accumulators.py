@@ -1,11 +1,14 @@
 """Each place where a reduction can accumulate, and the merging of a tile's repeated targets."""
 
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from numpy import s_
 
+from maskops._plan.indices import atomics
+from maskops._plan.tuning import TileConfig
 from tests import guards, index_reference
 from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices
@@ -41,7 +44,7 @@ def last_kernel(request, tune):
 @pytest.mark.parametrize(
     ("operation", "dtype", "key", "layout"),
     [
-        ("add", "int8", "items", "row-major"),
+        ("max", "int8", "items", "row-major"),
         ("add", BFLOAT16, "rows", "row-major"),
         ("subtract", "float16", "columns", "column-major"),
         ("add", "bool", "sliced", "cropped"),
@@ -83,6 +86,35 @@ def test_leaves_share_their_places(path):
     )
 
 
+def carrying(shape, dtype, seed):
+    """Integers whose sums carry and borrow through their neighbours."""
+    return np.random.default_rng(seed).choice([0, -1, -1, 1, 127, -128], shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+@pytest.mark.parametrize("length", [2, 3, 61, 62, 63, 64])
+@pytest.mark.parametrize("operation", ["add", "multiply"])
+def test_narrow_integers_in_words(path, tune, caplog, operation, dtype, length):
+    tune(**COMPACT, PRODUCT_TARGETS=0)
+    x, index = carrying(length, dtype, 0), random_indices(2500, length + 2)
+    values = carrying(2500, dtype, 1)
+    if operation == "multiply":  # odd factors never reach zero
+        x, values = (random_bits(n, dtype, seed=n) | 1 for n in (length, 2500))
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, operation, x, index, values, mode="drop")
+    tail = ["fill", "accumulate", "combine_all"] if x.nbytes % 4 else ["accumulate"]
+    assert launched(caplog) == ["fill", *tail]
+
+
+@pytest.mark.parametrize("layout", ["row-major", "column-major", "cropped", "reversed", "offset"])
+@pytest.mark.parametrize("key", KEYS)
+def test_words_of_any_layout(path, tune, key, layout):
+    tune(**COMPACT, PRODUCT_TARGETS=0)
+    x, key = LAYOUTS[layout](carrying((31, 21), "int8", 0)), KEYS[key]
+    check_update(path, "subtract", x, key, carrying(x[key].shape, "int8", 1))
+    check_update(path, "multiply", x, key, random_bits(x[key].shape, "int8") | 1)
+
+
 @pytest.mark.parametrize("operation", ["add", "max", "multiply"])
 def test_scratch_follows_the_updates(path, tune, monkeypatch, operation):
     tune(WIDENED_ITEMS=0)
@@ -112,6 +144,36 @@ INDICES = {
 def test_repeats_within_a_tile(path, index, operation, dtype):
     x, values = (exact_operands(n, dtype, operation, seed=n) for n in (70_000, 9000))
     check_update(path, operation, x, INDICES[index], values, where=np.arange(9000) % 11 > 0)
+
+
+SCATTERED = random_indices(3000, 70_000)
+BANDED_INDICES = {
+    "scattered": SCATTERED,
+    "sorted, then scattered": np.r_[np.sort(SCATTERED), SCATTERED[:200]],
+    "scattered, then sorted": np.r_[SCATTERED, np.sort(SCATTERED)[:200]],
+    "power law": power_law(3000, 70_000),
+}
+
+
+@pytest.mark.parametrize("index", BANDED_INDICES)
+@pytest.mark.parametrize(
+    ("operation", "dtype"),
+    [("add", "float32"), ("add", "int8"), ("max", "float64"), ("multiply", "int32")],
+)
+def test_each_update_counts_once_in_bands(path, tune, monkeypatch, index, operation, dtype):
+    x, index = exact_operands(70_001, dtype, operation), BANDED_INDICES[index].copy()
+    values = exact_operands(len(index), dtype, operation, seed=1)
+    tune(BANDED_SUM_BYTES=(0, 2**30), BYTES_PER_BANDED_UPDATE=2**10, ONE_LAUNCH_ATOMICS=0)
+    tune(
+        TARGET_BAND_BYTES=x.nbytes // 3, BANDS=TileConfig(2, 2), BAND_PROGRAMS=3, WIDENED_INTEGERS=0
+    )
+    tune(WIDENED_ITEMS=0, ITEMS_PER_UPDATED_ITEM=100)
+    monkeypatch.setattr(atomics, "band_arguments", spy := Mock(wraps=atomics.band_arguments))
+    check_update(path, operation, x, index, values)
+    assert spy.called
+    index[5] = 70_001
+    with pytest.raises(IndexError, match="index 70001"):
+        run(path, at(operation), x, index, values)
 
 
 @pytest.mark.parametrize("width", [2, 7, 32, 33, 128])

@@ -13,10 +13,9 @@ from tests.paths import KERNEL_PATHS, on
 
 pytestmark = on(KERNEL_PATHS)
 
-BY_TARGET = {"ONE_LAUNCH_VISITS": 0}
+BY_TARGET = {"ONE_LAUNCH_VISITS": 0, "SPARSE_TARGETS_PER_UPDATE": 2**30}
 BY_RANK = BY_TARGET | {"WINNER_TABLE_TARGETS": 0, "TARGETS_PER_UPDATE": 0, "WIDE_ROW_BYTES": 2**30}
 HASHED = BY_RANK | {"SPARSE_TARGETS_PER_UPDATE": 0, "SLOTS_PER_UPDATE": 1, "ROOMY_SLOTS": 0}
-BY_RANK |= {"SPARSE_TARGETS_PER_UPDATE": 2**30}
 STRATEGIES = {
     "one launch": ({}, ["find_and_merge"]),
     "by target": (BY_TARGET, ["find_winners", "merge"]),
@@ -118,18 +117,18 @@ BANDED_INDICES = {
 @pytest.mark.parametrize("split_from", [0, 100])
 @pytest.mark.parametrize("index", BANDED_INDICES)
 def test_bands(check_set, tune, index, split_from):
-    tune(WINNER_BAND_BYTES=8000, SPLIT_BANDS=split_from, BANDS=TileConfig(2, 2), BAND_PROGRAMS=3)
+    tune(TARGET_BAND_BYTES=8000, SPLIT_BANDS=split_from, BANDS=TileConfig(2, 2), BAND_PROGRAMS=3)
     check_set(random_bits(9001), BANDED_INDICES[index])
 
 
 def test_bands_with_64_bit_offsets(path, tune):
-    tune(**BY_RANK, WINNER_BAND_BYTES=4000, NARROW_LIMIT=0)
+    tune(**BY_RANK, TARGET_BAND_BYTES=4000, NARROW_LIMIT=0)
     check_update(path, "set", random_bits(9001), SCATTERED, random_bits(len(SCATTERED)))
 
 
 @pytest.mark.parametrize("distinct", [False, True])
 def test_bands_split_by_the_sort(path, tune, caplog, distinct):
-    tune(**BY_RANK, WINNER_BAND_BYTES=1000, SPLIT_BANDS=0)
+    tune(**BY_RANK, TARGET_BAND_BYTES=1000, SPLIT_BANDS=0)
     index = BANDED_INDICES["distinct" if distinct else "scattered"][:1200]
     cases = [
         (random_bits(9000, "int8"), index, random_bits(2400, "int8")[::-2]),
@@ -151,7 +150,7 @@ def test_bands_split_by_the_sort(path, tune, caplog, distinct):
 @pytest.mark.usefixtures("strategy")
 @pytest.mark.parametrize("bad_at", [0, 4999])
 def test_bad_index_in_any_tile_of_updates(path, tune, bad_at):
-    tune(WINNER_BAND_BYTES=4000)
+    tune(TARGET_BAND_BYTES=4000)
     x, index, values = random_bits(3000), random_indices(5000, 3000), random_bits(5000, seed=1)
     index[bad_at] = 3000
     with pytest.raises(IndexError, match="index 3000"):

@@ -93,6 +93,7 @@ UPDATES = {
     "add": lambda x, i, **mode: at(x)[i].add(x[:3], **mode),
     "max": lambda x, i, **mode: at(x)[i].max(5, **mode),
     "multiply": lambda x, i, **mode: at(x)[i].multiply(2, **mode),
+    "words": lambda x, i, **mode: at(x[:63, :3].astype("i1"))[i + 2].subtract(100, **mode),
     "row": lambda x, i, **mode: at(x)[i[0]].set(-1, **mode),
     "along": lambda x, i, **mode: mo.put_along_axis(x, i[:, None], x[:3], 0, **mode),
     "x is the values": lambda x, i, **mode: at(x)[::-1].add(x, **mode),

@@ -1,53 +1,92 @@
 """Reduce updates into an accumulator, with atomics."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
+from maskops._kernels.bands import Bands, visit_in_bands
 from maskops._kernels.codecs import Codec, encode_update, reduce, same_bits
-from maskops._kernels.indices import Key, check_all, locate, read_updates, resolve
+from maskops._kernels.indices import Key, check_all, locate_target, read_updates, resolve
 from maskops._kernels.repeats import merge_items, merge_rows
 from maskops._kernels.terms import Terms, form_terms
 from maskops._kernels.tiles import (
     Operand,
     Space,
     Strides,
+    Tile,
     offsets,
     own_tile,
     tile_at,
     whole_tile,
 )
+from maskops._kernels.words import Tail, multiply, reduce_in_words
+
+
+class Sums(NamedTuple):
+    """An accumulator. Replicas spread a small one's load over the L2."""
+
+    items: Operand
+    tail: Tail | tl.tuple
+    replica_mask: tl.tensor
+    replica_step: tl.tensor
+    OPERATION: tl.constexpr
+    BY_ROW: tl.constexpr  # the columns of a tile's row all share one fate
 
 
 @triton.jit
-def accumulate(
+def accumulate(space: Space, key: Key, bands: Bands, terms: Terms, sums: Sums) -> None:
+    """`bands` are of offsets in `sums`, and serve updates of single items."""
+    if len(bands) > 0:
+        visit_in_bands(space, key, bands, sums.items.strides, _in_band, (space, key, terms, sums))
+    else:
+        tile = own_tile(space)
+        bits = read_updates(tile, key, terms.given)
+        offset, active = locate_target(tile, key, sums.items.strides)
+        _accumulate(tile, offset, active, space, key, terms, sums, bits)
+
+
+@triton.jit
+def _in_band(
+    tile: Tile,
+    offset: tl.tensor,
+    active: tl.tensor,
     space: Space,
     key: Key,
     terms: Terms,
-    sums: Operand,
-    replica_mask: tl.tensor,
-    replica_step: tl.tensor,
-    OPERATION: tl.constexpr,
-    BY_ROW: tl.constexpr,
+    sums: Sums,
 ) -> None:
-    """Reduce into one of the replicas of `sums`, which spread a small table's load over the L2.
+    _accumulate(tile, offset, active, space, key, terms, sums, read_updates(tile, key, terms.given))
 
-    BY_ROW: the columns of a tile's row all share one fate.
-    """
-    tile = own_tile(space)
-    work = encode_update(read_updates(tile, key, terms.given), terms.codec)
-    offset, active = locate(tile, key)
-    offset += offsets(tile, sums.strides)
-    work, active = form_terms(tile, terms, work, offset, active)
-    work = tl.broadcast_to(work.to(sums.base.dtype.element_ty), [space.COLUMNS, space.ROWS])
-    if BY_ROW:
+
+@triton.jit
+def _accumulate(
+    tile: Tile,
+    offset: tl.tensor,
+    active: tl.tensor,
+    space: Space,
+    key: Key,
+    terms: Terms,
+    sums: Sums,
+    bits: tl.tensor,
+) -> None:
+    ITEM: tl.constexpr = sums.items.base.dtype.element_ty
+    NARROW: tl.constexpr = ITEM.primitive_bitwidth < 32
+    work, active = form_terms(tile, terms, encode_update(bits, terms.codec), offset, active)
+    work = tl.broadcast_to(work if NARROW else work.to(ITEM), [space.COLUMNS, space.ROWS])
+    if sums.BY_ROW:
         edge = tile_at(space, tl.program_id(0), tl.arange(0, 1), tl.arange(0, space.ROWS))
         target, is_active, _ = resolve(edge, key)
-        work, remains = merge_rows(target + offsets(edge, sums.strides), is_active, work, OPERATION)
+        target += offsets(edge, sums.items.strides)
+        work, remains = merge_rows(target, is_active, work, sums.OPERATION)
         active &= remains
     else:
-        work, active = merge_items(offset, work, active, OPERATION)
-    base = sums.base + (tl.program_id(0) & replica_mask) * replica_step
-    _atomic(base, offset, work, active, OPERATION)
+        work, active = merge_items(offset, work, active, sums.OPERATION)
+    base = sums.items.base + (tl.program_id(0) & sums.replica_mask) * sums.replica_step
+    if NARROW:
+        reduce_in_words(base + offset, sums.tail, work, active, sums.OPERATION)
+    else:
+        _atomic(base, offset, work, active, sums.OPERATION)
 
 
 @triton.jit
@@ -129,9 +168,4 @@ def _atomic(
     elif OPERATION == "max":
         tl.atomic_max(base + offset, work, mask=active, sem="relaxed")
     else:
-        # Take the factor that is there, and put the product back. Whoever finds another factor in
-        # its place goes on with that one. Unlike a compare-and-swap, no round is wasted.
-        while tl.max(active.to(tl.int32)) > 0:
-            work *= tl.atomic_xchg(base + offset, 1, mask=active, sem="relaxed")
-            work = tl.atomic_xchg(base + offset, work, mask=active, sem="relaxed")
-            active &= work != 1
+        multiply(base + offset, work, active, work.dtype.primitive_bitwidth)

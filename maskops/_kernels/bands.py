@@ -5,8 +5,11 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.indices import Key, locate_target
-from maskops._kernels.tiles import Space, Strides, whole_tile
+from maskops._kernels.indices import Key, locate_target, resolve
+from maskops._kernels.repeats import count_repeats
+from maskops._kernels.tiles import Space, Strides, Tile, offsets, whole_tile
+
+SKEWED = tl.constexpr(32)  # are targets of which more than one in this many repeats within a tile
 
 
 class Bands(NamedTuple):
@@ -24,10 +27,11 @@ def visit_in_bands(
     VISIT: tl.constexpr,
     arguments: tl.tuple,
 ) -> None:
-    """Call `VISIT(tile, target, active, *arguments)`, late tiles first. An update may come twice.
+    """Call `VISIT(tile, target, active, *arguments)`, late tiles first. An update is active once.
 
-    With `bands`, a few programs run at once and take many tiles each, so they keep in step. A tile
-    whose targets lie close, as sorted ones do, is finished in the first band.
+    With `bands`, a few programs run at once and take many tiles each, so they keep in step. Sorted
+    and skewed targets stay in the L2 by themselves: if its first tile has them, a program makes
+    one pass.
     """
     if len(bands) == 0:
         tile = whole_tile(space, tl.num_programs(0) - 1 - tl.program_id(0))
@@ -35,21 +39,19 @@ def visit_in_bands(
         target, active = tl.broadcast(target, active)
         VISIT(tile, target, active, *arguments)
     else:
-        band, count = tl.zeros_like(bands.count), tl.zeros_like(bands.count) + 1
-        while band < count:
-            number = bands.tiles - 1 - tl.program_id(0)
+        last = bands.tiles - 1 - tl.program_id(0)
+        is_banded = _is_scattered(whole_tile(space, last), key, target_base, bands.targets)
+        band = tl.zeros_like(bands.count)
+        while band < tl.where(is_banded, bands.count, 1):
+            number = last
             while number >= 0:
                 tile = whole_tile(space, number)
                 target, active = locate_target(tile, key, target_base, ONCE=True)
                 target, active = tl.broadcast(target, active)
-                is_scattered = band > 0
-                if band == 0:
-                    is_scattered = _spread(target, active) > bands.targets
-                if is_scattered:
+                if is_banded:
                     target, active = among(target, active, band * bands.targets, bands.targets)
-                    count = bands.count
-                VISIT(tile, target, active, *arguments)
                 tl.debug_barrier()  # for the scratchpad
+                VISIT(tile, target, active, *arguments)
                 number -= tl.num_programs(0)
             band += 1
 
@@ -61,6 +63,10 @@ def among(target: tl.tensor, active: tl.tensor, first: tl.tensor, count: tl.tens
 
 
 @triton.jit
-def _spread(target: tl.tensor, active: tl.tensor) -> tl.tensor:
+def _is_scattered(tile: Tile, key: Key, target_base: Strides, reach: tl.tensor) -> tl.tensor:
+    """Whether the targets lie further apart than `reach`, and hardly repeat."""
+    target, active, _ = resolve(tile, key)
+    target, active = tl.broadcast(target + offsets(tile, target_base), active)
     most = tl.max(tl.where(active, target, 0))
-    return most - tl.min(tl.where(active, target, most))
+    is_spread = most - tl.min(tl.where(active, target, most)) > reach
+    return is_spread & (count_repeats(target, active) <= target.numel // SKEWED)

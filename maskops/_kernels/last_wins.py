@@ -93,10 +93,11 @@ def _claim(
         else:
             tl.store(winners + target, update, mask=active)
     else:
-        # Late tiles go first, so most repeats see that they have lost and skip the atomic.
         last, active = merge_items(target, update, active, "max")
-        ahead = active & (tl.load(winners + target, mask=active, cache_modifier=".cg") < last)
-        tl.atomic_max(winners + target, last, mask=ahead, sem="relaxed")
+        # Late tiles go first, so a repeat can see that it has lost. By rank, too few repeat.
+        if len(table) == 0:
+            active &= tl.load(winners + target, mask=active, cache_modifier=".cg") < last
+        tl.atomic_max(winners + target, last, mask=active, sem="relaxed")
 
 
 @triton.jit

@@ -68,6 +68,14 @@ def merge_rows(
 
 
 @triton.jit
+def count_repeats(target: tl.tensor, active: tl.tensor) -> tl.tensor:
+    """How many updates would find a leader other than themselves."""
+    target, active = _by_warp(target), _by_warp(active)
+    number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
+    return tl.sum((_elect(target, active, number) != number).to(tl.int32))
+
+
+@triton.jit
 def _elect(target: tl.tensor, active: tl.tensor, number: tl.tensor) -> tl.tensor:
     """Each update's leader, which may be itself."""
     CELLS: tl.constexpr = number.numel if number.numel > 1024 else 1024

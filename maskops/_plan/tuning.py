@@ -138,7 +138,7 @@ ROOMY_SLOTS_PER_UPDATE, ROOMY_SLOTS = 16, 2**17  # a small table can afford shor
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
 # The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
 # 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
-WINNER_BAND_BYTES = 24 * 2**20
+TARGET_BAND_BYTES = 24 * 2**20
 # All these programs must fit the GPU at once, even with 64 registers. Put of 52M sorted indices:
 # 759; (8, 8) in 396 programs 860.
 BANDS, BAND_PROGRAMS = TileConfig(8, 4), 528
@@ -157,6 +157,10 @@ PRODUCTS = TileConfig(2, 1)
 PRODUCT_TARGETS = 2**16  # products into fewer would meet often, and are sorted
 # All of x gets an accumulator if it is this small, or has this few items for each updated one.
 WIDENED_ITEMS, ITEMS_PER_UPDATED_ITEM = 2**20, 2
+# Larger sums of narrow integers go straight into x's words. As many updates as int8 items, with an
+# accumulator and without: 4M 66, 80; 43M 2909, 1460. A fiftieth as many, into 48M: 124, 86.
+WIDENED_INTEGERS = 2**23
+BANDED_SUM_BYTES, BYTES_PER_BANDED_UPDATE = (2**25, 2**28), 32
 # Likewise for fixed point, whose 12 bytes for each item must also stay in the L2.
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others

@@ -39,14 +39,18 @@ _ONE_PASS = TileOptions(ragged=True, flat=True)
 def reduce_encoded(
     trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
 ) -> None:
-    affordable = tuning.ITEMS_PER_UPDATED_ITEM * math.prod(access.plan.shape)
-    in_place = is_in_place(access, out)
-    if out.size <= (affordable if in_place else maximum(affordable, tuning.WIDENED_ITEMS)):
+    if out.size <= most_widened(access, out):
         _by_item(trace, work, access, form, reduce, out)
-    elif places.hashing_pays(access, in_place, has_large_table=True):
+    elif places.hashing_pays(access, is_in_place(access, out), table_is_slow=True):
         _by_update(trace, work, access, form, reduce, out)
     else:
         _by_rank(trace, work, access, form, reduce, out)
+
+
+def most_widened(access: Access, out: View) -> int:
+    """The most items that x may have, for each to get a place."""
+    affordable = tuning.ITEMS_PER_UPDATED_ITEM * math.prod(access.plan.shape)
+    return affordable if is_in_place(access, out) else maximum(affordable, tuning.WIDENED_ITEMS)
 
 
 def _by_item(
@@ -60,13 +64,17 @@ def _by_item(
     work.check.check_ahead(out.size)
     set_all(trace, totals, form.identity)
     reduce(work, access, totals)
+    combine_totals(trace, x, totals, form, out)
+
+
+def combine_totals(trace: Trace, x: View, totals: View, form: Accumulation, out: View) -> None:
     tiling = Tiling(x.shape, [totals, x, out], options=_ONE_PASS, order=out.order)
     tiling.launch(
         trace,
         kernels.combine_all,
         x=tiling.operand(x),
         totals=tiling.operand(totals, form.type),
-        identity=Number(form.identity, word_type(itemsize)),
+        identity=Number(form.identity, word_type(form.dtype.itemsize)),
         out=tiling.operand(out),
         codec=form.codec,
     )

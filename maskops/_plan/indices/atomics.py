@@ -1,15 +1,17 @@
 """Reduce into an accumulator with atomics."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from maskops._core.access import Access
 from maskops._core.dtypes import COMPLEX
 from maskops._core.view import View
 from maskops._kernels import atomics as kernels
 from maskops._kernels import terms as term_kernels
+from maskops._kernels.words import Tail
 from maskops._plan import tuning
 from maskops._plan.elementwise import set_words
+from maskops._plan.indices.bands import band_arguments, count_bands
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling
@@ -38,16 +40,21 @@ def accumulate(
     form: Accumulation,
     sums: View,
     terms: Terms | None = None,
+    tail: Tail | None = None,
 ) -> None:
-    """`sums` has x's shape; or is in words, with an axis for a complex item's halves."""
+    """`sums` has x's shape; or is in words, with an axis for a complex item's halves.
+
+    If it holds narrow integers, it starts on a word, and needs a `tail` unless it ends with one.
+    """
     halves, itemsize = access.values.dtype in COMPLEX, form.dtype.itemsize
     terms, operation = terms or Terms(form), form.codec.OPERATION
     sums, values = as_words(sums, sums.dtype in COMPLEX), as_words(access.values, halves)
     words = sums.size
     step = ceil_div(words, _LINE_WORDS) * _LINE_WORDS
     room = minimum(tuning.REPLICA_WORDS, values.size // tuning.UPDATES_PER_REPLICA_WORD)
+    is_narrow = sums.dtype.itemsize < itemsize
     is_crowded = operation != "multiply" and values.size >= tuning.REPLICATED_ITEMS
-    has_replicas = is_crowded and tuning.FEWEST_REPLICAS * step <= room
+    has_replicas = is_crowded and not is_narrow and tuning.FEWEST_REPLICAS * step <= room
     replicas, table = 1, sums
     if has_replicas:  # a power of two
         replicas = 1 << (minimum(room // step, tuning.MOST_REPLICAS).bit_length() - 1)
@@ -58,15 +65,20 @@ def accumulate(
     window, steps = access.plan.window(table)
     positions = [access.order_strides] * ("position" in terms.form)
     options = _tile_options(access, window, operation)
+    if has_bands := _bands_pay(access, sums, window):
+        options = TileOptions(scalar=tuning.BANDS, vectors=False, flat=True)
     reach = tuning.REPLICA_WORDS if has_replicas else 0
     tiling = KeyedTiling(
         access, window.shape, steps, window, [values], positions, options, reach=reach
     )
     found = terms.found and access.plan.window(terms.found).view
+    unwaited = tuning.UNWAITED_REPLICATED_ITEMS if has_replicas else tuning.UNWAITED_ITEMS
+    visits: dict[str, Any] = {"bands": (), "unwaited": unwaited}
+    if has_bands:
+        visits = band_arguments(tiling, count_bands(sums.nbytes), words)
     check.launch(
         tiling,
         kernels.accumulate,
-        unwaited=tuning.UNWAITED_REPLICATED_ITEMS if has_replicas else tuning.UNWAITED_ITEMS,
         terms=term_kernels.Terms(
             tiling.operand(values),
             terms.values.codec,
@@ -75,14 +87,18 @@ def accumulate(
             terms.fraction_bits,
             terms.form,
         ),
-        sums=tiling.operand(window, form.type),
-        replica_mask=replicas - 1,
-        replica_step=Number(step if has_replicas else 0, multiple=_LINE_WORDS),
-        OPERATION=operation,
-        BY_ROW=not tiling.varies_along_columns()
-        and tiling.column_stride(window.strides) != 0
-        and operation != "multiply"
-        and terms.form != "position of the best",
+        sums=kernels.Sums(
+            items=tiling.operand(window, None if is_narrow else form.type),
+            tail=tail or (),
+            replica_mask=replicas - 1,
+            replica_step=Number(step if has_replicas else 0, multiple=_LINE_WORDS),
+            OPERATION=operation,
+            BY_ROW=not tiling.varies_along_columns()
+            and tiling.column_stride(window.strides) != 0
+            and operation != "multiply"
+            and terms.form != "position of the best",
+        ),
+        **visits,
     )
     if has_replicas:
         block = tuning.FOLD.items // tuning.FOLDED_REPLICAS
@@ -145,22 +161,36 @@ def try_in_one_launch(
     return True
 
 
+def _bands_pay(access: Access, sums: View, window: View) -> bool:
+    """Whether single items meet in sectors that the L2 would lose between one and the next."""
+    least, most = tuning.BANDED_SUM_BYTES
+    return (
+        least < sums.nbytes <= minimum(most, tuning.BYTES_PER_BANDED_UPDATE * access.updates)
+        and access.keyed == access.plan.listing
+        and access.targets == sums.size
+        and window.address == sums.address  # so that no offset is negative
+    )
+
+
 def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     """A tile that holds pieces of many rows can merge those that share a target."""
     options = TileOptions(scalar=tuning.ATOMICS, vector=tuning.VECTOR_ATOMICS, flat=True)
     if operation == "multiply":
         options = TileOptions(scalar=tuning.PRODUCTS, vectors=False, flat=True)
+    if window.dtype.itemsize < 4:
+        options = options._replace(vectors=False)
     if not window.shape or len(window.shape) - 1 in access.keyed:
         return options._replace(vectors=False)
     width = math.prod(window.shape[max(access.keyed, default=-1) + 1 :])
     narrow, wide = tuning.ATOMIC_COLUMNS
+    column_bytes = access.targets * window.dtype.itemsize
     if operation == "multiply":  # each item of a strided row has a sector of its own
+        columns = narrow if narrow * column_bytes <= tuning.BAND_BYTES else narrow // 2
         is_strided = window.item_strides[-1] != 1
-        return options._replace(columns=narrow, banded=True) if is_strided else options
+        return options._replace(columns=columns, banded=True) if is_strided else options
     if width <= 2 * narrow:
         return options._replace(columns=narrow, vectors=False)
     # A table too large for the L2 is taken a band of columns at a time, if a band fits.
-    column_bytes = access.targets * window.dtype.itemsize
     banded = (
         column_bytes * width > tuning.BAND_BYTES
         and column_bytes * wide <= 2 * tuning.BAND_BYTES

@@ -9,14 +9,20 @@ from maskops._core.view import View
 from maskops._kernels.bands import Bands
 from maskops._plan import tuning
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.keys import target_tiling
+from maskops._plan.indices.keys import KeyedTiling, target_tiling
 from maskops._plan.tile_shape import TileOptions
 from maskops._symbolic.integers import ceil_div, minimum
 
 
 def count_bands(table_bytes: int) -> int:
     """For tables of this size, which a kernel reaches by target."""
-    return ceil_div(table_bytes, tuning.WINNER_BAND_BYTES)
+    return ceil_div(table_bytes, tuning.TARGET_BAND_BYTES)
+
+
+def band_arguments(tiling: KeyedTiling, count: int, targets: int) -> dict[str, Any]:
+    """For `BoundsCheck.launch`. The tiling is one of `tuning.BANDS`."""
+    bands = Bands(tiling.count, count, ceil_div(targets, count))
+    return {"bands": bands, "grid": minimum(tiling.count, tuning.BAND_PROGRAMS), "loops": True}
 
 
 class Visit:
@@ -38,6 +44,5 @@ class Visit:
         access, tiling = self._access, self.tiling
         named |= {"target_base": tiling.strides(access.target_base), "bands": ()}
         if self._has_bands:
-            named["bands"] = Bands(tiling.count, self._count, ceil_div(access.targets, self._count))
-            named["grid"] = minimum(tiling.count, tuning.BAND_PROGRAMS)
-        check.launch(tiling, kernel, loops=self._has_bands, **named)
+            named |= band_arguments(tiling, self._count, access.targets)
+        check.launch(tiling, kernel, **named)

@@ -35,10 +35,10 @@ class Hashed(NamedTuple):
         return replace(access, where=(*access.where, survivors))
 
 
-def hashing_pays(access: Access, in_place: bool, has_large_table: bool) -> bool:
+def hashing_pays(access: Access, in_place: bool, table_is_slow: bool) -> bool:
     """Whether a table with something for each target would cost more than one of the updates."""
     pays, sparse = in_place, tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
-    if has_large_table and access.targets > sparse:
+    if table_is_slow and access.targets > sparse:
         are_few = access.updates <= tuning.FEW_HASHES
         pays |= are_few or access.targets > tuning.MANY_HASHES_COST * sparse
     return pays and access.targets * access.updates < 2**61  # both fit one word

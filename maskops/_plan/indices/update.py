@@ -9,7 +9,7 @@ from maskops._core.dtypes import BOOL, COMPLEX, INTEGERS
 from maskops._core.view import View
 from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
-from maskops._plan.indices import atomics, fixed_point, last_wins, places
+from maskops._plan.indices import atomics, fixed_point, last_wins, places, words
 from maskops._plan.indices.accumulators import reduce_encoded
 from maskops._plan.indices.codecs import Accumulation, accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x, write_directly
@@ -55,13 +55,19 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
         and last_wins.try_in_one_launch(trace, check, access, out)
     ):
         return
-    if order_matters and places.hashing_pays(access, in_place, last_wins.is_by_rank(access)):
+    if order_matters and places.hashing_pays(access, in_place, _merge_is_slow(access, out)):
         hashed = places.copy_and_hash(trace, work, access, out)
         apply(check, hashed.without_losers(access), None, out)
     elif order_matters or (may_merge and _one_pass_pays(access)):
         last_wins.set_by_winners(trace, work, access, out)
     else:
         write_directly(trace, check, access, None, out)
+
+
+def _merge_is_slow(access: Access, out: View) -> bool:
+    """Beside a copy and a few writes. It gains only where those would be scattered items."""
+    is_scattered = any(index.axis in out.order[-1:] for index in access.plan.indices)
+    return last_wins.is_by_rank(access) or not is_scattered or out.dtype.itemsize == 1
 
 
 def _one_pass_pays(access: Access) -> bool:
@@ -93,6 +99,8 @@ def _reduce(
         return
     if in_order and operation == "add" and fixed_point.pays(access, form):
         fixed_point.add(trace, work.check, access, form, out)
+    elif not in_order and words.pays(access, form, out):
+        words.reduce(trace, work.check, access, form, out)
     elif form.encoded:
         reduce_encoded(trace, work, access, form, reduce, out)
     else:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import maskops
-from tests.checks import at, check, check_mask_functions, map_arrays
+from tests.checks import assert_same_bits, at, check, check_mask_functions, map_arrays, run
 from tests.data import WIDTHS, random_bits, random_mask
 from tests.paths import GPU_PATHS, KERNEL_PATHS, on
 
@@ -33,6 +33,23 @@ def test_many_tiles(path, dtype, density):
     mask = random_mask((1500, 2001), density)
     check_mask_functions(path, random_bits(mask.shape, dtype), mask)
     check(path, "nonzero", mask)
+
+
+@on(GPU_PATHS[:1])
+@pytest.mark.parametrize("draw", ["uniform", "power law", "sorted"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32"])
+@pytest.mark.parametrize("operation", ["add", "multiply"])
+def test_many_atomics_in_words_and_bands(path, operation, dtype, draw):
+    size, fractions = (
+        2**25 // np.dtype(dtype).itemsize + 1001,
+        np.random.default_rng(0).random(2**22),
+    )
+    index = size - (size**fractions if draw == "power law" else 1 + size * fractions).astype(int)
+    index = np.sort(index) if draw == "sorted" else index
+    x, values = random_bits(size, dtype) | 1, random_bits(2**22, dtype, seed=1) | 1
+    got = run(path, at(operation), x, index, values)
+    getattr(np, operation).at(x, index, values)
+    assert_same_bits(got, x)
 
 
 @on(KERNEL_PATHS[:1])

@@ -9,7 +9,7 @@ from maskops._kernels.indices import Key, locate_target, resolve
 from maskops._kernels.repeats import count_repeats
 from maskops._kernels.tiles import Space, Strides, Tile, offsets, whole_tile
 
-SKEWED = tl.constexpr(32)  # are targets of which more than one in this many repeats within a tile
+SKEWED = tl.constexpr(32)  # if more than one update in this many repeats a target of its tile
 
 
 class Bands(NamedTuple):

@@ -136,15 +136,15 @@ FEW_HASHES, MANY_HASHES_COST = 2**16, 4
 SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
 ROOMY_SLOTS_PER_UPDATE, ROOMY_SLOTS = 16, 2**17  # a small table can afford shorter probes
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
-# The part of the winners' tables that stays in the L2. Put of 10M into 160M: 8 MiB 1313, 12 MiB
-# 1155, 16 MiB 1137, 24 MiB 1099; with no bands 1786.
-TARGET_BAND_BYTES = 24 * 2**20
+# The part of a table of winners or totals that stays in the L2. Put of 10M into 160M: 8 MiB 1313,
+# 16 MiB 1137, 24 MiB 1099; with no bands 1786. Add of f32 60M: 24 MiB 4090, 30 MiB 3633.
+TARGET_BAND_BYTES = 30 * 2**20
 # All these programs must fit the GPU at once, even with 64 registers. Put of 52M sorted indices:
 # 759; (8, 8) in 396 programs 860.
 BANDS, BAND_PROGRAMS = TileConfig(8, 4), 528
 # With more bands, a pass of the sort brings each one's updates together. With it and without: 40M
-# into 640M, in 14 bands, 5349 and 6629; 24M into 60M, in 5 bands, 2145 and 1972.
-SPLIT_BANDS = 5
+# into 640M, with 305 MiB of tables, 5349 and 6629; 24M into 60M, with 107 MiB, 2145 and 1972.
+SPLIT_BANDS = 4
 MOST_BANDS = 32  # each reads all indices again, which in the end costs more than the misses
 
 # Reductions
@@ -157,12 +157,15 @@ PRODUCTS = TileConfig(2, 1)
 PRODUCT_TARGETS = 2**16  # products into fewer would meet often, and are sorted
 # All of x gets an accumulator if it is this small, or has this few items for each updated one.
 WIDENED_ITEMS, ITEMS_PER_UPDATED_ITEM = 2**20, 2
-# Larger sums of narrow integers go straight into x's words. As many updates as int8 items, with an
-# accumulator and without: 4M 66, 80; 43M 2909, 1460. A fiftieth as many, into 48M: 124, 86.
-WIDENED_INTEGERS = 2**23
-BANDED_SUM_BYTES, BYTES_PER_BANDED_UPDATE = (2**25, 2**28), 32
 # Likewise for fixed point, whose 12 bytes for each item must also stay in the L2.
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
+# More narrow integers are updated within their words. Add of as many updates as int8 items, widened
+# and in words: 4M 66, 80; 43M 2909, 1460. Of a fiftieth as many, into 48M: 124, 86.
+WIDENED_INTEGERS = 2**23
+# Totals of single items are visited in bands between these sizes, if each sector has an update. Add
+# of as many f32 as targets, without and with: 8.5M 247, 204; 17M 881, 498; 60M 4323, 3633. Indices
+# that need no bands pay for the loop: Zipf into 17M 465, 505; sorted into 30M 290, 316.
+BANDED_SUM_BYTES, BYTES_PER_BANDED_UPDATE = (2**25, 2**28), 32
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
 REPLICATED_ITEMS = 2**19  # fewer queue for less time than the two more launches would take
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.

@@ -185,7 +185,7 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     narrow, wide = tuning.ATOMIC_COLUMNS
     column_bytes = access.targets * window.dtype.itemsize
     if operation == "multiply":  # each item of a strided row has a sector of its own
-        columns = narrow if narrow * column_bytes <= tuning.BAND_BYTES else narrow // 2
+        columns = narrow if narrow * column_bytes <= 2 * tuning.BAND_BYTES else narrow // 2
         is_strided = window.item_strides[-1] != 1
         return options._replace(columns=columns, banded=True) if is_strided else options
     if width <= 2 * narrow:

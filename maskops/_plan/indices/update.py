@@ -65,7 +65,7 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
 
 
 def _merge_is_slow(access: Access, out: View) -> bool:
-    """Beside a copy and a few writes. It gains only where those would be scattered items."""
+    """Beside a copy and a few writes, which lose only if they scatter items wider than a byte."""
     is_scattered = any(index.axis in out.order[-1:] for index in access.plan.indices)
     return last_wins.is_by_rank(access) or not is_scattered or out.dtype.itemsize == 1
 

@@ -1,5 +1,7 @@
 """Add or multiply narrow integers within a copy of x, which spares a wider accumulator."""
 
+import math
+
 from maskops._core.access import Access
 from maskops._core.dtypes import INTEGERS
 from maskops._core.view import View
@@ -19,10 +21,13 @@ _WORD_BYTES = 4
 
 
 def pays(access: Access, form: Accumulation, out: View) -> bool:
+    operation = form.codec.OPERATION
     return (
         out.dtype in INTEGERS
         and out.dtype.itemsize < _WORD_BYTES
-        and form.codec.OPERATION in ("add", "multiply")
+        and operation in ("add", "multiply")
+        # A row's factors would take turns at each word, which doubles the time.
+        and (operation == "add" or access.updates == math.prod(access.plan.shape))
         and out.size > minimum(most_widened(access, out), tuning.WIDENED_INTEGERS)
         and out.address % _WORD_BYTES == 0  # x's own memory may start anywhere
     )

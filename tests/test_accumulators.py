@@ -1,12 +1,14 @@
 """Each place where a reduction can accumulate, and the merging of a tile's repeated targets."""
 
 import math
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from numpy import s_
 
+import maskops
 from maskops._plan.indices import atomics
 from maskops._plan.tuning import TileConfig
 from tests import guards, index_reference
@@ -176,10 +178,23 @@ def test_each_update_counts_once_in_bands(path, tune, monkeypatch, index, operat
         run(path, at(operation), x, index, values)
 
 
+@pytest.mark.parametrize("op", ["sum", "argmax"])
+def test_picked_entries_in_bands_with_64_bit_offsets(path, tune, op):
+    x, ids = exact_operands(500, "float32", "add"), SCATTERED % 9000
+    reduce = partial(maskops.segment_reduce, op=op, num_segments=9000)
+    expected = reduce(x, ids=ids, indices=SCATTERED % 500)
+    tune(BANDED_SUM_BYTES=(0, 2**30), TARGET_BAND_BYTES=15_000, BAND_PROGRAMS=2)
+    tune(NARROW_LIMIT=0, ONE_LAUNCH_ATOMICS=0)
+    got = run(path, lambda x, i, j: reduce(x, ids=i, indices=j), x, ids, SCATTERED % 500)
+    assert_same_bits(got, expected)
+
+
 @pytest.mark.parametrize("width", [2, 7, 32, 33, 128])
-@pytest.mark.parametrize(("operation", "dtype"), [("add", "float32"), ("min", "int64")])
+@pytest.mark.parametrize(
+    ("operation", "dtype"), [("add", "float32"), ("min", "int64"), ("multiply", "int64")]
+)
 def test_repeated_rows_within_a_tile(path, tune, operation, dtype, width):
-    tune(ONE_LAUNCH_ATOMICS=0)
+    tune(ONE_LAUNCH_ATOMICS=0, PRODUCT_TARGETS=0)
     x, values = (exact_operands((n, width), dtype, operation, seed=n) for n in (500, 300))
     check_update(path, operation, x, power_law(300, 500) - 20, values, mode="drop")
 

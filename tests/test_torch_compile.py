@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import OrderedDict
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -206,6 +207,20 @@ def test_inductor_changes_no_array_that_is_still_needed(path, reusing):
     got = compiled(function, "inductor")(x, index)
     torch.testing.assert_close((*got, x), (*function(before, index), before), rtol=0, atol=0)
     assert len(reusing) >= 3
+
+
+@pytest.mark.parametrize("start", [4, 5])
+def test_an_update_in_place_stays_within_its_bytes(path, reusing, monkeypatch, start):
+    from maskops.adapters import _torch_compile
+
+    memory = torch.full((48,), -1, dtype=torch.int8, device=path.device)
+    x, index = memory[start : start + 33], torch.tensor([0, 32, 32], device=path.device)
+    monkeypatch.setattr(_torch_compile, "_run", spy := Mock(wraps=_torch_compile._run))
+    compiled(lambda x, index: maskops.at(x)[index].add(1), "eager")(x.clone(), index)
+    name, recipe, _, integers, _ = spy.call_args.args
+    torch.ops.maskops.update_(name, recipe, x, [index], integers)
+    assert reusing[-1] == x.data_ptr()
+    assert memory.tolist() == [-1] * start + [0, *[-1] * 31, 1] + [-1] * (15 - start)
 
 
 def test_errors(path):

@@ -196,8 +196,8 @@ class _Scratchpad:
             assert operation == "any" or len(np.unique(places)) == len(places), "a race"
             array[places] = items
         else:
-            ufuncs = {"add": np.add, "min": np.minimum, "max": np.maximum, "or": np.bitwise_or}
-            ufuncs[str(operation)].at(array, places, items)
+            names = {"min": "minimum", "max": "maximum", "or": "bitwise_or"}
+            getattr(np, names.get(str(operation), str(operation))).at(array, places, items)
 
     def put_hits(self, index: Any, vectors: Any, bits: Any, kind: Any, cells: Any) -> None:
         array = self._array(kind, cells)

@@ -94,7 +94,8 @@ def _claim(
             tl.store(winners + target, update, mask=active)
     else:
         last, active = merge_items(target, update, active, "max")
-        # Late tiles go first, so a repeat can see that it has lost. By rank, too few repeat.
+        # Late tiles go first, so a repeat can see that it has lost, and skip the atomic. By rank,
+        # too few repeat for that load to pay.
         if len(table) == 0:
             active &= tl.load(winners + target, mask=active, cache_modifier=".cg") < last
         tl.atomic_max(winners + target, last, mask=active, sem="relaxed")

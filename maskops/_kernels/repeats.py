@@ -35,15 +35,14 @@ def merge_items(
     follows = active & (_from_lower_lane(tag, 1) == tag) & (tag != NO_TARGET) & (lane > 0)
     followers = tl.sum(follows.to(tl.uint32) << lane.to(tl.uint32), 1, keep_dims=True)
     is_last = active & ((followers >> 1 >> lane.to(tl.uint32)) & 1 == 0)
-    leader = number if OPERATION == "multiply" else _elect(target, is_last, number)
+    leader = _elect(target, is_last, number)
     remains = is_last & (leader == number)
     if tl.sum((active & ~remains).to(tl.int32)) > COLUMNS * ROWS // RARELY:
         starts = (followers ^ 0xFFFFFFFF) << (lane ^ (WARP - 1)).to(tl.uint32)  # its own on top
         for level in tl.static_range(5):
             joined = combine(work, _from_lower_lane(work, 2**level), OPERATION)
             work = tl.where(starts >> (WARP - 2**level) == 0, joined, work)
-        if OPERATION != "multiply":  # which has no atomic
-            work = _hand_over(work, number, leader, COLUMNS * ROWS, OPERATION)
+        work = _hand_over(work, number, leader, COLUMNS * ROWS, OPERATION)
         active = remains
     return tl.trans(tl.reshape(work, [ROWS, COLUMNS])), tl.trans(
         tl.reshape(active, [ROWS, COLUMNS])

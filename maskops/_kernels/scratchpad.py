@@ -24,9 +24,9 @@ def put(
     CELLS: tl.constexpr,
     OPERATION: tl.constexpr = SET,
 ) -> None:
-    """Indices may repeat under "add", "min", "max" and "or"; and under "any", where one wins.
+    """Indices may repeat under a reduction; and under "any", where one wins.
 
-    To "add", have no fewer values than threads: Triton would give one to several, and each adds it.
+    To "add" or "multiply", have no fewer values than threads: Triton would give one to several.
     """
     WIDTH: tl.constexpr = values.dtype.primitive_bitwidth
     bits = values.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True)
@@ -107,6 +107,14 @@ def _assembly(operation: str, kind: tl.dtype, cells: int) -> str:
     cell = f"[scratchpad+-{cells * width // 8}]"
     if operation == "get":
         access = f"ld.shared.b{width} $0, {cell};"
+    elif operation == "multiply":  # of integers, by compare-and-swap from a guess of 1
+        access = (
+            f".reg .b{width} guess, product, found; mov.b{width} found, 1;"
+            "setp.ne.b32 wanted, $2, 0; @!wanted bra done;"
+            f"again: mov.b{width} guess, found; mul.lo.s{width} product, guess, $3;"
+            f"atom.shared.cas.b{width} found, {cell}, guess, product;"
+            f"setp.ne.b{width} wanted, found, guess; @wanted bra again; done: mov.b32 $0, 0;"
+        )
     else:
         is_signed = kind.is_int_signed() and operation != "add"
         letter = "b" if operation == "or" else "f" if kind.is_floating() else "us"[is_signed]

@@ -1,4 +1,4 @@
-"""The atomics on integers that the hardware lacks: a product, and any on less than a word."""
+"""Atomics that the hardware lacks: a product of integers, and a sum of those under 4 bytes."""
 
 from typing import NamedTuple
 

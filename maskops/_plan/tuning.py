@@ -152,15 +152,16 @@ MOST_BANDS = 32  # each reads all indices again, which in the end costs more tha
 # Zipf add, and three means into 1,000: (16, 4) 201, 526; (8, 8) 206, 585; (4, 4) 235, 772.
 ATOMICS = TileConfig(16, 4)
 VECTOR_ATOMICS = TileConfig(8, 4)  # Zipf add of rows: 419; (4, 4) 492, (4, 2) 645, (8, 8) 886
-# A tile takes as many rounds as its unluckiest product. Of int32: (2, 1) 159, (4, 4) 171.
-PRODUCTS = TileConfig(2, 1)
+# A tile takes as many rounds as its unluckiest product, but a large one merges more repeats. Of 4M
+# int32, uniform and Zipf: (2, 1) 151, 384; (4, 2) 155, 244; (4, 4) 158, 223.
+PRODUCTS = TileConfig(4, 2)
 PRODUCT_TARGETS = 2**16  # products into fewer would meet often, and are sorted
 # All of x gets an accumulator if it is this small, or has this few items for each updated one.
 WIDENED_ITEMS, ITEMS_PER_UPDATED_ITEM = 2**20, 2
 # Likewise for fixed point, whose 12 bytes for each item must also stay in the L2.
 SMALL_FIXED_POINT_ITEMS, FIXED_POINT_ITEMS = 2**18, 2**22
-# More narrow integers are updated within their words. Add of as many updates as int8 items, widened
-# and in words: 4M 66, 80; 43M 2909, 1460. Of a fiftieth as many, into 48M: 124, 86.
+# A larger x of narrow integers is updated within its words. Add of as many updates as int8 items,
+# widened and in words: 4M 66, 80; 43M 2909, 1460. Of a fiftieth as many, into 48M: 124, 86.
 WIDENED_INTEGERS = 2**23
 # Totals of single items are visited in bands between these sizes, if each sector has an update. Add
 # of as many f32 as targets, without and with: 8.5M 247, 204; 17M 881, 498; 60M 4323, 3633. Indices

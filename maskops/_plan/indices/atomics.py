@@ -49,8 +49,8 @@ def accumulate(
     halves, itemsize = access.values.dtype in COMPLEX, form.dtype.itemsize
     terms, operation = terms or Terms(form), form.codec.OPERATION
     sums, values = as_words(sums, sums.dtype in COMPLEX), as_words(access.values, halves)
-    words = sums.size
-    step = ceil_div(words, _LINE_WORDS) * _LINE_WORDS
+    length = sums.size
+    step = ceil_div(length, _LINE_WORDS) * _LINE_WORDS
     room = minimum(tuning.REPLICA_WORDS, values.size // tuning.UPDATES_PER_REPLICA_WORD)
     is_narrow = sums.dtype.itemsize < itemsize
     is_crowded = operation != "multiply" and values.size >= tuning.REPLICATED_ITEMS
@@ -75,7 +75,7 @@ def accumulate(
     unwaited = tuning.UNWAITED_REPLICATED_ITEMS if has_replicas else tuning.UNWAITED_ITEMS
     visits: dict[str, Any] = {"bands": (), "unwaited": unwaited}
     if has_bands:
-        visits = band_arguments(tiling, count_bands(sums.nbytes), words)
+        visits = band_arguments(tiling, count_bands(sums.nbytes), length)
     check.launch(
         tiling,
         kernels.accumulate,
@@ -95,7 +95,7 @@ def accumulate(
             OPERATION=operation,
             BY_ROW=not tiling.varies_along_columns()
             and tiling.column_stride(window.strides) != 0
-            and operation != "multiply"
+            and not has_bands
             and terms.form != "position of the best",
         ),
         **visits,
@@ -105,14 +105,14 @@ def accumulate(
         launch(
             trace,
             kernels.fold,
-            grid=ceil_div(words, block) * ceil_div(replicas, tuning.FOLDED_REPLICAS),
+            grid=ceil_div(length, block) * ceil_div(replicas, tuning.FOLDED_REPLICAS),
             warps=tuning.FOLD.warps,
             wide=False,
             replicas=pointer(table.address, form.type),
             count=replicas,
             step=step,
             sums=pointer(sums.address, form.type),
-            length=words,
+            length=length,
             identity=Number(form.identity, word_type(itemsize)),
             OPERATION=operation,
             REPLICAS=Constant(tuning.FOLDED_REPLICAS),

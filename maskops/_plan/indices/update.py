@@ -65,9 +65,9 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
 
 
 def _merge_is_slow(access: Access, out: View) -> bool:
-    """Beside a copy and a few writes, which lose only if they scatter items wider than a byte."""
-    is_scattered = any(index.axis in out.order[-1:] for index in access.plan.indices)
-    return last_wins.is_by_rank(access) or not is_scattered or out.dtype.itemsize == 1
+    """Whether a copy and a few writes beat it. They do, unless they scatter multi-byte items."""
+    are_columns = any(index.axis in out.order[-1:] for index in access.plan.indices)
+    return last_wins.is_by_rank(access) or not are_columns or out.dtype.itemsize == 1
 
 
 def _one_pass_pays(access: Access) -> bool:

@@ -40,10 +40,8 @@ def test_many_tiles(path, dtype, density):
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32"])
 @pytest.mark.parametrize("operation", ["add", "multiply"])
 def test_many_atomics_in_words_and_bands(path, operation, dtype, draw):
-    size, fractions = (
-        2**25 // np.dtype(dtype).itemsize + 1001,
-        np.random.default_rng(0).random(2**22),
-    )
+    size = 2**25 // np.dtype(dtype).itemsize + 1001
+    fractions = np.random.default_rng(0).random(2**22)
     index = size - (size**fractions if draw == "power law" else 1 + size * fractions).astype(int)
     index = np.sort(index) if draw == "sorted" else index
     x, values = random_bits(size, dtype) | 1, random_bits(2**22, dtype, seed=1) | 1

@@ -181,6 +181,15 @@ def _popcount(words: Any) -> Any:
     return tl.tensor(interpreter.TensorHandle(counts, tl.int32), words.type)
 
 
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "multiply": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "or": np.bitwise_or,
+}
+
+
 class _Scratchpad:
     """Nor can it run assembly."""
 
@@ -196,8 +205,7 @@ class _Scratchpad:
             assert operation == "any" or len(np.unique(places)) == len(places), "a race"
             array[places] = items
         else:
-            names = {"min": "minimum", "max": "maximum", "or": "bitwise_or"}
-            getattr(np, names.get(str(operation), str(operation))).at(array, places, items)
+            _REDUCTIONS[str(operation)].at(array, places, items)
 
     def put_hits(self, index: Any, vectors: Any, bits: Any, kind: Any, cells: Any) -> None:
         array = self._array(kind, cells)

@@ -41,7 +41,7 @@ def accumulate(space: Space, key: Key, bands: Bands, terms: Terms, sums: Sums) -
         visit_in_bands(space, key, bands, sums.items.strides, _in_band, (space, key, terms, sums))
     else:
         tile = own_tile(space)
-        bits = read_updates(tile, key, terms.given)
+        bits = read_updates(tile, key, terms.given)  # before the indices, which a band cannot do
         offset, active = locate_target(tile, key, sums.items.strides)
         _accumulate(tile, offset, active, space, key, terms, sums, bits)
 

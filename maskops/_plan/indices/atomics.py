@@ -64,9 +64,10 @@ def accumulate(
 
     window, steps = access.plan.window(table)
     positions = [access.order_strides] * ("position" in terms.form)
-    options = _tile_options(access, window, operation)
     if has_bands := _bands_pay(access, sums, window):
         options = TileOptions(scalar=tuning.BANDS, vectors=False, flat=True)
+    else:
+        options = _tile_options(access, window, operation)
     reach = tuning.REPLICA_WORDS if has_replicas else 0
     tiling = KeyedTiling(
         access, window.shape, steps, window, [values], positions, options, reach=reach
@@ -177,7 +178,7 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     options = TileOptions(scalar=tuning.ATOMICS, vector=tuning.VECTOR_ATOMICS, flat=True)
     if operation == "multiply":
         options = TileOptions(scalar=tuning.PRODUCTS, vectors=False, flat=True)
-    if window.dtype.itemsize < 4:
+    elif window.dtype.itemsize < 4:  # each is added to its word apart
         options = options._replace(vectors=False)
     if not window.shape or len(window.shape) - 1 in access.keyed:
         return options._replace(vectors=False)

@@ -88,6 +88,39 @@ def test_leaves_share_their_places(path):
     )
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(
+    ("operation", "dtype"),
+    [("add", "float32"), ("subtract", "int8"), ("max", "f2"), ("multiply", "i8"), ("add", "f8")],
+)
+def test_rows_that_lie_apart_are_totalled_row_major(
+    path, tune, caplog, operation, dtype, deterministic
+):
+    tune(**COMPACT, REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0, FIXED_POINT_ITEMS=0)
+    for shape, key in [((90, 17), KEYS["rows"]), ((9, 20, 6), KEYS["columns"])]:
+        x = LAYOUTS["column-major"](exact_operands(shape, dtype, operation))
+        values = exact_operands(x[key].shape, dtype, operation, seed=1)
+        with caplog.at_level("DEBUG", "maskops"):
+            check_update(path, operation, x, key, values, deterministic=deterministic)
+        assert launched(caplog)[-1] == "combine_all"
+
+
+@pytest.mark.parametrize(("count", "kernel"), [(50, "accumulate"), (500, "reduce_runs")])
+def test_products_of_columns_are_sorted_only_if_crowded(path, caplog, count, kernel):
+    x, key = random_bits((40, 30), "int32") | 1, s_[:, random_indices(count, 30)]
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "multiply", x, key, random_bits((40, count), "int32", seed=1) | 1)
+    assert launched(caplog)[-1] == kernel
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "int8"])
+@pytest.mark.parametrize("width", [2, 3, 17, 70])
+def test_few_wide_rows(path, tune, dtype, width):
+    tune(**COMPACT, ONE_LAUNCH_ATOMICS=0, LONG_ROW=0)
+    x, values = (exact_operands((n, 40 * width), dtype, "add", seed=n) for n in (9, 5))
+    check_update(path, "add", x, np.array([3, 8, 3, 3, 0]), values)
+
+
 def carrying(shape, dtype, seed):
     """Integers whose sums carry and borrow through their neighbours."""
     return np.random.default_rng(seed).choice([0, -1, -1, 1, 127, -128], shape).astype(dtype)

@@ -13,7 +13,7 @@ from tests.paths import KERNEL_PATHS, on
 
 pytestmark = on(KERNEL_PATHS)
 
-BY_TARGET = {"ONE_LAUNCH_VISITS": 0, "SPARSE_TARGETS_PER_UPDATE": 2**30}
+BY_TARGET = {"ONE_LAUNCH_VISITS": 0, "SPARSE_TARGETS_PER_UPDATE": 2**30, "SPREAD_BYTES": 2**30}
 BY_RANK = BY_TARGET | {"WINNER_TABLE_TARGETS": 0, "TARGETS_PER_UPDATE": 0, "WIDE_ROW_BYTES": 2**30}
 HASHED = BY_RANK | {"SPARSE_TARGETS_PER_UPDATE": 0, "SLOTS_PER_UPDATE": 1, "ROOMY_SLOTS": 0}
 STRATEGIES = {
@@ -68,6 +68,15 @@ def test_layouts(check_set, layout):
     x = LAYOUTS[layout](random_bits((150, 70), "int64"))
     check_set(x, s_[random_indices(200, 150), random_indices(200, 70)])
     check_set(x, s_[:, random_indices(90, 70)])
+
+
+@pytest.mark.parametrize(("layout", "kernel"), [("row-major", "apply"), ("column-major", "merge")])
+def test_values_that_lie_across_x_are_not_merged(path, tune, caplog, layout, kernel):
+    tune(ONE_LAUNCH_VISITS=0)
+    x, values = LAYOUTS["column-major"](random_bits((150, 70))), random_bits((150, 90), seed=1)
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "set", x, s_[:, random_indices(90, 70)], LAYOUTS[layout](values))
+    assert caplog.messages[-1].endswith(kernel)
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)

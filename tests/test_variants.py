@@ -5,8 +5,16 @@ import pytest
 
 import maskops
 from maskops._plan import offsets
-from tests.checks import assert_same_bits, check, check_mask_functions, run
-from tests.data import CHUNK, LAYOUTS, WIDTHS, random_bits, random_mask
+from tests.checks import assert_same_bits, check, check_mask_functions, check_update, run
+from tests.data import (
+    CHUNK,
+    LAYOUTS,
+    WIDTHS,
+    exact_operands,
+    random_bits,
+    random_indices,
+    random_mask,
+)
 from tests.paths import KERNEL_PATHS, on
 
 pytestmark = on(KERNEL_PATHS)
@@ -48,6 +56,18 @@ def test_transposed_tiles(path, shape, dtype):
 
 
 @pytest.mark.sampled
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(2, 1100), (7, 520), (16, 270), (70, 130), (520, 7), (1100, 2)])
+def test_transposed_tiles_of_indexed_columns(path, tune, shape, dtype):
+    tune(ONE_LAUNCH_ATOMICS=0, ONE_LAUNCH_VISITS=0, WIDE_ROW_BYTES=1, WIDENED_INTEGERS=0)
+    x = LAYOUTS["column-major"](exact_operands(shape, dtype, "add"))
+    key = np.s_[:, random_indices(shape[1], shape[1])]
+    assert_same_bits(run(path, lambda x, i: maskops.at(x)[:, i].get(), x, key[1]), x[key])
+    for operation in ("set", "add", "max"):
+        check_update(path, operation, x, key, exact_operands(shape, dtype, "add", seed=1))
+
+
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", WORDS, ids=str)
 @pytest.mark.parametrize("length", [8192, 8199])
 @pytest.mark.parametrize("start", [0, 1, 2, 4, 8])
@@ -65,6 +85,17 @@ def test_sparse_rows(path, caplog, width, layout, dtype):
         check(path, "masked_select", x, mask, axis=0)
     assert "select_by_hit" in caplog.text
     check(path, "masked_select", x, mask, axis=0, size=40)
+
+
+@pytest.mark.parametrize("layout", ["row-major", "column-major", "cropped"])
+@pytest.mark.parametrize("dtype", ["int8", "complex128"])
+@pytest.mark.parametrize("shape", [(2, 3, CHUNK + 900), (3, 3, 1500, 3), (20, 21, 130)])
+def test_sparse_mask_behind_other_axes(path, caplog, shape, dtype, layout):
+    x, mask = LAYOUTS[layout](random_bits(shape, dtype)), random_mask(shape[2], 0.02)
+    for options in ({}, {"size": 9}, {"size": shape[2] // 10}):
+        with caplog.at_level("DEBUG", "maskops"):
+            check(path, "masked_select", x, mask, axis=2, **options)
+        assert "select_by_hit" in caplog.messages[-1]
 
 
 @pytest.mark.parametrize("shape", [(90, 1001), (50, 7, 333), (17, 5001)])
@@ -96,14 +127,23 @@ def test_coordinates_in_rows(path, rank):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
-def test_narrow_items_move_in_words(path, dtype):
+@pytest.mark.parametrize("overhang", [0, 5, 4099])
+def test_narrow_items_move_in_words(path, caplog, dtype, overhang):
     """Dense chunks start at every offset in a word, among sparse and empty ones."""
-    counts = [1025, 9001, CHUNK, 3, 1030, 0, 1500, 4097, 2049, 1033]
+    counts = [1025, 9001, CHUNK, 3, 1, 1030, 0, 2, 1500, 4097, 2049, CHUNK - 9]
     draw = np.random.default_rng(0)
-    mask = np.concatenate([draw.permutation(CHUNK) < count for count in counts])[:-5]
+    mask = np.concatenate([draw.permutation(CHUNK) < count for count in counts])[overhang:]
     x = random_bits(len(mask), dtype)
-    check(path, "masked_select", x, mask)
-    check(path, "masked_select", x, mask, size=5003)
+    for options in ({}, {"size": 20_003}, {"size": 60_000}):
+        with caplog.at_level("DEBUG", "maskops"):
+            check(path, "masked_select", x, mask, **options)
+        assert "select_in_words" in caplog.messages[-1]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_runs_of_narrow_items_start_at_every_offset(path, dtype):
+    mask = np.repeat(np.arange(600) % 3 > 0, np.random.default_rng(0).integers(1, 70, 600))
+    check(path, "masked_select", random_bits(len(mask), dtype), mask)
 
 
 def test_prefetch_stays_within_x(path, tune):
@@ -149,6 +189,8 @@ def test_64_bit_offsets_in_odd_and_sparse_rows(path, tune):
     for mask in (random_mask((60, 1)), random_mask(333), random_mask(x.shape)):
         check_mask_functions(path, x, mask)
     check(path, "masked_select", x, np.arange(60) % 20 == 0, axis=0)
+    check(path, "masked_select", x, np.arange(333) % 20 == 0, axis=1)
+    check(path, "masked_select", x.view("int8"), random_mask((60, 666)))
 
 
 @pytest.mark.parametrize("bits", [32, 64])

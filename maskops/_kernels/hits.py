@@ -13,15 +13,11 @@ from maskops._kernels.ranks import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
     ENTRY_BITS,
-    ENTRY_SHIFT,
     Table,
     chunk_start,
-    rank_in_entry,
     rank_of,
 )
 from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
-
-FEW_HITS = tl.constexpr(1024)  # in a chunk; these are quicker one to a lane, even if narrow
 
 
 class Batches(NamedTuple):
@@ -29,6 +25,16 @@ class Batches(NamedTuple):
 
     length: Extent
     places: tl.tensor
+
+
+class Slabs(NamedTuple):
+    """The positions on the axes before the mask's, each of which has all its hits."""
+
+    count: tl.tensor
+    per_program: tl.tensor
+    chunks: Extent
+    x_words: tl.tensor
+    out_words: tl.tensor
 
 
 @triton.jit
@@ -39,40 +45,45 @@ def select_by_hit(
     strides: tl.tuple,
     width: Extent,
     parts: Extent,
+    slabs: Slabs,
     out: tl.tensor,
     limit: tl.tensor,
-    narrow_items: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """With a `width`, each hit is a row of that many words, and `parts` programs share a chunk.
-
-    Given its number of `narrow_items`, x is dense and aligned, and `out` aligned.
-    """
+    """With a `width`, each hit is a row of that many words, and `parts` programs share a chunk."""
     chunk = tl.program_id(0).to(table.chunks.dtype)
     if len(width) > 0:
         chunk, part = divide(chunk, parts)
+    if len(slabs) > 0:
+        group, chunk = divide(chunk, slabs.chunks)
     start, hits = _count_hits(table, chunk, limit)
-    if narrow_items is not None:
-        if (hits > FEW_HITS) & ((chunk + 1) * CHUNK_BITS <= narrow_items):
-            _move_in_words(table, chunk, x + chunk * CHUNK_BITS, out, start, hits, BLOCK)
-            return
     done, words, step = 0, hits, BLOCK
     if len(width) > 0:
         done, words, step = part * BLOCK, hits * width.size, parts.size * BLOCK
         start *= width.size
-        if done >= words:
-            return
+    slab_words = words
+    if len(slabs) > 0:
+        first_slab = group * slabs.per_program
+        words *= tl.minimum(slabs.count - first_slab, slabs.per_program).to(words.dtype)
+    if len(width) > 0 and done >= words:
+        return
     _list_hits(table, chunk)
     while done < words:
         word = done + tl.arange(0, BLOCK)
+        wanted = word < words
+        if len(slabs) > 0:
+            slab, word = first_slab + word // slab_words, word % slab_words
         if len(width) > 0:
             rank, column = divide(word, width)
             position = _position(chunk, rank.to(tl.int32)) * width.size + column
         else:
             position = _position(chunk, word)
+        place = start + word
+        if len(slabs) > 0:
+            position, place = position + slab * slabs.x_words, place + slab * slabs.out_words
         offset = dot(unravel(position, extents), strides)
-        values = tl.load(x + offset, mask=word < words, eviction_policy=STREAMED)
-        tl.store(out + (start + word), values, mask=word < words, eviction_policy=STREAMED)
+        values = tl.load(x + offset, mask=wanted, eviction_policy=STREAMED)
+        tl.store(out + place, values, mask=wanted, eviction_policy=STREAMED)
         done += step
 
 
@@ -128,40 +139,6 @@ def _pick(extents: tl.tuple, number: tl.tensor) -> Extent:
 
 
 @triton.jit
-def _move_in_words(
-    table: Table,
-    chunk: tl.tensor,
-    x: tl.tensor,
-    out: tl.tensor,
-    start: tl.tensor,
-    hits: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Compact a chunk of narrow items in the scratchpad, so that loads and stores are wide."""
-    ITEM: tl.constexpr = x.dtype.element_ty
-    WORD: tl.constexpr = 64 // ITEM.primitive_bitwidth
-    CELLS: tl.constexpr = CHUNK_BITS + WORD
-    vector, lead = tl.arange(0, CHUNK_BITS // 2 // WORD), (start % WORD).to(tl.int32)
-    first, given = vector * 2 * WORD, x.to(tl.pointer_type(tl.int64))
-    entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + (first >> ENTRY_SHIFT))
-    bits = (entry >> first % ENTRY_BITS) & (4**WORD - 1)
-    vectors = tl.load(given + (2 * vector[:, None] + tl.arange(0, 2)), mask=bits[:, None] != 0)
-    scratchpad.put_hits(lead + rank_in_entry(entry, first)[1], vectors, bits, ITEM, CELLS)
-    tl.debug_barrier()
-
-    out, end = out + (start - lead), lead + hits
-    done = tl.minimum(lead, 1)
-    while done < end // WORD:
-        word = done + tl.arange(0, BLOCK // 2)
-        words = scratchpad.get(tl.minimum(word, end // WORD), tl.int64, CELLS // WORD)
-        tl.store(out.to(tl.pointer_type(tl.int64)) + word, words, mask=word < end // WORD)
-        done += BLOCK // 2
-    item = tl.arange(0, 2 * WORD)
-    edge = tl.where(item < WORD, lead + item, end - 2 * WORD + item)  # shared with other chunks
-    tl.store(out + edge, scratchpad.get(edge, ITEM, CELLS))
-
-
-@triton.jit
 def _count_hits(table: Table, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
     """The chunk's first rank, and how many of its hits rank below `limit`."""
     start, end = chunk_start(table, chunk), tl.minimum(chunk_start(table, chunk + 1), limit)
@@ -171,7 +148,7 @@ def _count_hits(table: Table, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
 @triton.jit
 def _list_hits(table: Table, chunk: tl.tensor) -> None:
     number = tl.arange(0, CHUNK_ENTRIES)
-    entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + number)
+    entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + number, eviction_policy=STREAMED)
     rank, bits = entry >> ENTRY_BITS, entry & (2**ENTRY_BITS - 1)
     rounds = tl.max(intrinsics.popcount(bits), 0)
     while rounds > 0:

@@ -128,17 +128,35 @@ def _assembly(operation: str, kind: tl.dtype, cells: int) -> str:
 
 @triton.constexpr_function
 def _hits_assembly(kind: tl.dtype, cells: int) -> str:
-    """A warp whose vectors have no hits jumps over the stores, which Triton could only mask."""
-    width = kind.primitive_bitwidth
-    code = ".reg .b32 word<4>, item; mov.b64 {word0, word1}, $3; mov.b64 {word2, word3}, $4;"
-    code += "setp.eq.b32 wanted, $2, 0; @wanted bra done;"
-    for number, bit in enumerate(range(0, 128, width)):
-        code += (
-            f"and.b32 item, $2, {1 << number}; setp.ne.b32 wanted, item, 0;"
-            f"shr.b32 item, word{bit // 32}, {bit % 32};"
-            f"@wanted st.shared.b{width} [scratchpad+-{cells * width // 8}], item;"
-            f"@wanted add.u32 scratchpad, scratchpad, {width // 8};"
+    """A warp jumps over the stores that none of its vectors needs, which Triton could only mask.
+
+    A vector of hits alone covers three whole words, and parts of the one before and the one after.
+    """
+    width, size = kind.primitive_bitwidth, kind.primitive_bitwidth // 8
+
+    def store(byte: int, offset: int) -> str:
+        return (
+            f"shr.b32 item, word{byte // 4}, {8 * (byte % 4)};"
+            f"@wanted st.shared.b{width} [scratchpad+-{cells * size - offset}], item;"
         )
+
+    code = (
+        ".reg .b32 word<4>, item, lead; mov.b64 {word0, word1}, $3; mov.b64 {word2, word3}, $4;"
+        "setp.eq.b32 wanted, $2, 0; @wanted bra done;"
+        f"setp.ne.b32 wanted, $2, {2 ** (16 // size) - 1}; @wanted bra apart;"
+        "and.b32 lead, scratchpad, 3;"
+    )
+    for byte in range(0, 4, size):
+        code += f"setp.lt.u32 wanted, lead, {4 - byte};" + store(byte, byte)
+        code += "not.pred wanted, wanted;" + store(12 + byte, 12 + byte)
+    code += "sub.u32 scratchpad, scratchpad, lead; shl.b32 lead, lead, 3;"
+    for word in range(1, 4):
+        code += f"shf.l.clamp.b32 item, word{word - 1}, word{word}, lead;"
+        code += f"st.shared.b32 [scratchpad+-{cells * size - 4 * word}], item;"
+    code += "bra done; apart:"
+    for byte in range(0, 16, size):
+        code += f"and.b32 item, $2, {1 << byte // size}; setp.ne.b32 wanted, item, 0;"
+        code += store(byte, 0) + f"@wanted add.u32 scratchpad, scratchpad, {size};"
     return _at_cell(width, code + "done: mov.b32 $0, 0;")
 
 

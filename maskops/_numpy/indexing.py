@@ -37,7 +37,7 @@ def _for_each(leaves: Sequence[Transfer], move: Callable[..., Array]) -> list[Ar
         plan = access.plan
         same_check = (
             plan.bounds == Bounds("raise", wrap=True)
-            and not access.where
+            and not (access.where and move is _gather)  # which reads at every position
             and plan.x.size > 0
             and 0 not in plan.shape
             and all(index.positions.dtype.kind == "i" for index in plan.indices)

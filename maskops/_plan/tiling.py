@@ -67,8 +67,13 @@ class Tiling(TileShape):
 
     def space(self, first_tile: int = 0) -> tiles.Space:
         slab_shape, row_shape, row_tiles, column_tiles = self._grid()
-        banded, has_column_tiles = self._options.banded, bool(row_shape) and not self._is_flat
-        inner_tiles = math.prod(slab_shape) * row_tiles if banded else column_tiles
+        has_column_tiles, band_tiles = (
+            bool(row_shape) and not self._is_flat,
+            math.prod(slab_shape) * row_tiles,
+        )
+        # Transposing tiles share sectors with all their neighbours, so the short side goes first.
+        banded = self._options.banded or (self.transposed and band_tiles < column_tiles)
+        inner_tiles = band_tiles if banded else column_tiles
         columns = Number(self._columns, multiple=1 if self._is_ragged else self.vector)
         through_shape = [axis.extent for axis in self._through_axes]
         return tiles.Space(

@@ -49,15 +49,22 @@ INDEX_TILE = TileConfig(4, 4)
 # A gather along an axis reads within a row, which one large tile finds in its L1. Permuted rows of
 # 4096: (32, 4) 182, (8, 8) 195, (16, 8) 202, (8, 16) 230, (4, 4) 234.
 ALONG_TILE = TileConfig(32, 4)
+# So does a gather of many of a long row's columns. All 4096 of f32: (8, 8) 110, (32, 4) 124; in the
+# usual tiles 248. All 100 of int8: 69, 80; 65.
+COLUMN_TILE, FEWEST_COLUMNS, COLUMNS_PER_READ = TileConfig(8, 8), 256, 8
 # Transposed select: (4, 16) 203, (4, 8) 207, (4, 32) 275; with 16 rows 210.
 TRANSPOSED_TILE = TileConfig(4, 16)
 TRANSPOSED_ROWS = 32
+# Columns of a transposed x, gathered without and with transposing tiles: 33 of them 145, 302;
+# 4096 229, 132.
+TRANSPOSED_READS = 64
 # Rows this narrow get a tile of their own, which spares a division for each item. Select of
 # 32M x 3: 238, and 255 in flat tiles.
 NARROW_COLUMNS = 4
 FLAT_PER_THREAD = 8  # the same select: 4 272, 8 255, 16 286
-# A tile's side, for an axis up to this long. Get of 17 columns: 38 by 16, 50 by 32, 84 by 64.
-TRANSPOSED_SHORT_SIDES = ((4, 8), (16, 48))
+# A tile's side, for an axis up to this long. Get of 17 columns: 38 by 16, 50 by 32, 84 by 64. Of
+# 2: 118 by 2, 150 by 4. Combining 8 with their totals: 212 by 8, 273 by 4.
+TRANSPOSED_SHORT_SIDES = ((2, 2), (4, 4), (8, 8), (16, 48))
 
 # Masks
 
@@ -68,9 +75,9 @@ PACK_WARPS = {1: 8, 2: 8, 4: 16, 8: 32, 16: 32}
 LONG_MASK = 2**24
 # Select f32: (16, 8) 190, (32, 4) 192.
 SCAN = TileConfig(16, 8)
-# The start of x, read into the L2 while the host allocates the result. Select f32 and f16: none
-# 184, 243; 8 MiB 181, 242; 16 MiB 178, 241; 24 MiB 181, 244.
-PREFETCH_BYTES = 16 * 2**20
+# The start of x, read into the L2 while the host allocates the result. Select of f32 at 0.5: none
+# 184, 8 MiB 181, 16 MiB 178, 24 MiB 181. At 0.01: 10 MiB 55, 16 MiB 57.
+PREFETCH_BYTES = 10 * 2**20
 # At density 0.01, select of f32 takes 70 if it looks this far for hits, and 75 if at 16 MiB.
 PREFETCH_REACH = 128 * 2**20
 # Nonzero at density 0.1: (8, 4) 118, (16, 4) 124, (16, 2) 126.
@@ -81,8 +88,10 @@ COORDINATE_ROWS = TileConfig(16, 4)  # nonzero of six axes: 172; (8, 4) 187, (16
 # 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
 SPARSE_RATIO = 8
 SPARSE_ROW = 64  # likewise for rows of up to this many words, and for any that start unaligned
-# Such items move in words, at any density. Half of int8 and f16: 157, 221; by tile 196, 243.
-NARROW_ITEM_BYTES = 2
+# Such items move in words, unless very sparse. Half of int8 and f16: 142, 207; by tile 196, 243.
+NARROW_ITEM_BYTES, NARROW_SPARSE_RATIO = 2, 16
+# Select of int8 in runs: (4, 4) 107, (2, 8) 107, (4, 2) 111. The limit lets an SM hold 12 programs.
+NARROW_SELECT, NARROW_SELECT_REGISTERS = TileConfig(4, 4), 40
 # Batches of up to 16 << level items are compacted in one pass, with up to two entries to a lane.
 WARP_BATCH_LEVELS = (2, 5, 6)
 # Neighbour lists: (4, 2) 105, (2, 4) 105, (4, 8) 107, (8, 2) 108; by way of a rank table 152.
@@ -121,7 +130,8 @@ ONE_LAUNCH_SHARES = 8  # at least, since one program issues its atomics slowly
 
 # One pass costs a launch more than copy-then-write, so it needs a large x, partly overwritten.
 ONE_PASS_BYTES = 2**24
-ONE_PASS_RATIO = 64
+# The second is for a slow merge. A fiftieth of unaligned int8 rows: 77 in one pass, 38 in two.
+ONE_PASS_RATIO, SLOW_ONE_PASS_RATIO = 64, 8
 # A winner for every target is affordable if rows are this wide, or targets are this few. Put of a
 # sixteenth of f32, on the GPU alone, by target and by rank: 4M 25, 33; 8M 60, 57; 16M 134, 102.
 # By rank takes twice the launches, which is 85 on the host.
@@ -133,6 +143,8 @@ TARGETS_PER_UPDATE = 2
 SPARSE_TARGETS_PER_UPDATE = 16
 # More updates need this many times the targets. Put of a fiftieth of 21M: 197 hashed, 165 by rank.
 FEW_HASHES, MANY_HASHES_COST = 2**16, 4
+# Values that lie this far apart within a row are not merged. Set of 64 bf16 rows: 168; merged 599.
+SPREAD_BYTES = 32
 SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
 ROOMY_SLOTS_PER_UPDATE, ROOMY_SLOTS = 16, 2**17  # a small table can afford shorter probes
 HASHING = TileConfig(4, 1)  # a tile takes as many rounds as its longest probe
@@ -156,6 +168,7 @@ VECTOR_ATOMICS = TileConfig(8, 4)  # Zipf add of rows: 419; (4, 4) 492, (4, 2) 6
 # int32, uniform and Zipf: (2, 1) 151, 384; (4, 2) 155, 244; (4, 4) 158, 223.
 PRODUCTS = TileConfig(4, 2)
 PRODUCT_TARGETS = 2**16  # products into fewer would meet often, and are sorted
+PRODUCTS_PER_COLUMN = 4  # unless as few go into columns. One for each of 768: 951; sorted 2125
 # All of x gets an accumulator if it is this small, or has this few items for each updated one.
 WIDENED_ITEMS, ITEMS_PER_UPDATED_ITEM = 2**20, 2
 # Likewise for fixed point, whose 12 bytes for each item must also stay in the L2.
@@ -168,6 +181,12 @@ WIDENED_INTEGERS = 2**23
 # that need no bands pay for the loop: Zipf into 17M 465, 505; sorted into 30M 290, 316.
 BANDED_SUM_BYTES, BYTES_PER_BANDED_UPDATE = (2**25, 2**28), 32
 ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
+# A few long rows would leave such tiles nearly empty, and get flat ones. Add of 4 rows of int8 and
+# 3 of f32: 32, 98; in tiles of rows 85, 124.
+LONG_ROW, FEW_LONG_ROWS = 2**14, 32
+# Rows whose items lie apart in x are totalled row-major. Add into transposed f32, directly and so:
+# a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537.
+REARRANGED_BYTES, BYTES_PER_REARRANGED_UPDATE = 2**22, 32
 REPLICATED_ITEMS = 2**19  # fewer queue for less time than the two more launches would take
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
@@ -177,6 +196,7 @@ FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
 # A band of the table that stays in the L2 while all its updates arrive. Accumulate of rows: 16 MiB
 # 379, 32 MiB 434. Without `ONCE` on the values: 441, 511, and 587 with no bands.
 BAND_BYTES = 2**24
+BANDED_UPDATES_PER_ROW = 2
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
 # Threads read a run apart, so long runs waste the cache; short ones add levels, and so launches.
 # Multiply of 4M: 32 331, 16 282, 8 245, 4 245.

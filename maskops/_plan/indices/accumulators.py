@@ -5,6 +5,8 @@
 | Each item of x | The updates are about as many | It is combined with x |
 | Each target that a rank table marks | They are fewer | It is merged with x |
 | Each update; repeats use their winner's | They are very few | It is applied to a copy of x |
+
+The first also serves any dtype whose rows lie apart in x, since the accumulator can be row-major.
 """
 
 import math
@@ -14,7 +16,8 @@ from dataclasses import replace
 from typing import Any
 
 from maskops._core.access import Access
-from maskops._core.shapes import dense_strides
+from maskops._core.dtypes import COMPLEX
+from maskops._core.shapes import Shape, dense_strides
 from maskops._core.view import View
 from maskops._kernels import last_wins as merging
 from maskops._kernels import updates as kernels
@@ -40,7 +43,7 @@ def reduce_encoded(
     trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
 ) -> None:
     if out.size <= most_widened(access, out):
-        _by_item(trace, work, access, form, reduce, out)
+        reduce_by_item(trace, work, access, form, reduce, out, out.permutation)
     elif places.hashing_pays(access, is_in_place(access, out), table_is_slow=True):
         _by_update(trace, work, access, form, reduce, out)
     else:
@@ -53,14 +56,38 @@ def most_widened(access: Access, out: View) -> int:
     return affordable if is_in_place(access, out) else maximum(affordable, tuning.WIDENED_ITEMS)
 
 
-def _by_item(
-    trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
+def row_major_pays(access: Access, form: Accumulation, out: View) -> bool:
+    """Whether a row's items lie apart in `out`, and there is an update for each sector."""
+    plan, last = access.plan, len(out.shape) - 1
+    nbytes = out.size * form.dtype.itemsize
+    return (
+        out.permutation is not None
+        and out.order[-1] != last == plan.sources[-1][0]
+        and len(plan.shape) - 1 not in access.keyed
+        and out.dtype not in COMPLEX
+        and tuning.REARRANGED_BYTES
+        <= nbytes
+        <= tuning.BYTES_PER_REARRANGED_UPDATE * math.prod(plan.shape)
+    )
+
+
+def reduce_by_item(
+    trace: Trace,
+    work: IndexWork,
+    access: Access,
+    form: Accumulation,
+    reduce: Reduce,
+    out: View,
+    order: Shape | None,
 ) -> None:
+    """`order` is that of the accumulator's axes."""
     # An accumulator as wide as the items lives in the result.
     x, itemsize = access.plan.x, form.dtype.itemsize
-    in_result = itemsize == out.dtype.itemsize and not is_in_place(access, out)
+    in_result = (
+        itemsize == out.dtype.itemsize and order == out.permutation and not is_in_place(access, out)
+    )
     address = out.address if in_result else trace.scratch(out.size * itemsize)
-    totals = View.dense(address, out.shape, form.dtype, out.device, out.order)
+    totals = View.dense(address, out.shape, form.dtype, out.device, order)
     work.check.check_ahead(out.size)
     set_all(trace, totals, form.identity)
     reduce(work, access, totals)

@@ -14,7 +14,7 @@ from maskops._plan.elementwise import set_words
 from maskops._plan.indices.bands import band_arguments, count_bands
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
-from maskops._plan.indices.keys import KeyedTiling
+from maskops._plan.indices.keys import KeyedTiling, memory_order
 from maskops._plan.launch import Constant, Number, launch, pointer, word_type
 from maskops._plan.offsets import as_words
 from maskops._plan.tile_shape import TileOptions
@@ -69,8 +69,9 @@ def accumulate(
     else:
         options = _tile_options(access, window, operation)
     reach = tuning.REPLICA_WORDS if has_replicas else 0
+    order = memory_order(sums, window, steps)
     tiling = KeyedTiling(
-        access, window.shape, steps, window, [values], positions, options, reach=reach
+        access, window.shape, steps, window, [values], positions, options, order=order, reach=reach
     )
     found = terms.found and access.plan.window(terms.found).view
     unwaited = tuning.UNWAITED_REPLICATED_ITEMS if has_replicas else tuning.UNWAITED_ITEMS
@@ -183,18 +184,17 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     if not window.shape or len(window.shape) - 1 in access.keyed:
         return options._replace(vectors=False)
     width = math.prod(window.shape[max(access.keyed, default=-1) + 1 :])
+    are_few = width >= tuning.LONG_ROW and math.prod(window.shape) < tuning.FEW_LONG_ROWS * width
+    if operation == "multiply" or are_few:
+        return options
     narrow, wide = tuning.ATOMIC_COLUMNS
-    column_bytes = access.targets * window.dtype.itemsize
-    if operation == "multiply":  # each item of a strided row has a sector of its own
-        columns = narrow if narrow * column_bytes <= 2 * tuning.BAND_BYTES else narrow // 2
-        is_strided = window.item_strides[-1] != 1
-        return options._replace(columns=columns, banded=True) if is_strided else options
     if width <= 2 * narrow:
         return options._replace(columns=narrow, vectors=False)
     # A table too large for the L2 is taken a band of columns at a time, if a band fits.
+    column_bytes = access.targets * window.dtype.itemsize
     banded = (
         column_bytes * width > tuning.BAND_BYTES
         and column_bytes * wide <= 2 * tuning.BAND_BYTES
-        and (access.updates >= 2 * access.targets or window.item_strides[-1] != 1)
+        and access.updates >= tuning.BANDED_UPDATES_PER_ROW * access.targets
     )
     return options._replace(columns=wide, banded=banded)

@@ -8,7 +8,7 @@ from maskops._plan import tuning
 from maskops._plan.elementwise import copy
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
-from maskops._plan.indices.keys import KeyedTiling
+from maskops._plan.indices.keys import KeyedTiling, memory_order
 from maskops._plan.offsets import as_words
 from maskops._plan.tile_shape import TileOptions
 from maskops._program.trace import Trace
@@ -47,7 +47,8 @@ def apply(
     if pairs := halves and form is not None and form.codec.OPERATION == "multiply":
         window, values = (v.with_axes(v.shape[:-1], v.strides[:-1]) for v in (window, values))
     options = TileOptions(flat=form is not None)
-    tiling = KeyedTiling(access, window.shape, steps, window, [values], options=options)
+    order = memory_order(out, window, steps)
+    tiling = KeyedTiling(access, window.shape, steps, window, [values], (), options, order=order)
     check.launch(
         tiling,
         kernels.apply,

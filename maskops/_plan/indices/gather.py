@@ -11,7 +11,7 @@ from maskops._kernels.leaves import Leaf, gather_leaves
 from maskops._ops.backend import Transfer
 from maskops._plan import tuning
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.keys import KeyedTiling
+from maskops._plan.indices.keys import KeyedTiling, memory_order
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.indices.sorting import list_targets
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
@@ -36,11 +36,12 @@ def _gather(check: BoundsCheck, access: Access, out: View) -> None:
     x, steps = access.plan.window(as_words(access.plan.x))
     out, fill_value = as_words(out), as_words(access.values)
     check.check_ahead()
-    options = TileOptions()
-    if access.keyed_window_axes and access.updates == out.size:
-        is_large = out.size >= tuning.UNWAITED_ITEMS
-        options = TileOptions(scalar=tuning.ALONG_TILE if is_large else None, flat=True)
-    tiling = KeyedTiling(access, out.shape, steps, x, [out, fill_value], options=options)
+    ends_in_key = len(out.shape) - 1 in access.keyed
+    # Transposing pays only if the result's rows fill a tile.
+    transposes = ends_in_key and out.shape[-1] >= tuning.TRANSPOSED_READS
+    order = memory_order(access.plan.x, x, steps) if transposes else None
+    options = _tile_options(access, x, steps, ends_in_key)
+    tiling = KeyedTiling(access, out.shape, steps, x, [out, fill_value], (), options, order=order)
     check.launch(
         tiling,
         kernels.gather,
@@ -49,6 +50,21 @@ def _gather(check: BoundsCheck, access: Access, out: View) -> None:
         fill_value=tiling.operand(fill_value),
         out=tiling.operand(out),
     )
+
+
+def _tile_options(access: Access, x: View, steps: Sequence[int], ends_in_key: bool) -> TileOptions:
+    """Where reads share sectors, they should meet in a cache."""
+    is_large = x.size >= tuning.UNWAITED_ITEMS
+    if access.keyed_window_axes and access.updates == x.size:
+        return TileOptions(scalar=tuning.ALONG_TILE if is_large else None, flat=True)
+    if not (access.row_axes and 1 in steps):
+        return TileOptions()
+    if not ends_in_key:  # the rows of neighbouring targets are interleaved
+        return TileOptions(banded=x.item_strides[-1] > 1)
+    most = tuning.COLUMNS_PER_READ * access.updates
+    if is_large and tuning.FEWEST_COLUMNS <= access.targets <= most:
+        return TileOptions(scalar=tuning.COLUMN_TILE, flat=True)
+    return TileOptions()
 
 
 def _has_dense_rows(leaf: Transfer) -> bool:

@@ -31,6 +31,7 @@ class KeyedTiling(Tiling):
         counters: Sequence[Strides] = (),
         options: TileOptions = TileOptions(),  # noqa: B008
         *,
+        order: Shape | None = None,
         reach: int = 0,
     ) -> None:
         self._plan, self._steps = access.plan, steps
@@ -54,6 +55,7 @@ class KeyedTiling(Tiling):
             [*([indexed] if indexed else []), *arrays, *self._deciding],
             counters,
             options,
+            order=order,
             steps=steps,
             reaches=[*(index.size for index in indices), reach],
         )
@@ -89,6 +91,18 @@ def target_tiling(
     shape, counters = access.keyed_shape, [access.target_base, *counters]
     steps, options = access.target_steps, options._replace(flat=True)
     return KeyedTiling(access, shape, steps, None, arrays, counters, options, reach=access.targets)
+
+
+def memory_order(array: View, window: View, steps: Sequence[int]) -> Shape | None:
+    """The axes of a permuted array's window, from slowest to fastest in memory.
+
+    Lanes then run along its sectors. An axis of the indices counts as their shortest step.
+    """
+    if array.permutation is None:
+        return None
+    shortest = min(map(abs, steps), default=0)
+    strides = tuple(stride or shortest for stride in window.item_strides)
+    return window.with_axes(window.shape, strides).order
 
 
 def _over(view: View, shape: Shape) -> View:

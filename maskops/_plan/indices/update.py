@@ -10,7 +10,7 @@ from maskops._core.view import View
 from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
 from maskops._plan.indices import atomics, fixed_point, last_wins, places, words
-from maskops._plan.indices.accumulators import reduce_encoded
+from maskops._plan.indices.accumulators import reduce_by_item, reduce_encoded, row_major_pays
 from maskops._plan.indices.codecs import Accumulation, accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x, write_directly
 from maskops._plan.indices.runs import reduce_sorted
@@ -55,10 +55,12 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
         and last_wins.try_in_one_launch(trace, check, access, out)
     ):
         return
-    if order_matters and places.hashing_pays(access, in_place, _merge_is_slow(access, out)):
+    if order_matters and places.hashing_pays(
+        access, in_place or _values_lie_across(access, out), _merge_is_slow(access, out)
+    ):
         hashed = places.copy_and_hash(trace, work, access, out)
         apply(check, hashed.without_losers(access), None, out)
-    elif order_matters or (may_merge and _one_pass_pays(access)):
+    elif order_matters or (may_merge and _one_pass_pays(access, out)):
         last_wins.set_by_winners(trace, work, access, out)
     else:
         write_directly(trace, check, access, None, out)
@@ -66,15 +68,40 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
 
 def _merge_is_slow(access: Access, out: View) -> bool:
     """Whether a copy and a few writes beat it. They do, unless they scatter multi-byte items."""
-    are_columns = any(index.axis in out.order[-1:] for index in access.plan.indices)
-    return last_wins.is_by_rank(access) or not are_columns or out.dtype.itemsize == 1
+    return last_wins.is_by_rank(access) or not _are_columns(access, out) or out.dtype.itemsize == 1
 
 
-def _one_pass_pays(access: Access) -> bool:
+def _are_columns(access: Access, out: View) -> bool:
+    """Whether an indexed axis is the fastest in memory."""
+    return any(index.axis in out.order[-1:] for index in access.plan.indices)
+
+
+def _values_lie_across(access: Access, out: View) -> bool:
+    """Whether a merge would fetch a sector for each value of a wide row. `apply` can transpose."""
+    values = access.values
+    return (
+        values.order[-1] in access.keyed
+        and tuning.SPREAD_BYTES // values.dtype.itemsize <= access.updates <= 2 * access.targets
+        and not _are_columns(access, out)
+        and out.nbytes >= tuning.WIDE_ROW_BYTES * access.targets
+    )
+
+
+def _one_pass_pays(access: Access, out: View) -> bool:
     """Whether writing each item once beats copying x and then writing over part of the copy."""
     plan = access.plan
     large = plan.x.nbytes >= maximum(tuning.ONE_PASS_BYTES, tuning.WIDE_ROW_BYTES * access.targets)
-    return large and plan.x.size <= tuning.ONE_PASS_RATIO * math.prod(plan.shape)
+    ratio = tuning.SLOW_ONE_PASS_RATIO if _merge_is_slow(access, out) else tuning.ONE_PASS_RATIO
+    return large and plan.x.size <= ratio * math.prod(plan.shape)
+
+
+def _products_are_sorted(access: Access, out: View) -> bool:
+    """Their atomics are slow where they meet. But so are runs that read columns, item by item."""
+    return access.targets < tuning.PRODUCT_TARGETS and not (
+        _are_columns(access, out)
+        and out.size > access.targets
+        and access.updates <= tuning.PRODUCTS_PER_COLUMN * access.targets
+    )
 
 
 def _reduce(
@@ -82,8 +109,8 @@ def _reduce(
 ) -> None:
     """`in_order`: a float sum must not depend on the order in which the GPU runs its terms."""
     operation, is_exact = form.codec.OPERATION, out.dtype == BOOL or out.dtype in INTEGERS
-    if operation == "multiply":  # whose atomics are slow where they meet
-        in_order = not is_exact or access.targets < tuning.PRODUCT_TARGETS
+    if operation == "multiply":
+        in_order = not is_exact or _products_are_sorted(access, out)
     elif is_exact or operation != "add":
         in_order = False
 
@@ -99,6 +126,8 @@ def _reduce(
         return
     if in_order and operation == "add" and fixed_point.pays(access, form):
         fixed_point.add(trace, work.check, access, form, out)
+    elif row_major_pays(access, form, out):
+        reduce_by_item(trace, work, access, form, reduce, out, order=None)
     elif not in_order and words.pays(access, form, out):
         words.reduce(trace, work.check, access, form, out)
     elif form.encoded:

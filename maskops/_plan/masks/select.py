@@ -7,7 +7,7 @@ from maskops._core.mask_plan import MaskPlan
 from maskops._core.rank_table import CHUNK_BITS, chunk_count
 from maskops._core.shapes import classified, counting_strides, dense_strides, span
 from maskops._core.view import ALIGNMENT, View
-from maskops._kernels import compact, hits, leaves
+from maskops._kernels import compact, hits, leaves, narrow_select
 from maskops._ops.backend import Selection
 from maskops._plan import tuning
 from maskops._plan.launch import Constant, Number, launch, needs_wide_offsets, pointer, word_type
@@ -29,7 +29,9 @@ def select(trace: Trace, table: View, selections: Sequence[Selection]) -> None:
         if not out.size or any(selection is other for other in together):
             continue
         x = as_words(plan.x)
-        if _goes_by_hit(plan, x, out):
+        if _goes_in_words(plan, x, out):
+            _select_in_words(trace, table, x, out)
+        elif _goes_by_hit(plan, x, out):
             _select_by_hit(trace, table, plan, x, out)
         else:
             _select_by_tile(trace, table, plan, x, out)
@@ -78,14 +80,12 @@ def _select_by_tile(trace: Trace, table: View, plan: MaskPlan, x: View, out: Vie
 
 
 def _goes_by_hit(plan: MaskPlan, x: View, out: View) -> bool:
-    if plan.batch_dims or math.prod(x.shape[: plan.first]) != 1:
-        return False
-    width = math.prod(x.shape[plan.last :])
-    if width > 1 and plan.flat:  # whose result may end inside a row
+    slabs, width = math.prod(x.shape[: plan.first]), math.prod(x.shape[plan.last :])
+    if plan.batch_dims or (plan.flat and slabs * width != 1):  # which may end inside a row
         return False
     if width > tuning.SPARSE_ROW and _has_aligned_rows(plan, x):
         return False
-    return (width == 1 and _moves_in_words(x, out)) or out.size * tuning.SPARSE_RATIO < x.size
+    return out.size * tuning.SPARSE_RATIO < x.size
 
 
 def _has_aligned_rows(plan: MaskPlan, x: View) -> bool:
@@ -93,33 +93,64 @@ def _has_aligned_rows(plan: MaskPlan, x: View) -> bool:
     return x.item_strides[-1] == 1 and all(start % ALIGNMENT == 0 for start in starts)
 
 
-def _moves_in_words(x: View, out: View) -> bool:
-    is_narrow = x.dtype.itemsize <= tuning.NARROW_ITEM_BYTES and is_row_major(x)
-    return is_narrow and x.address % ALIGNMENT == 0 and out.address % ALIGNMENT == 0
+def _goes_in_words(plan: MaskPlan, x: View, out: View) -> bool:
+    return (
+        x.dtype.itemsize <= tuning.NARROW_ITEM_BYTES
+        and not plan.batch_dims
+        and math.prod(x.shape[: plan.first]) == math.prod(x.shape[plan.last :]) == 1
+        and is_row_major(x)
+        and x.address % ALIGNMENT == out.address % ALIGNMENT == 0
+        and out.size * tuning.NARROW_SPARSE_RATIO >= x.size
+    )
+
+
+def _select_in_words(trace: Trace, table: View, x: View, out: View) -> None:
+    config, word = tuning.NARROW_SELECT, word_type(x.dtype.itemsize)
+    items = config.items * ALIGNMENT // x.dtype.itemsize
+    launch(
+        trace,
+        narrow_select.select_in_words,
+        grid=ceil_div(x.size, items),
+        warps=config.warps,
+        wide=needs_wide_offsets(x.size),
+        registers=tuning.NARROW_SELECT_REGISTERS,
+        table=table_argument(table),
+        x=pointer(x.address, word, ALIGNMENT),
+        length=x.size,
+        out=pointer(out.address, word),
+        limit=minimum(out.size, x.size),
+        SPAN=Constant(items),
+        BLOCK=Constant(2 * config.threads),
+    )
 
 
 def _select_by_hit(trace: Trace, table: View, plan: MaskPlan, x: View, out: View) -> None:
     width, word = math.prod(x.shape[plan.last :]), word_type(x.dtype.itemsize)
     wide = needs_wide_offsets(x.size, span(x.shape, x.item_strides))
     extents, strides = row_major_walk(x.shape, x.item_strides, wide)
-    in_words = width == 1 and _moves_in_words(x, out)
-    config = tuning.HITS if in_words else tuning.SPARSE_HITS
+    config = tuning.SPARSE_HITS
+    programs, words, slabs = chunk_count(table.size), as_words(out).size, None
+    if (count := math.prod(x.shape[: plan.first])) != 1:
+        x_words, words = table.size * width, math.prod(as_words(out).shape[plan.first :])
+        per_program = ceil_div(CHUNK_BITS, x_words)
+        slabs = hits.Slabs(count, per_program, extent(programs, wide), x_words, words)
+        programs *= ceil_div(count, per_program)
     parts = ceil_div(width * minimum(table.size, CHUNK_BITS), CHUNK_BITS)
     launch(
         trace,
         hits.select_by_hit,
-        grid=chunk_count(table.size) * parts,
+        grid=programs * parts,
         warps=config.warps,
         wide=wide,
         table=table_argument(table),
-        x=pointer(x.address, word, ALIGNMENT if in_words else 1),
+        x=pointer(x.address, word),
         extents=extents,
         strides=strides,
         out=pointer(out.address, word),
         width=() if width == 1 else extent(width, wide),
         parts=() if width == 1 else extent(parts, wide),
-        limit=minimum(as_words(out).size // width, table.size),
-        narrow_items=x.size if in_words else None,
+        slabs=slabs or (),
+        limit=minimum(words // width, table.size),
         BLOCK=Constant(config.items),
     )
 

@@ -196,7 +196,7 @@ FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
 # A band of the table that stays in the L2 while all its updates arrive. Accumulate of rows: 16 MiB
 # 379, 32 MiB 434. Without `ONCE` on the values: 441, 511, and 587 with no bands.
 BAND_BYTES = 2**24
-BANDED_UPDATES_PER_ROW = 2
+BANDED_UPDATES_PER_ROW = 2  # with fewer, the L2 has little to keep a row for
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
 # Threads read a run apart, so long runs waste the cache; short ones add levels, and so launches.
 # Multiply of 4M: 32 331, 16 282, 8 245, 4 245.

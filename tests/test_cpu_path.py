@@ -115,6 +115,23 @@ def test_updates_keep_their_order_in_any_layout(layout, shape, kind):
             check_update(PATH, kind, np.stack([x, x], -1), key, arrange(values))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "shapes",
+    [[(7, 1, 1), (6, 1), (5,)], [(5,), (6, 1), (7, 1, 1)], [(7, 1, 5), (6, 5)], [(6, 1), (5,)]],
+    ids=str,
+)
+def test_the_last_of_crossed_indices_wins(layout, shapes):
+    arrange, shape = LAYOUTS[layout], (7, 6, 5)
+    for seed in range(8):
+        key = [arrange(random_indices(own, 2, 3 * seed + n)) for n, own in enumerate(shapes)]
+        key[0] = np.broadcast_to(key[0], shape)
+        for row in (), (2,):
+            x, values = np.zeros((2,) * len(key) + row, np.float32), random_bits(shape + row)
+            check_update(PATH, "set", x, tuple(key), arrange(values))
+            check_get(PATH, random_bits(x.shape), tuple(key))
+
+
 @pytest.mark.parametrize("size", [3, 2000, 100_000])
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_narrow_sums_round_once_across_blocks(block, size, dtype):
@@ -217,6 +234,13 @@ def test_segments_of_zeros(op, dtype, offsets):
         got = run(PATH, maskops.segment_reduce, x, op, mode="drop", **options)
         expected = group_reference.segment_reduce(x, op, **options)
         assert_same_bits(*map(index_reference.with_plain_nan, (got, expected)))
+
+
+@pytest.mark.parametrize("entries", [255, 256, 257, 2**16 - 1, 2**16, 2**16 + 1])
+def test_an_arg_by_ids_holds_the_last_position_and_the_one_past_it(entries):
+    x, ids = np.arange(entries), np.zeros(entries, int)
+    got = maskops.segment_reduce(x, "argmax", ids=ids, num_segments=2)
+    assert_same_bits(got, np.array([entries - 1, entries]))
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "argmax", "count"])

@@ -62,6 +62,12 @@ def is_scale(dtype: DType) -> bool:
     return dtype.name == "float8_e8m0fnu"
 
 
+@cache
+def has_signed_zeros(dtype: DType) -> bool:
+    """In the "fnuz" formats, the pattern of -0.0 is the NaN."""
+    return is_float(dtype) and not (is_scale(dtype) or dtype.name.endswith("fnuz"))
+
+
 def is_time(dtype: DType) -> bool:
     """datetime64 or timedelta64, which can only be moved."""
     return dtype.kind in "mM"
@@ -106,7 +112,6 @@ def truth_bits(dtype: DType) -> int | None:
         return None
     if dtype == np.complex64:
         return every_bit ^ (1 << 63 | 1 << 31)
-    # The "fnuz" formats have no -0.0: that pattern is their NaN.
-    if (is_float(dtype) or dtype in COMPLEX) and not dtype.name.endswith("fnuz"):
+    if has_signed_zeros(part_of(dtype)):
         return every_bit >> 1
     return every_bit

@@ -6,11 +6,12 @@ targets accumulates in float32, and where -0.0 may have met 0.0 the sign is put 
 
 import math
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 
 import numpy as np
 
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, FLOAT32, is_float
+from maskops._core.dtypes import BOOL, FLOAT32, has_signed_zeros
 from maskops._core.shapes import dense_strides
 from maskops._core.view import View
 from maskops._numpy.items import Array, Key, lean, sort_stably, without_repeats, writeable
@@ -47,15 +48,18 @@ def combine_at(kind: str, table: Array, key: Key, rows: Array, unique: bool) -> 
     if not rows.size:
         return
     rounds_late = is_narrow_float(table.dtype) and kind not in ("min", "max")
+    are_few = rows.size * _TARGETS_PER_UPDATE < table.size
     # For single items, `ufunc.at` beats a read and a write.
     if unique and (table.ndim > len(key) or is_narrow_float(table.dtype)):
         for own_key, own_rows in _blocks(key, rows):
             table[own_key] = combine(kind, table[own_key], own_rows)
     elif table.dtype == BOOL:  # `ufunc.at` has no quick loop for bools
         _apply_at("max" if kind in ("add", "max") else "min", table.view(np.uint8), key, rows)
+    elif _orders_zeros(kind, table) and (not are_few or _zeros_may_tie(kind, table, rows)):
+        _extremes_at(kind, table, key, rows, key if are_few else ...)
     elif not rounds_late:
         _apply_at(kind, table, key, rows)
-    elif rows.size * _TARGETS_PER_UPDATE < table.size:
+    elif are_few:
         distinct, places = _distinct(key, table.shape[: len(key)])
         sums = table[distinct].astype(FLOAT32)
         _apply_at(kind, sums, (places,), rows)
@@ -81,33 +85,50 @@ def _negative_zero(items: Array) -> int:
     return -1 << (8 * items.itemsize - 1)
 
 
+def _orders_zeros(kind: str, items: Array) -> bool:
+    return kind in ("min", "max") and has_signed_zeros(items.dtype)
+
+
 def _zeros_may_tie(kind: str, items: Array, values: Array) -> bool:
     def has_negative_zero(floats: Array) -> bool:
         return bool(signed_bits(floats).min(initial=0) == _negative_zero(floats))
 
-    if kind not in ("min", "max") or not is_float(items.dtype):
+    if not _orders_zeros(kind, items):
         return False
     are_few, values = values.size * _TARGETS_PER_UPDATE < items.size, without_repeats(values)
     has_zero = values.view(f"u{values.itemsize}").min(initial=1) == 0
     return has_negative_zero(values) or (has_zero and (are_few or has_negative_zero(items)))
 
 
-def _apply_at(kind: str, table: Array, key: Key, rows: Array) -> None:
-    at, may_tie = UFUNCS[kind].at, _zeros_may_tie(kind, table, rows)
-    is_plain = table.ndim == rows.ndim == 1 and key[0].dtype == np.intp
-    if is_plain and rows.dtype == table.dtype and not may_tie:  # so blocks would spare no scratch
-        at(table, key[0], lean(rows))
+def _extremes_at(
+    kind: str, table: Array, key: Key, rows: Array, touched: Key | EllipsisType
+) -> None:
+    """The ufunc keeps either of two zeros, so the loser is then replaced where it met the winner.
+
+    `touched` indexes `table`, and covers every target.
+    """
+    bits, negative = signed_bits(table), _negative_zero(table)
+    winner, loser = (negative, 0) if kind == "min" else (0, negative)
+    held_winner = bits[touched] == winner
+    _apply_at(kind, table, key, rows)
+    holds_loser = bits[touched] == loser
+    if not holds_loser.any():
         return
-    winner = _negative_zero(table) if kind == "min" else 0
-    for items, places, given in _flat_blocks(table, key, rows):
-        values = lean(given).astype(table.dtype, copy=False)
-        if not may_tie:
-            at(items, places, values)
-            continue
-        bits = signed_bits(items)
-        seen = places.compress((bits[places] == winner) | (signed_bits(values) == winner))
-        at(items, places, values)
-        bits[seen.compress(items[seen] == 0)] = winner
+    if (replaced := held_winner & holds_loser).any():
+        bits[touched] = np.where(replaced, winner, bits[touched])
+    if _zeros_may_tie(kind, table, rows):
+        for items, places, values in _flat_blocks(bits, key, rows):
+            met = places.compress(signed_bits(values.astype(table.dtype, copy=False)) == winner)
+            items[met.compress(items[met] == loser)] = winner
+
+
+def _apply_at(kind: str, table: Array, key: Key, rows: Array) -> None:
+    at = UFUNCS[kind].at
+    if table.ndim == rows.ndim == 1 and key[0].dtype == np.intp and rows.dtype == table.dtype:
+        at(table, key[0], lean(rows))  # blocks would spare no scratch
+        return
+    for items, places, values in _flat_blocks(table, key, rows):
+        at(items, places, lean(values).astype(table.dtype, copy=False))
 
 
 def _flat_blocks(table: Array, key: Key, rows: Array) -> Iterator[tuple[Array, Array, Array]]:

@@ -132,11 +132,7 @@ def _update(kind: str, unique: bool, access: Access, targets: Targets, out: View
     if kind != "set":
         combine_at(kind, table, key, rows, unique)
         return result
-    if not unique:
-        # NumPy assigns in the order of its operands' memory, and may flip or swap axes for that.
-        # One row-major operand holds it to the order in which the last one wins.
-        key = np.ascontiguousarray(key[0]), *key[1:]
-    table[_lean_key(key)] = lean(rows)
+    table[_lean_key(key) if unique else _key_in_order(key)] = lean(rows)
     return result
 
 
@@ -156,7 +152,20 @@ def _update_window(
 
 def _lean_key(key: Key) -> Key:
     """NumPy checks each position that it is given, however often a broadcast repeats it."""
-    return key[0], *map(without_repeats, key[1:])
+    parts = tuple(map(without_repeats, key))
+    return parts if np.broadcast(*parts).shape == key[0].shape else (key[0], *parts[1:])
+
+
+def _key_in_order(key: Key) -> Key:
+    """A lean key under which the last of repeated targets wins.
+
+    NumPy assigns in the order of its operands' memory, and may flip or swap axes for that. It does
+    neither against a row-major operand. Swaps do no harm where each array runs along one axis.
+    """
+    parts = _lean_key(key)
+    if all(part.size in part.shape for part in parts):
+        return tuple(map(np.ascontiguousarray, parts))
+    return np.ascontiguousarray(key[0]), *parts[1:]
 
 
 def _by_update(access: Access, items: Array) -> Array:

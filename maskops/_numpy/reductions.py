@@ -158,8 +158,9 @@ def _first_winners(access: Access, leaf: Reduction, extremes: Array) -> Array:
         wins &= flags_of(where)
     shape = plan.shape[plan.first : plan.last]
     entries = math.prod(shape)
-    positions = View.of_numpy(np.arange(entries, dtype=leaf.out.dtype).reshape(shape))
-    none = View.of_bits(entries, leaf.out.dtype).broadcast(leaf.out.shape)
+    narrowest = np.min_scalar_type(entries)
+    positions = View.of_numpy(np.arange(entries, dtype=narrowest).reshape(shape))
+    none = View.of_bits(entries, narrowest).broadcast(leaf.out.shape)
     values = positions.broadcast(plan.shape, plan.first)
     return _update(plan_access(replace(plan, x=none), values, View.of_numpy(wins)), "min")
 

@@ -62,7 +62,7 @@ def is_scale(dtype: DType) -> bool:
     return dtype.name == "float8_e8m0fnu"
 
 
-@cache
+@lru_cache(maxsize=256)
 def has_signed_zeros(dtype: DType) -> bool:
     """In the "fnuz" formats, the pattern of -0.0 is the NaN."""
     return is_float(dtype) and not (is_scale(dtype) or dtype.name.endswith("fnuz"))

@@ -6,7 +6,6 @@ targets accumulates in float32, and where -0.0 may have met 0.0 the sign is put 
 
 import math
 from collections.abc import Iterator, Sequence
-from types import EllipsisType
 
 import numpy as np
 
@@ -48,18 +47,17 @@ def combine_at(kind: str, table: Array, key: Key, rows: Array, unique: bool) -> 
     if not rows.size:
         return
     rounds_late = is_narrow_float(table.dtype) and kind not in ("min", "max")
-    are_few = rows.size * _TARGETS_PER_UPDATE < table.size
     # For single items, `ufunc.at` beats a read and a write.
     if unique and (table.ndim > len(key) or is_narrow_float(table.dtype)):
         for own_key, own_rows in _blocks(key, rows):
             table[own_key] = combine(kind, table[own_key], own_rows)
     elif table.dtype == BOOL:  # `ufunc.at` has no quick loop for bools
         _apply_at("max" if kind in ("add", "max") else "min", table.view(np.uint8), key, rows)
-    elif _orders_zeros(kind, table) and (not are_few or _zeros_may_tie(kind, table, rows)):
-        _extremes_at(kind, table, key, rows, key if are_few else ...)
+    elif orders_zeros(kind, table):
+        _extremes_at(kind, table, key, rows)
     elif not rounds_late:
         _apply_at(kind, table, key, rows)
-    elif are_few:
+    elif _are_few(rows, table):
         distinct, places = _distinct(key, table.shape[: len(key)])
         sums = table[distinct].astype(FLOAT32)
         _apply_at(kind, sums, (places,), rows)
@@ -75,6 +73,10 @@ def signed_bits(items: Array) -> Array:
     return items.view(f"i{items.itemsize}")
 
 
+def orders_zeros(kind: str, items: Array) -> bool:
+    return kind in ("min", "max") and has_signed_zeros(items.dtype)
+
+
 def sign_zeros(extremes: Array, signs: Array) -> None:
     """Put -0.0 below 0.0, given the same extremes of the operands' `signed_bits`."""
     np.copyto(signed_bits(extremes), signs & _negative_zero(extremes), where=extremes == 0)
@@ -85,28 +87,31 @@ def _negative_zero(items: Array) -> int:
     return -1 << (8 * items.itemsize - 1)
 
 
-def _orders_zeros(kind: str, items: Array) -> bool:
-    return kind in ("min", "max") and has_signed_zeros(items.dtype)
+def _are_few(values: Array, items: Array) -> bool:
+    return values.size * _TARGETS_PER_UPDATE < items.size
 
 
 def _zeros_may_tie(kind: str, items: Array, values: Array) -> bool:
     def has_negative_zero(floats: Array) -> bool:
         return bool(signed_bits(floats).min(initial=0) == _negative_zero(floats))
 
-    if not _orders_zeros(kind, items):
+    if not orders_zeros(kind, items):
         return False
-    are_few, values = values.size * _TARGETS_PER_UPDATE < items.size, without_repeats(values)
+    are_few, values = _are_few(values, items), without_repeats(values)
     has_zero = values.view(f"u{values.itemsize}").min(initial=1) == 0
     return has_negative_zero(values) or (has_zero and (are_few or has_negative_zero(items)))
 
 
-def _extremes_at(
-    kind: str, table: Array, key: Key, rows: Array, touched: Key | EllipsisType
-) -> None:
+def _extremes_at(kind: str, table: Array, key: Key, rows: Array) -> None:
     """The ufunc keeps either of two zeros, so the loser is then replaced where it met the winner.
 
-    `touched` indexes `table`, and covers every target.
+    The smaller side is scanned for zeros first: a few values, or else the table.
     """
+    are_few = _are_few(rows, table)
+    if are_few and not _zeros_may_tie(kind, table, rows):
+        _apply_at(kind, table, key, rows)
+        return
+    touched = key if are_few else (...,)
     bits, negative = signed_bits(table), _negative_zero(table)
     winner, loser = (negative, 0) if kind == "min" else (0, negative)
     held_winner = bits[touched] == winner
@@ -116,7 +121,7 @@ def _extremes_at(
         return
     if (replaced := held_winner & holds_loser).any():
         bits[touched] = np.where(replaced, winner, bits[touched])
-    if _zeros_may_tie(kind, table, rows):
+    if are_few or _zeros_may_tie(kind, table, rows):
         for items, places, values in _flat_blocks(bits, key, rows):
             met = places.compress(signed_bits(values.astype(table.dtype, copy=False)) == winner)
             items[met.compress(items[met] == loser)] = winner

@@ -13,7 +13,7 @@ from maskops._core.group_plan import Reduction, Segments, identity
 from maskops._core.index_plan import Bounds
 from maskops._core.view import CPU, View
 from maskops._numpy import indexing
-from maskops._numpy.combining import UFUNCS, sign_zeros, signed_bits
+from maskops._numpy.combining import UFUNCS, orders_zeros, sign_zeros, signed_bits
 from maskops._numpy.items import Array, truth_of
 from maskops._numpy.rank_tables import flags_of
 from maskops._ops.backend import Transfer
@@ -129,7 +129,7 @@ def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
         found: Array = reduceat(items, starts, 0, items.dtype)
         if kind == "add":
             found += found.dtype.type(0)  # so that a sum is never -0.0
-        elif kind != "multiply" and is_float(items.dtype) and (found == 0).any():
+        elif orders_zeros(kind, items) and (found == 0).any():
             sign_zeros(found, reduceat(signed_bits(items), starts, 0))
     return found
 

@@ -163,7 +163,9 @@ MOST_BANDS = 32  # each reads all indices again, which in the end costs more tha
 
 # Zipf add, and three means into 1,000: (16, 4) 201, 526; (8, 8) 206, 585; (4, 4) 235, 772.
 ATOMICS = TileConfig(16, 4)
-VECTOR_ATOMICS = TileConfig(8, 4)  # Zipf add of rows: 419; (4, 4) 492, (4, 2) 645, (8, 8) 886
+# Zipf add of rows: 406; (4, 4) 492, (16, 2) 401, (16, 4) 397, (32, 2) 381. But an SM holds only one
+# of the last if it needs over 32 registers. On an H200, a mean of picked rows: 68; (32, 2) 100.
+VECTOR_ATOMICS = TileConfig(8, 4)
 # A tile takes as many rounds as its unluckiest product, but a large one merges more repeats. Of 4M
 # int32, uniform and Zipf: (2, 1) 151, 384; (4, 2) 155, 244; (4, 4) 158, 223.
 PRODUCTS = TileConfig(4, 2)

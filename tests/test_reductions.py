@@ -114,6 +114,15 @@ def test_table_taken_in_bands(path, tune, shape):
 
 
 @on(KERNEL_PATHS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+@pytest.mark.parametrize("method", ["add", "max"])
+def test_common_rows_in_several_tall_tiles(path, tune, dtype, method):
+    tune(BAND_BYTES=8000, ONE_LAUNCH_ATOMICS=0)
+    x, index = exact_operands((40, 72), dtype, method), 40 // (np.arange(601) % 53 + 2)
+    check_update(path, method, x, index, exact_operands((601, 72), dtype, method))
+
+
+@on(KERNEL_PATHS)
 @pytest.mark.parametrize("stray_at", [0, 3000, 4999])
 def test_check_that_is_split_between_launches(path, tune, stray_at):
     tune(

@@ -163,9 +163,11 @@ MOST_BANDS = 32  # each reads all indices again, which in the end costs more tha
 
 # Zipf add, and three means into 1,000: (16, 4) 201, 526; (8, 8) 206, 585; (4, 4) 235, 772.
 ATOMICS = TileConfig(16, 4)
-# Zipf add of rows: 406; (4, 4) 492, (16, 2) 401, (16, 4) 397, (32, 2) 381. But an SM holds only one
-# of the last if it needs over 32 registers. On an H200, a mean of picked rows: 68; (32, 2) 100.
-VECTOR_ATOMICS = TileConfig(8, 4)
+VECTOR_ATOMICS = TileConfig(8, 4)  # Zipf add of rows: 419; (4, 4) 492, (4, 2) 645, (8, 8) 886
+# Each tile sends an atomic to each common row, so a large table's tiles are tall. The same add:
+# 381; (16, 4) 397, (8, 4) 406. Not for picked rows: on an H200, their mean takes 85 against 68.
+TALL_ATOMICS = TileConfig(32, 2)
+TALL_REGISTERS = 32  # so that two fit an SM. Zipf max of f16 rows, on an H200: 423; no limit 513
 # A tile takes as many rounds as its unluckiest product, but a large one merges more repeats. Of 4M
 # int32, uniform and Zipf: (2, 1) 151, 384; (4, 2) 155, 244; (4, 4) 158, 223.
 PRODUCTS = TileConfig(4, 2)

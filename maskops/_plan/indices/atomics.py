@@ -81,6 +81,7 @@ def accumulate(
     check.launch(
         tiling,
         kernels.accumulate,
+        registers=tuning.TALL_REGISTERS if tiling.warps == tuning.TALL_ATOMICS.warps else None,
         terms=term_kernels.Terms(
             tiling.operand(values),
             terms.values.codec,
@@ -197,4 +198,6 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
         and column_bytes * wide <= 2 * tuning.BAND_BYTES
         and access.updates >= tuning.BANDED_UPDATES_PER_ROW * access.targets
     )
+    if banded and not access.pick:
+        options = options._replace(vector=tuning.TALL_ATOMICS)
     return options._replace(columns=wide, banded=banded)

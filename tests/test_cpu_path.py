@@ -10,7 +10,7 @@ import maskops
 from maskops._core.dtypes import FLOAT8_NAMES, by_name
 from maskops._numpy import combining, reductions
 from maskops._numpy.items import sort_stably
-from tests import group_reference, index_reference
+from tests import calls, group_reference, index_reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices, random_mask
 from tests.paths import NumPyPath
@@ -317,3 +317,24 @@ def test_segments_that_cross_blocks(monkeypatch, op, items):
         got = run(PATH, maskops.segment_reduce, x, op, offsets=offsets, **more)
         expected = group_reference.segment_reduce(x, op, offsets=offsets, **more)
         assert_same_bits(*map(index_reference.with_plain_nan, (got, expected)))
+
+
+_MORE_CALLS = {
+    "set bools": lambda x, m, i: maskops.at(x > 0)[i].set(True, where=m),
+    "where of add": lambda x, m, i: maskops.at(x)[i].add(x, where=m),
+    "where of argmax": lambda x, m, i: maskops.segment_reduce(
+        x.ravel(), "argmax", ids=i.repeat(6), num_segments=40, where=m.ravel()
+    ),
+    "transposed": lambda x, m, i: maskops.masked_fill(x.T, m.T.copy(), 3),
+    "columns": lambda x, m, i: maskops.masked_select(x.T, m[:, 0], axis=1),
+}
+
+
+@pytest.mark.parametrize("density", [0.02, 0.5])
+@pytest.mark.parametrize("name", calls.ALL | _MORE_CALLS)
+def test_any_byte_but_zero_is_a_true_flag(name, density):
+    """NumPy reads the caller's bools as they are."""
+    call, (x, _, index) = (calls.ALL | _MORE_CALLS)[name], calls.inputs()
+    mask = random_mask(x.shape, density)
+    odd = (mask * np.resize(np.uint8([2, 255, 1, 128, 6]), x.shape)).view(bool)
+    assert_same_bits(*(run(PATH, call, x, flags, index) for flags in (odd, mask)))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from maskops._core.dtypes import UINT8
+from maskops._core.dtypes import BOOL, UINT8
 from maskops._core.rank_table import CHUNK_ENTRIES, ENTRY_BITS, chunk_count
 from maskops._core.shapes import Shape, span
 from maskops._core.view import CPU, View
@@ -13,9 +13,13 @@ from maskops._numpy.items import Array, truth_of
 
 
 def flags_of(mask: View) -> Array:
-    """Where `mask` is true. Broadcast axes stay broadcast."""
+    """Where `mask` is true. Broadcast axes stay broadcast.
+
+    A true flag is any byte but 0, as NumPy reads it. So flags must not be copied into a result.
+    """
     if not mask.packed:
-        flags = truth_of(mask.without_repeats().numpy())
+        items = mask.without_repeats().numpy()
+        flags = items if items.dtype == BOOL else truth_of(items)
         return flags if flags.shape == mask.shape else np.broadcast_to(flags, mask.shape)
     entries = span(mask.shape, mask.strides) // ENTRY_BITS + 1 if mask.size else 0
     halves = View.dense(mask.address, (entries, 4), UINT8, CPU).numpy()[:, :2]

@@ -52,7 +52,8 @@ def path(request, monkeypatch):
     else:
         guards.watch_allocations(monkeypatch, guards.poison)
     if request.param.interpreted:
-        import maskops._dispatch.program_tree  # noqa: F401
+        import maskops._cuda.launcher
+        import maskops._plan.backend  # noqa: F401
 
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         guards.confine_interpreter(monkeypatch)

@@ -8,8 +8,8 @@ from numpy import s_
 
 import maskops
 from maskops._core.dtypes import FLOAT8_NAMES, by_name
-from maskops._numpy import combining, reductions
-from maskops._numpy.items import sort_stably
+from maskops._numpy.routines import reductions, updates
+from maskops._numpy.routines.items import sort_stably
 from tests import calls, group_reference, index_reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices, random_mask
@@ -43,7 +43,7 @@ KEYS = {
 @pytest.fixture(params=[7, 64, None], ids="block of {}".format)
 def block(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(combining, "_BLOCK_ITEMS", request.param)
+        monkeypatch.setattr(updates, "_BLOCK_ITEMS", request.param)
 
 
 def draw(choices, shape, dtype, seed=0):
@@ -67,7 +67,7 @@ def test_updates(block, name, dtype):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("kind", ["min", "max"])
 def test_zeros_of_either_sign(monkeypatch, name, dtype, kind):
-    monkeypatch.setattr(combining, "_BLOCK_ITEMS", 16)
+    monkeypatch.setattr(updates, "_BLOCK_ITEMS", 16)
     loser = 1 if kind == "min" else -1
     mixes = [0.0, loser], [-0.0, loser], [0.0, -0.0, 0.0, -0.0, loser, -loser, np.nan, -np.nan]
     shape = np.zeros((12, 10, 3))[KEYS[name]].shape
@@ -282,7 +282,7 @@ def test_scratch_of_few_updates_is_small(kind, dtype):
 @pytest.mark.parametrize("kind", ["add", "max"])
 @pytest.mark.parametrize("dtype", ["bool", "float16", "float32"])
 def test_scratch_of_many_updates_is_small(monkeypatch, kind, dtype):
-    monkeypatch.setattr(combining, "_BLOCK_ITEMS", 2**12)
+    monkeypatch.setattr(updates, "_BLOCK_ITEMS", 2**12)
     x, index = np.zeros((32, 32), dtype), random_indices(M, 32).astype(np.int32)
     values = draw([0.0, -0.0, 1], M, dtype)
     cases = [

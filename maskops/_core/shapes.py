@@ -75,9 +75,9 @@ def merge_axes(
     return tuple(extents), tuple(axes)
 
 
-def is_contiguous(shape: Shape, strides: Strides) -> bool:
-    """Whether row-major order visits consecutive offsets."""
-    return [strides[axis] for axis in merge_axes(shape, [strides])[1]] in ([], [1])
+def is_contiguous(shape: Shape, strides: Strides, step: int = 1) -> bool:
+    """Whether row-major order visits offsets that lie `step` apart."""
+    return [strides[axis] for axis in merge_axes(shape, [strides])[1]] in ([], [step])
 
 
 def span(shape: Shape, strides: Strides) -> int:

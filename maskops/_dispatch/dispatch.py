@@ -1,30 +1,30 @@
-"""Run a call: by the program for its class, which is traced if need be, or on NumPy."""
+"""Run a call by the program for its class, which is traced if need be."""
 
 import logging
 import os
 import threading
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from maskops._core.errors import BadSettingError
 from maskops._core.view import CPU
-from maskops._dispatch.framework import Allocator, Framework
+from maskops._dispatch.framework import Allocator
+from maskops._dispatch.program_tree import ProgramTree
 from maskops._dispatch.signature import unflatten
 from maskops._numpy.backend import NumPyBackend
 from maskops._ops.operands import require_array
 from maskops._ops.operation import Input, Operation
-
-if TYPE_CHECKING:
-    from maskops._dispatch.program_tree import ProgramTree
+from maskops._program.program import Program
 
 Signature = tuple[Any, ...]  # the operation, then `flatten`'s
 
 MAX_PROGRAMS = 2048
+_INTERPRETED = object()  # before a signature, so that its NumPy programs stay too
 
 logger = logging.getLogger("maskops")
 _is_logging = partial(logger.isEnabledFor, logging.DEBUG)
-_trees: dict[Signature, "ProgramTree"] = {}  # oldest first
+_trees: dict[Signature, ProgramTree] = {}  # oldest first
 _lock = threading.Lock()
 
 
@@ -32,22 +32,17 @@ def dispatch(
     signature: Signature, values: list[Any], allocator: Allocator | None = None
 ) -> list[Any]:
     """A compiler brings its own `allocator`."""
-    tree = _trees.get(signature)
-    if tree is None or (tree.on_cpu and not interpreting()):
-        operation, arguments = signature[0], unflatten(signature[1:], values)
-        subject = subject_of(operation, arguments)
-        if subject.view.device == CPU and not interpreting():
-            return _run_on_numpy(operation, arguments, subject)
-        tree = _new_tree(signature, subject)
+    key, tree = signature, _trees.get(signature)
+    if tree is None or (tree.on_cpu and interpreting()):
+        key, tree = _tree_for(signature, values)
     programs = tree.programs
     try:
         results, program = tree.run(values, allocator)
     finally:
         if tree.programs != programs:
-            _remember(signature, tree)
+            _remember(key, tree)
     if _is_logging():
-        kind = "interpreted" if tree.on_cpu else "Triton"
-        _log(signature[0], tree.framework, program.device, f"{kind} kernels: {program.kernels}")
+        _log(signature[0], tree, program)
     return results
 
 
@@ -60,29 +55,30 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
-def _run_on_numpy(operation: Operation, arguments: Sequence[Any], subject: Input) -> list[Any]:
-    framework = cast(Framework, subject.framework)
-    results = operation.body(NumPyBackend(subject), *arguments)
-    if _is_logging():
-        _log(operation, framework, CPU, "NumPy")
-    return [framework.export(result.owner, subject.view.owner) for result in results]
-
-
-def _new_tree(signature: Signature, subject: Input) -> "ProgramTree":
+def _tree_for(signature: Signature, values: list[Any]) -> tuple[Signature, ProgramTree]:
+    """The tree's key, and the tree, which is new unless it is the interpreter's."""
+    subject = subject_of(signature[0], unflatten(signature[1:], values))
+    on_cpu = subject.view.device == CPU
+    if on_cpu and not interpreting():
+        return signature, ProgramTree(signature, subject, NumPyBackend)
     try:  # Triton is slow to import, and absent outside Linux
-        from maskops._dispatch.program_tree import ProgramTree
+        from maskops._plan.backend import TritonBackend
     except ModuleNotFoundError as error:
         raise BadSettingError(f"the kernels need Triton 3.6 or later, on Linux: {error}") from None
-    return ProgramTree(signature, cast(Framework, subject.framework), subject.view.device)
+    key = (_INTERPRETED, *signature) if on_cpu else signature
+    return key, _trees.get(key) or ProgramTree(signature, subject, TritonBackend)
 
 
-def _remember(signature: Signature, tree: "ProgramTree") -> None:
+def _remember(key: Signature, tree: ProgramTree) -> None:
     with _lock:
-        _trees[signature] = tree
+        _trees[key] = tree
         excess = sum(kept.programs for kept in _trees.values()) - MAX_PROGRAMS
         while excess > 0:
             excess -= _trees.pop(next(iter(_trees))).programs
 
 
-def _log(operation: Operation, framework: Framework, device: Any, path: str) -> None:
-    logger.debug("%s, %s on %s: %s", operation.name, type(framework).__name__, device, path)
+def _log(operation: Operation, tree: ProgramTree, program: Program) -> None:
+    path = f"{'interpreted' if tree.on_cpu else 'Triton'} kernels: {program.kernels}"
+    path = "NumPy" if tree.backend is NumPyBackend else path
+    framework = type(tree.framework).__name__
+    logger.debug("%s, %s on %s: %s", operation.name, framework, program.device, path)

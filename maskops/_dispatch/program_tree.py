@@ -5,16 +5,17 @@ that was traced for the first call to fail there. Tracing is deterministic, so t
 the same up to that point, and nothing is tested or launched twice.
 """
 
+from collections.abc import Callable
 from typing import Any, cast
 
 from maskops._core.errors import RefusalError
-from maskops._core.view import CPU, Device
+from maskops._core.view import CPU
 from maskops._cuda import driver
 from maskops._dispatch.framework import Allocator, Framework
 from maskops._dispatch.loans import Loan
 from maskops._dispatch.signature import inputs_in, unflatten
-from maskops._ops.operation import Operation
-from maskops._plan.backend import TritonBackend
+from maskops._ops.backend import Backend
+from maskops._ops.operation import Input, Operation
 from maskops._program.emit import emit
 from maskops._program.program import Program
 from maskops._program.trace import Trace
@@ -29,10 +30,12 @@ class _Node:
 
 
 class ProgramTree:
-    def __init__(self, signature: tuple[Any, ...], framework: Framework, device: Device) -> None:
-        """`framework` and `device` are the subject's."""
-        self.framework, self.on_cpu, self.programs = framework, device == CPU, 0
-        self._signature, self._device = signature, device
+    def __init__(
+        self, signature: tuple[Any, ...], subject: Input, backend: Callable[[Input, Trace], Backend]
+    ) -> None:
+        self._signature, self._device = signature, subject.view.device
+        self.framework, self.backend = cast(Framework, subject.framework), backend
+        self.on_cpu, self.programs = self._device == CPU, 0
         self._root: _Node | None = None
         self._lenders: set[Framework] = set()
 
@@ -82,7 +85,7 @@ class ProgramTree:
         operation: Operation = self._signature[0]
         _, subject = operation.subject(arguments)
         try:
-            views = operation.body(TritonBackend(subject, trace), *arguments)
+            views = operation.body(self.backend(subject, trace), *arguments)
         except RefusalError:
             if (program := trace.finish_at_guess()) is None:
                 raise

@@ -1,1 +1,1 @@
-"""The NumPy back end, for CPU arrays."""
+"""The back end for CPU arrays. It plans on views, once for a class of calls, as `_plan` does."""

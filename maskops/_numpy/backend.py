@@ -1,8 +1,9 @@
-"""The back end's methods. NumPy makes each result itself, and the waiting view adopts it."""
+"""The back end's methods. A routine makes each result itself, and the waiting view adopts it."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,49 +12,73 @@ from maskops._core.conversion import convert_items
 from maskops._core.dtypes import BOOL, DType
 from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments, total_of
 from maskops._core.mask_plan import FillPlan, MaskPlan
+from maskops._core.rank_table import CHUNK_ENTRIES, chunk_count
 from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
-from maskops._numpy import groups, indexing, masks, rank_tables, reductions
-from maskops._numpy.items import Array
+from maskops._numpy import groups, indexing
+from maskops._numpy.arrays import adopt, array, bits, flags, halves, run, view_of
+from maskops._numpy.routines import masks, rank_tables
+from maskops._numpy.routines.items import copy_of
 from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
+from maskops._program.trace import Trace
+from maskops._symbolic.values import example_of
+
+_OPERATORS = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
 class NumPyBackend(Backend):
-    def __init__(self, subject: Input) -> None:
-        self.subject = subject
+    def __init__(self, subject: Input, trace: Trace) -> None:
+        self.subject, self._trace = subject, trace
+        self._bad_offsets: int | None = None  # once they are counted
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._trace.compute(function, *arguments)
+
+    def specialize(self, value: Any) -> Any:
+        return self._trace.specialize(value)
 
     def place(self, view: View, name: str) -> View:
         return view
 
     def convert(self, view: View, dtype: DType) -> View:
-        items = convert_items(view.without_repeats().numpy(), dtype)
-        return View.of_numpy(items).broadcast(view.shape)
+        trace, given = self._trace, view.without_repeats()
+        items = run(trace, convert_items, array(trace, given), dtype)
+        return view_of(trace, items, given.shape, dtype, given.permutation).broadcast(view.shape)
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         return View.dense(0, shape, dtype, CPU, order)
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
-        return View.of_numpy(np.empty(shape, dtype))
+        return self._trace.temporary(shape, dtype)
 
     def scan(self, mask: View, counted: bool, upcoming: View | None = None) -> ScannedMask:
-        flags = rank_tables.flags_of(mask)
-        scanned = View(0, mask.shape, flags.strides, BOOL, CPU, owner=flags)
-        return ScannedMask(scanned, lambda: int(np.count_nonzero(flags)))
+        """The flags stand as the owner. Any scan can be counted, and is so only once."""
+        found, guess = flags(self._trace, mask), example_of(mask.size) // 2
+        wait = cache(partial(self._trace.wait, masks.count_all, found, guess=guess))
+        return ScannedMask(replace(mask, owner=found), wait)
 
     def count(self, hits: ScannedMask, scale: int, out: View) -> None:
-        _adopt(out, masks.count(hits.mask.owner, scale, out))
+        self._make(out, masks.count, hits.mask.owner, scale, out.shape, out.dtype)
 
     def count_misfits(
         self, hits: ScannedMask, batches: int, least: int, most: int
     ) -> Callable[[], int]:
-        flags = hits.mask.owner
-        counts = flags.reshape(batches, flags.size // (batches or 1)).sum(axis=1)
-        return lambda: int(np.count_nonzero((counts < least) | (counts > most)))
+        found = hits.mask.owner
+        return partial(self._trace.check, masks.count_misfits, found, batches, least, most)
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
+        trace = self._trace
         for plan, padding, out in leaves:
-            _adopt(out, masks.select(plan, hits.mask.owner, padding, out))
+            given, filler = (bits(trace, plan.x), hits.mask.owner), padding and bits(trace, padding)
+            if padding and plan.batch_dims:
+                self._make(out, masks.select_batches, *given, plan.batch_dims, out.shape, filler)
+                continue
+            selected = run(trace, masks.select, *given, plan.first, plan.flat)
+            if padding:
+                axis = plan.compact_axis
+                selected = run(trace, masks.resized, selected, axis, out.shape[axis], filler)
+            adopt(trace, out, selected)
 
     def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None:
         hits = self.scan(leaves[0].plan.mask, counted=False)
@@ -62,87 +87,104 @@ class NumPyBackend(Backend):
             self.count(hits, leaves[0].plan.items_per_hit, counts)
 
     def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
-        _adopt(out, masks.scatter(plan, hits.mask.owner, source, out))
+        trace = self._trace
+        given = bits(trace, plan.x), out.permutation, hits.mask.owner, bits(trace, source)
+        if plan.batch_dims:
+            self._make(out, masks.scatter_batches, *given, plan.batch_dims)
+        else:
+            listed = plan.shape_with_count(hits.wait())
+            self._make(out, masks.scatter, *given, plan.first, listed, plan.flat)
 
     def fill(self, plan: FillPlan, out: View) -> None:
-        _adopt(out, masks.fill(plan, out))
+        trace, order = self._trace, out.permutation
+        found = flags(trace, plan.mask)
+        if order and all(plan.mask.strides) and plan.mask.order != order:
+            found = run(trace, copy_of, found, order)  # cheaper than rearranging the result
+        self._make(out, masks.fill, bits(trace, plan.x), order, found, bits(trace, plan.value))
 
     def nonzero(
         self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0
     ) -> None:
-        found = masks.nonzero(hits.mask.owner, paddings, outs, batch_dims)
+        trace, shape, dtype = self._trace, outs[0].shape, outs[0].dtype
+        given = hits.mask.owner, [array(trace, value) for value in paddings], shape, dtype
+        found = trace.call(masks.nonzero, *given, batch_dims, like=(None,) * len(outs))
         for out, positions in zip(outs, found, strict=True):
-            _adopt(out, positions)
+            adopt(trace, out, positions)
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
-        flags = rank_tables.flags_of(mask)
-        _adopt(out, rank_tables.pack(~flags if invert else flags, out.shape[:-1]))
+        found = flags(self._trace, mask)
+        found = run(self._trace, np.logical_not, found) if invert else found
+        self._make(out, rank_tables.pack, found, out.shape[:-1])
 
     def combine(self, left: View, right: View, operator: str, out: View) -> None:
-        _adopt(out, rank_tables.combine(left, right, operator, out.shape[:-1]))
+        trace, batch, ufunc = self._trace, out.shape[:-1], _OPERATORS[operator]
+        if batch or not (left.packed and right.packed):
+            joined = run(trace, ufunc, flags(trace, left), flags(trace, right))
+            self._make(out, rank_tables.pack, joined, batch)
+        else:
+            count = chunk_count(left.size) * CHUNK_ENTRIES
+            joined = run(trace, ufunc, halves(trace, left, count), halves(trace, right, count))
+            self._make(out, rank_tables.table_of, joined)
 
     def bits(self, words: View, length: int, offset: int) -> View:
-        return View.of_numpy(rank_tables.bits_in(words)[..., offset : offset + length].view(bool))
+        trace, (*rows, count) = self._trace, words.shape
+        unpacked = run(trace, rank_tables.bits_in, array(trace, words))
+        whole = view_of(trace, unpacked, (*rows, 8 * words.dtype.itemsize * count), BOOL)
+        return whole.with_axes((*rows, length), whole.strides, offset)
 
     def list_ranks(
         self, hits: ScannedMask, fill_value: View, out: View, batch_dims: int = 0
     ) -> None:
-        flags = hits.mask.owner
-        rows = flags.reshape(*out.shape[:batch_dims], math.prod(out.shape[batch_dims:]))
-        ranks = rows.cumsum(axis=-1, dtype=out.dtype).reshape(out.shape) - 1
-        _adopt(out, np.where(flags, ranks, fill_value.numpy()))
+        fill = array(self._trace, fill_value)
+        self._make(out, masks.list_ranks, hits.mask.owner, fill, batch_dims, out.dtype)
 
     def list_offsets(self, hits: ScannedMask, out: View) -> None:
-        offsets = np.zeros(out.shape, out.dtype)
-        offsets[..., 1:] = hits.mask.owner.sum(axis=-1).reshape(offsets[..., 1:].shape).cumsum(-1)
-        _adopt(out, offsets)
+        self._make(out, masks.list_offsets, hits.mask.owner, out.shape, out.dtype)
 
     def gather(self, leaves: Sequence[Transfer]) -> None:
-        for (_, out), items in zip(leaves, indexing.gather(leaves), strict=True):
-            _adopt(out, items)
+        for (_, out), items in zip(leaves, indexing.gather(self._trace, leaves), strict=True):
+            adopt(self._trace, out, items)
 
     def update(self, leaves: Sequence[Transfer], how: Update) -> None:
-        results = indexing.update(leaves, how.kind, how.unique)
-        for (_, out), items in zip(leaves, results, strict=True):
-            _adopt(out, items)
+        results = indexing.update(self._trace, leaves, how.kind, how.unique)
+        for (_, out), result in zip(leaves, results, strict=True):
+            adopt(self._trace, out, result.owner)
 
     def check(self, access: Access) -> Callable[[], None]:
-        return partial(indexing.check, access)
+        return partial(indexing.check, self._trace, access)
 
     def group(self, grouping: Grouping) -> None:
-        for out, items in zip(grouping.outs, groups.group(grouping), strict=True):
-            _adopt(out, items)
+        groups.group(self._trace, grouping)
 
     def reduce_by_ids(
         self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
     ) -> None:
         for number, (access, leaf) in enumerate(leaves):
-            _adopt(leaf.out, reductions.by_ids(access, leaf, are_checked=number > 0))
+            groups.by_ids(self._trace, access, leaf, are_checked=number > 0)
 
     def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
-        for leaf in leaves:
-            _adopt(leaf.out, reductions.by_offsets(segments, leaf))
+        first = leaves[0]
+        entries = segments.indices.shape[-1] if segments.indices else first.x.shape[first.axis]
+        are_sound = not self.count_bad_offsets(segments.offsets, entries)()
+        groups.by_offsets(self._trace, segments, leaves, entries, are_sound)
 
     def count_bad_offsets(self, offsets: View, entries: int) -> Callable[[], int]:
-        return partial(reductions.count_bad_offsets, offsets.numpy(), entries)
+        """A call has one array of offsets, so the check and the reduction share the count."""
+        if (count := self._bad_offsets) is None:
+            count = self._bad_offsets = groups.count_bad_offsets(self._trace, offsets, entries)
+        return lambda: count
 
     def total(self, counts: View, counted: bool) -> Totals:
         """The counts themselves are the form that NumPy takes."""
-        return Totals(counts, partial(total_of, counts.numpy()))
+        trace, guess = self._trace, example_of(counts.size)
+        return Totals(counts, lambda: trace.wait(total_of, array(trace, counts), guess=guess))
 
     def repeat(self, runs: View | int, leaves: Sequence[Repetition], count: View | None) -> None:
-        for leaf in leaves:
-            _adopt(leaf.out, groups.repeat(runs, leaf))
-        if count:
-            _adopt(count, groups.count_repeats(runs, leaves[0], count))
+        groups.repeat(self._trace, runs, leaves, count)
 
     def adopt(self, out: View, flat: View) -> None:
         if flat is not out:
-            _adopt(out, flat.owner.reshape(out.shape))
+            self._make(out, np.ndarray.reshape, flat.owner, out.shape)
 
-
-def _adopt(out: View, items: Array) -> None:
-    if out.address:  # a temporary, of which there may be other views
-        out.owner[...] = items.view(out.dtype)
-    else:
-        out.owner = items.view(out.dtype)
+    def _make(self, out: View, routine: Callable[..., Any], *arguments: Any) -> None:
+        adopt(self._trace, out, run(self._trace, routine, *arguments))

@@ -1,90 +1,140 @@
-"""`group_by` and `repeat` in NumPy. Each example of a batch is done in turn."""
+"""Plan `group_by`, `segment_reduce` and `repeat`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from maskops._core.dtypes import bits_dtype
-from maskops._core.group_plan import Grouping, Repetition, total_of
-from maskops._core.limits import MAX_TOTAL
-from maskops._core.view import View
+from maskops._core.access import Access, plan_access
+from maskops._core.conversion import is_narrow_float
+from maskops._core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments, identity
+from maskops._core.index_plan import Bounds
+from maskops._core.view import CPU, View
 from maskops._numpy import indexing
-from maskops._numpy.items import Array, bits_of, sort_stably, writeable
-from maskops._numpy.rank_tables import flags_of
+from maskops._numpy.arrays import adopt, array, bits, flags, run, view_of
+from maskops._numpy.routines import groups, reductions
+from maskops._ops.backend import Transfer
+from maskops._program.trace import Trace
+from maskops._symbolic.values import Value
 
 
-def group(grouping: Grouping) -> list[Array]:
+def group(trace: Trace, grouping: Grouping) -> None:
     access, outs, align, size, _, reads = grouping
     for own in (access, reads):
         if own and own.plan.is_checked:
-            indexing.check(own)
-    fields = [np.empty(out.shape, out.dtype) for out in outs]
-    *batches, groups = outs[3].shape
-    all_ids, wheres = writeable(access.plan.indices[0].positions), [*map(flags_of, access.where)]
-    for batch in np.ndindex(*batches):
-        order, ranks, offsets, counts = (field[(*batch, ...)].reshape(-1) for field in fields)
-        ids = keys = all_ids[batch].reshape(-1)
-        if wheres or not access.plan.is_checked:
-            is_kept = (ids >= 0) & (ids < groups)
-            for where in wheres:
-                is_kept &= where[batch].reshape(-1)
-            keys = ids.astype(np.intp)
-            keys[~is_kept] = groups
-        counts[...] = np.bincount(keys.astype(np.intp, copy=False), minlength=groups + 1)[:groups]
-        offsets[0] = 0
-        offsets[1:] = np.cumsum(
-            -(-counts // align) * align if size is None else np.full(groups, size)
+            indexing.check(trace, own)
+    ids = array(trace, access.plan.indices[0].positions)
+    wheres = [flags(trace, where) for where in access.where]
+    fields = [run(trace, np.empty, out.shape, out.dtype) for out in outs]
+    picks = reads and (array(trace, reads.plan.indices[0].positions), reads.targets)
+    trace.call(groups.group, ids, access.plan.is_checked, wheres, picks, align, size, fields)
+    for out, field in zip(outs, fields, strict=True):
+        adopt(trace, out, field)
+
+
+def by_ids(trace: Trace, access: Access, leaf: Reduction, are_checked: bool) -> None:
+    """`are_checked` says that an earlier leaf has read the same ids."""
+    counts = array(trace, leaf.counts) if leaf.counts else None
+    if leaf.op == "count":
+        _adopt_counts(trace, leaf, counts)
+        return
+    found = _update(trace, _unchecked(access) if are_checked else access, leaf.kind)
+    found = _first_winners(trace, _unchecked(access), leaf, found) if leaf.is_arg else found
+    _finish(trace, leaf, run(trace, np.ndarray.view, found.owner, found.dtype), found.dtype, counts)
+
+
+def by_offsets(
+    trace: Trace, segments: Segments, leaves: Sequence[Reduction], entries: int, are_sound: bool
+) -> None:
+    offsets = array(trace, segments.offsets)
+    if not are_sound:
+        offsets = run(trace, reductions.repaired, offsets, entries)
+    choice = None
+    if segments.indices or segments.where:
+        order, indices = (v and array(trace, v) for v in (segments.order, segments.indices))
+        choice = order, indices, segments.where and flags(trace, segments.where)
+    for leaf in leaves:
+        counts = array(trace, leaf.counts) if leaf.counts else None
+        if leaf.op == "count":
+            _adopt_counts(trace, leaf, counts)
+            continue
+        dtype = FLOAT32 if is_narrow_float(leaf.x.dtype) else leaf.x.dtype
+        empty = identity(leaf.kind, leaf.x.dtype).numpy().astype(dtype).item()
+        if leaf.is_arg:
+            empty, dtype = entries, leaf.out.dtype
+        given = array(trace, leaf.x), leaf.axis, offsets, choice, entries
+        how = leaf.kind, leaf.is_arg, empty, leaf.out.shape, dtype
+        totals = run(trace, reductions.by_offsets, *given, *how)
+        if counts is None and (leaf.op == "mean" or leaf.fill_value):
+            counts = run(trace, reductions.lengths, offsets, leaf.axis, len(leaf.out.shape))
+        _finish(trace, leaf, totals, dtype, counts)
+
+
+def count_bad_offsets(trace: Trace, offsets: View, entries: int) -> int:
+    return trace.check(reductions.count_bad_offsets, array(trace, offsets), entries)
+
+
+def repeat(
+    trace: Trace, runs: View | int, leaves: Sequence[Repetition], count: View | None
+) -> None:
+    counts = array(trace, runs) if isinstance(runs, View) else run(trace, np.asarray, runs)
+    for x, axis, fill_value, out in leaves:
+        given, padding = (bits(trace, x), counts, axis), fill_value and bits(trace, fill_value)
+        if padding is None:
+            adopt(trace, out, run(trace, groups.repeat, *given, out.shape))
+        else:
+            adopt(trace, out, run(trace, groups.repeat_into, *given, padding))
+    if count:
+        items = leaves[0].x.shape[leaves[0].axis]
+        adopt(
+            trace, count, run(trace, groups.count_repeats, counts, items, count.shape, count.dtype)
         )
 
-        positions = sort_stably(keys, groups + 1)[: counts.sum()]
-        places = np.arange(len(positions))
-        if align > 1 or size is not None:
-            within = places - np.repeat(counts.cumsum() - counts, counts)
-            places = np.repeat(offsets[:-1], counts) + within
-            if size is not None:
-                positions, places = positions[within < size], places[within < size]
-            order[...] = len(ids)
-            order[places] = positions
-        else:
-            order[: len(positions)], order[len(positions) :] = positions, len(ids)
-        if len(positions) < len(ids):
-            ranks[...] = -1
-        ranks[positions] = places
-        if reads:
-            given, rows = reads.plan.indices[0].positions.numpy()[positions], reads.targets
-            order[places] = given
-            order[places[(given < -rows) | (given >= rows)]] = rows
-    return fields
+
+def _update(trace: Trace, access: Access, kind: str) -> View:
+    table = View.dense(0, access.plan.x.shape, access.plan.x.dtype, CPU)
+    return indexing.update(trace, [Transfer(access, table)], kind)[0]
 
 
-def repeat(runs: View | int, leaf: Repetition) -> Array:
-    x, axis, size = writeable(leaf.x), leaf.axis, leaf.out.shape[leaf.axis]
-    x = x.view(bits_dtype(x.dtype))
-    counts = writeable(runs) if isinstance(runs, View) else np.asarray(runs)
-    if leaf.fill_value is None:  # then all examples share the counts
-        shared = counts[(0,) * (counts.ndim - 1)] if leaf.out.size else 0
-        repeated = np.repeat(x, np.asarray(shared, np.intp), axis)
-        return np.ascontiguousarray(repeated).reshape(leaf.out.shape)
-    out, padding = np.empty(leaf.out.shape, x.dtype), bits_of(leaf.fill_value)
-    for batch in np.ndindex(counts.shape[:-1]):
-        own, before = counts[batch], (slice(None),) * (axis - len(batch))
-        items = np.repeat(x[batch], _cut_to(size, own, x.shape[axis]), len(before))
-        total = items.shape[len(before)]
-        filled, rest = (*batch, *before, slice(total)), (*batch, *before, slice(total, None))
-        out[filled], out[rest] = items, padding[rest]
-    return out
+def _unchecked(access: Access) -> Access:
+    """Once no id is negative, the check that NumPy makes anyway is enough."""
+    if access.plan.bounds.mode != "raise":
+        return access
+    return replace(access, plan=replace(access.plan, bounds=Bounds("raise", wrap=True)))
 
 
-def count_repeats(runs: View | int, leaf: Repetition, out: View) -> Array:
-    if isinstance(runs, View):
-        totals = runs.numpy().astype(np.float64).clip(0).sum(axis=-1)
-    else:
-        totals = np.full(out.shape, float(runs * leaf.x.shape[leaf.axis]))
-    return np.asarray(totals.clip(max=min(MAX_TOTAL, np.iinfo(out.dtype).max)), out.dtype)
+def _first_winners(trace: Trace, access: Access, leaf: Reduction, extremes: View) -> View:
+    plan = access.plan
+    reading = replace(access, plan=replace(plan, x=extremes))
+    (best,) = indexing.gather(trace, [Transfer(reading, leaf.x)])
+    given = array(trace, leaf.x), best, array(trace, extremes)
+    wins = run(trace, reductions.find_wins, *given, [flags(trace, w) for w in access.where])
+    shape = plan.shape[plan.first : plan.last]
+    entries = math.prod(shape)
+    dtype = INT32 if entries < 2**31 else INT64
+    positions = view_of(trace, run(trace, np.arange, 0, entries, 1, dtype), shape, dtype)
+    none = View.of_bits(entries, dtype).broadcast(leaf.out.shape)
+    values, where = (
+        positions.broadcast(plan.shape, plan.first),
+        view_of(trace, wins, plan.shape, BOOL),
+    )
+    return _update(trace, plan_access(replace(plan, x=none), values, where), "min")
 
 
-def _cut_to(size: int, counts: Array, items: int) -> Array:
-    """Counts that are not negative, and add up to `size` at most."""
-    each = np.broadcast_to(counts, items)
-    if 0 <= total_of(each) <= size and items:
-        return np.asarray(counts, np.intp)
-    ends = each.clip(0).cumsum(dtype=np.float64).clip(max=size).astype(np.intp)
-    return np.diff(ends, prepend=0)
+def _adopt_counts(trace: Trace, leaf: Reduction, counts: Value | None) -> None:
+    totals = run(trace, np.ndarray.astype, counts, leaf.out.dtype, "C")
+    _finish(trace, leaf, totals, leaf.out.dtype, counts)
+
+
+def _finish(
+    trace: Trace, leaf: Reduction, totals: Value, dtype: DType, counts: Value | None
+) -> None:
+    if leaf.op == "mean":
+        trace.call(reductions.divide, totals, counts)
+    if dtype != leaf.out.dtype:
+        totals = run(trace, reductions.rounded, totals, leaf.out.dtype)
+    if leaf.fill_value:
+        trace.call(reductions.fill_empty, totals, counts, array(trace, leaf.fill_value))
+    adopt(trace, leaf.out, totals)

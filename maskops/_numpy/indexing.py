@@ -1,173 +1,178 @@
-"""Indexed reads and updates in NumPy."""
+"""Plan indexed reads and updates."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from maskops._core.access import Access
-from maskops._core.index_plan import Bounds
-from maskops._core.view import View
-from maskops._numpy.combining import combine, combine_at
-from maskops._numpy.items import Array, Key, bits_of, copy_of, lean, without_repeats, writeable
-from maskops._numpy.targets import Subset, Targets, find_targets, lie_within, table_of
+from maskops._core.dtypes import bits_dtype
+from maskops._core.index_plan import IndexPlan
+from maskops._core.shapes import is_contiguous
+from maskops._core.view import View, empty_numpy
+from maskops._numpy.arrays import array, bits, flags, run, view_of
+from maskops._numpy.routines import indexing as routines
+from maskops._numpy.routines.combining import combine
+from maskops._numpy.routines.items import copy_of
+from maskops._numpy.routines.targets import Checker, Targets
 from maskops._ops.backend import Transfer
-
-_TURNS = 4  # `take` wraps an index by one subtraction for each turn
-
-
-def gather(leaves: Sequence[Transfer]) -> list[Array]:
-    if all(_take_has_the_mode(access) for access, _ in leaves):
-        return [_take_with_mode(access) for access, _ in leaves]
-    return _for_each(leaves, _gather)
+from maskops._program.trace import Trace
+from maskops._symbolic.values import Value
 
 
-def update(leaves: Sequence[Transfer], kind: str, unique: bool = False) -> list[Array]:
-    return _for_each(leaves, partial(_update, kind, unique))
+def gather(trace: Trace, leaves: Sequence[Transfer]) -> list[Value]:
+    def checker(access: Access) -> Checker:
+        if access.where:  # a read visits every position, even one that it does not want
+            return "we"
+        if access.plan.bounds.mode == "raise":
+            return "NumPy" if access.plan.bounds.wrap and _numpy_can_check(access.plan) else "we"
+        return "take" if all(_source_for_take(other) for other, _ in leaves) else "we"
+
+    found = _shared_targets(trace, leaves, [checker(access) for access, _ in leaves])
+    return [_gather(trace, access, own) for (access, _), own in zip(leaves, found, strict=True)]
 
 
-def check(access: Access) -> None:
-    find_targets(access, check=True)
+def update(trace: Trace, leaves: Sequence[Transfer], kind: str, unique: bool = False) -> list[View]:
+    def checker(plan: IndexPlan) -> Checker:
+        can_refuse_negatives = plan.bounds.wrap or kind != "set"
+        return "NumPy" if can_refuse_negatives and _numpy_can_check(plan) else "we"
+
+    found = _shared_targets(trace, leaves, [checker(access.plan) for access, _ in leaves])
+    pairs = zip(leaves, found, strict=True)
+    return [_update(trace, kind, unique, access, own, out) for (access, out), own in pairs]
 
 
-def _for_each(leaves: Sequence[Transfer], move: Callable[..., Array]) -> list[Array]:
-    """Where NumPy's own bounds check is the one asked for, ours only runs to word the error."""
-    results, previous = [], None
-    for access, out in leaves:
-        plan = access.plan
-        same_check = (
-            plan.bounds == Bounds("raise", wrap=True)
-            and not (access.where and move is _gather)  # which reads at every position
-            and plan.x.size > 0
-            and 0 not in plan.shape
-            and all(index.positions.dtype.kind == "i" for index in plan.indices)
-        )
+def check(trace: Trace, access: Access) -> None:
+    _targets(trace, access, "we")
+
+
+def _numpy_can_check(plan: IndexPlan) -> bool:
+    return (
+        plan.bounds.mode == "raise"
+        and plan.x.size > 0
+        and 0 not in plan.shape
+        and all(index.positions.dtype.kind == "i" for index in plan.indices)
+    )
+
+
+def _shared_targets(
+    trace: Trace, leaves: Sequence[Transfer], checkers: Sequence[Checker]
+) -> Iterator[Value | None]:
+    previous, targets = None, None
+    for (access, _), checker in zip(leaves, checkers, strict=True):
         if not (previous and access.has_updates_of(previous)):
-            targets = find_targets(access, check=not same_check)
-        try:
-            results.append(move(access, targets, out))
-        except IndexError:
-            check(access)
-            raise
+            targets = _targets(trace, access, checker)
+        yield targets
         previous = access
-    return results
 
 
-def _gather(access: Access, targets: Targets, out: View) -> Array:
-    plan, (key, active, has_strays) = access.plan, targets
-    if not key:
-        window = bits_of(plan.window(plan.x).view)
-        if not active:
-            return window.copy()
-        flags = active.flags.reshape(access.keyed_shape)
-        return np.asarray(np.where(flags, window, bits_of(access.values)), order="C")
-    table = bits_of(table_of(access, plan.x))
-    if not active:
-        return _read(access, table, key)
-    if not table.size:
-        return bits_of(access.values).copy()
-    if has_strays:  # reading the first row instead costs less than leaving gaps
-        key = tuple(positions * active.flags for positions in key)
-    result = _read(access, table, key)
-    _update_window("set", access, Subset(~active.flags), result, bits_of(access.values))
-    return result
+def _targets(trace: Trace, access: Access, checker: Checker) -> Value | None:
+    """None for a plain window."""
+    plan = access.plan
+    if not (plan.indices or access.where):
+        return None
+    given = [array(trace, _by_update(access, index.positions, ())) for index in plan.indices]
+    wheres = [flags(trace, _by_update(access, mask, ())) for mask in access.where]
+    axes = tuple((index.size, index.axis, index.constant) for index in plan.indices)
+    window_axes = tuple(map(access.keyed.index, access.keyed_window_axes)) if given else ()
+    return run(trace, Targets, given, wheres, axes, window_axes, plan.bounds, checker)
 
 
-def _read(access: Access, table: Array, key: Key) -> Array:
-    """As a row-major array of the indexed shape."""
-    plan, keyed = access.plan, access.keyed
-    if table.ndim > 1 and (source := _source_for_take(access)) is not None:
-        return source.take(key[0].astype(np.intp, copy=False), plan.first).reshape(plan.shape)
-    rows = table[_lean_key(key)]
-    in_order = np.moveaxis(rows, range(len(keyed)), keyed) if keyed else rows.reshape(plan.shape)
-    return np.asarray(in_order, order="C")
+def _gather(trace: Trace, access: Access, targets: Value | None) -> Value:
+    plan = access.plan
+    if not plan.indices:
+        window = bits(trace, plan.window(plan.x).view)
+        if targets is None:
+            return run(trace, np.ndarray.copy, window)
+        fills = bits(trace, access.values)
+        return run(trace, routines.read_window, window, targets, access.keyed_shape, fills)
+    source = _source_for_take(access)
+    table, axis = bits(trace, source or _table_of(access, plan.x)), source and plan.first
+    may_skip = bool(access.where) or plan.bounds.mode == "drop"
+    given = bits(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
+    return run(trace, routines.gather, table, axis, targets, plan.shape, access.keyed, given)
 
 
-def _source_for_take(access: Access) -> Array | None:
+def _source_for_take(access: Access) -> View | None:
     """Unlike indexing, `take` gives a row-major result at once. It would copy a strided source."""
     plan = access.plan
     if len(plan.indices) != 1 or access.keyed != tuple(range(plan.first, plan.last)):
         return None
-    table = bits_of(table_of(access, plan.x))
-    source = np.moveaxis(table, 0, plan.first) if plan.first else table
-    return source if source.flags.c_contiguous and source.size else None
+    table = _table_of(access, plan.x)
+    axes = (*range(1, plan.first + 1), 0, *range(plan.first + 1, len(table.shape)))
+    source = _transposed(table, axes)
+    is_dense = is_contiguous(source.shape, source.strides, source.dtype.itemsize)
+    return source if is_dense and source.size else None
 
 
-def _take_has_the_mode(access: Access) -> bool:
-    """If so, no positions need be worked out. Its "clip" differs from ours for a negative one."""
-    mode = access.plan.bounds.mode
-    if mode == "raise" or access.where or _source_for_take(access) is None:
-        return False
-    (index,) = access.plan.indices
-    limit = _TURNS * index.size if mode == "wrap" else 2**63
-    return lie_within(index.positions.without_repeats().numpy(), 0, limit)
-
-
-def _take_with_mode(access: Access) -> Array:
-    plan, source = access.plan, _source_for_take(access)
-    assert source is not None
-    positions = find_targets(access, check=False).key[0].astype(np.intp, copy=False)
-    rows = source.take(positions, plan.first, mode="wrap" if plan.bounds.mode == "wrap" else "clip")
-    result = rows.reshape(plan.shape)
-    if plan.bounds.mode == "drop":
-        strays = Subset(positions >= plan.indices[0].size)
-        _update_window("set", access, strays, result, bits_of(access.values))
-    return result
-
-
-def _update(kind: str, unique: bool, access: Access, targets: Targets, out: View) -> Array:
-    plan, (key, active, _) = access.plan, targets
-    result = copy_of(bits_of(plan.x), out)
-    if kind == "set":
-        whole, values = View.of_numpy(result), bits_of(access.values)
-    else:  # the values may have the accumulator's dtype
-        whole, values = View.of_numpy(result.view(out.dtype)), access.values.numpy()
-    if not key:
-        _update_window(kind, access, active, writeable(plan.window(whole).view), values)
-        return result
-    table, rows = writeable(table_of(access, whole)), _by_update(access, values)
-    unique = unique or not access.may_repeat
-    if active:
-        key, rows = tuple(map(active.of, key)), active.of(rows)
-    if kind != "set":
-        combine_at(kind, table, key, rows, unique)
-        return result
-    table[_lean_key(key) if unique else _key_in_order(key)] = lean(rows)
-    return result
-
-
-def _update_window(
-    kind: str, access: Access, active: Subset | None, window: Array, values: Array
-) -> None:
-    """Both arrays have the indexed shape, so no target repeats."""
-    if active:
-        table, index = active.locate(_by_update(access, window))
-        rows = active.of(_by_update(access, values))
-        table[index] = lean(rows) if kind == "set" else combine(kind, table[index], rows)
-    elif kind == "set":
-        window[...] = values
+def _update(
+    trace: Trace, kind: str, unique: bool, access: Access, targets: Value | None, out: View
+) -> View:
+    plan, order = access.plan, out.permutation
+    if targets is None and _is_large_box(plan):
+        blank = run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), order)
+        result = view_of(trace, blank, out.shape, out.dtype, order)
+        for part, kept in zip(_around(plan, result), _around(plan, plan.x), strict=True):
+            trace.call(np.copyto, bits(trace, part), bits(trace, kept))
+        source = plan.x
     else:
-        combine(kind, window, values)
+        copy = run(trace, copy_of, bits(trace, plan.x), order)
+        source = result = view_of(trace, copy, out.shape, out.dtype, order)
+
+    read = bits if kind == "set" else array  # the values may have the accumulator's dtype
+    if targets is None:
+        window, values = read(trace, plan.window(result).view), read(trace, access.values)
+        if kind == "set":
+            trace.call(np.copyto, window, values)
+        else:
+            items = window if source is result else array(trace, plan.window(source).view)
+            trace.call(combine, kind, items, values, window)
+        return result
+    rows = read(trace, _by_update(access, access.values, access.row_axes))
+    if plan.indices:
+        table = read(trace, _table_of(access, result))
+        trace.call(routines.update, kind, table, targets, rows, unique or not access.may_repeat)
+    else:
+        window = read(trace, _by_update(access, plan.window(result).view, access.row_axes))
+        trace.call(routines.update_window, kind, window, targets, rows)
+    return result
 
 
-def _lean_key(key: Key) -> Key:
-    """NumPy checks each position that it is given, however often a broadcast repeats it."""
-    parts = tuple(map(without_repeats, key))
-    return parts if np.broadcast(*parts).shape == key[0].shape else (key[0], *parts[1:])
+def _is_large_box(plan: IndexPlan) -> bool:
+    """Whether the window is most of x and has no gaps. Then only what lies around it is copied."""
+    is_box = all(axis is None or step == 1 for axis, step in plan.sources)
+    return is_box and 2 * plan.window(plan.x).view.size > plan.x.size
 
 
-def _key_in_order(key: Key) -> Key:
-    """A lean key under which the last of repeated targets wins.
+def _around(plan: IndexPlan, whole: View) -> Iterator[View]:
+    """The parts of an array of x's shape that a large box leaves out."""
 
-    NumPy assigns in the order of its operands' memory, and may flip or swap axes for that. It does
-    neither against a row-major operand. Swaps do no harm where each array runs along one axis.
-    """
-    parts = _lean_key(key)
-    if all(part.size in part.shape for part in parts):
-        return tuple(map(np.ascontiguousarray, parts))
-    return np.ascontiguousarray(key[0]), *parts[1:]
+    def part(axis: int, start: int, stop: int) -> View:
+        shape = (*whole.shape[:axis], stop - start, *whole.shape[axis + 1 :])
+        return whole.with_axes(shape, whole.strides, start * whole.strides[axis])
+
+    for (axis, _), extent in zip(plan.sources, plan.shape, strict=True):
+        if axis is not None and extent != whole.shape[axis]:
+            start, stop = plan.starts[axis], plan.starts[axis] + extent
+            yield from (part(axis, 0, start), part(axis, stop, whole.shape[axis]))
+            whole = part(axis, start, stop)
 
 
-def _by_update(access: Access, items: Array) -> Array:
-    """A view of an array of the indexed shape, with the axes of `update_shape` first."""
-    return items.transpose(*access.keyed, *access.row_axes) if access.keyed else items[None]
+def _table_of(access: Access, whole: View) -> View:
+    """An array of x's shape, with an axis for each part of a target's key, then the row."""
+    plan = access.plan
+    window = plan.window(whole).view
+    axes = [(i.size, 0 if i.axis is None else whole.strides[i.axis]) for i in plan.indices]
+    others = (*access.keyed_window_axes, *access.row_axes)
+    axes += [(plan.shape[a], window.strides[a]) for a in others]
+    shape, strides = zip(*axes, strict=True)
+    return window.with_axes(shape, strides)
+
+
+def _by_update(access: Access, view: View, row_axes: Sequence[int]) -> View:
+    """The keyed axes and then `row_axes`. With no keyed axis, the one update gets an axis."""
+    view = _transposed(view, (*access.keyed, *row_axes))
+    return view if access.keyed else view.with_axes((1, *view.shape), (0, *view.strides))
+
+
+def _transposed(view: View, axes: Sequence[int]) -> View:
+    return view.with_axes(tuple(view.shape[a] for a in axes), tuple(view.strides[a] for a in axes))

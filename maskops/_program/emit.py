@@ -7,7 +7,6 @@ it refers to by name.
 from collections.abc import Callable
 from typing import Any
 
-from maskops._cuda import launcher
 from maskops._program.program import STREAM, Allocate, Call, Instruction, Launch, Program, Scratch
 from maskops._symbolic.polynomials import Monomial, Polynomial, add, constant
 from maskops._symbolic.scope import Define, Require
@@ -81,6 +80,8 @@ class _Writer:
                 self._launch(instruction)
 
     def _launch(self, launch: Launch) -> None:
+        from maskops._cuda import launcher  # a program without launches needs no Triton
+
         varying = [*dict.fromkeys(p for p in launch.parameters if type(p) is Polynomial)]
         places = [varying.index(p) if type(p) is Polynomial else None for p in launch.parameters]
         bound = launcher.bind(launch.variant, self._program.device, launch.parameters, places)

@@ -9,7 +9,8 @@ import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import tokenize
 
-from maskops._core.dtypes import DType
+from maskops._core.conversion import convert_items
+from maskops._core.dtypes import INT64, DType
 from maskops._core.errors import BadTypeError, RefusalError, type_name
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import PYTHON_SCALARS
@@ -19,10 +20,9 @@ from maskops._core.view import CPU, View
 from maskops._dispatch.dispatch import subject_of
 from maskops._dispatch.signature import flatten, inputs_in, unflatten
 from maskops._dispatch.staging import StagedArray
-from maskops._numpy.backend import NumPyBackend
 from maskops._ops import leaves, masks, operands
 from maskops._ops.abstract import AbstractBackend
-from maskops._ops.groups import read_integers
+from maskops._ops.backend import Backend
 from maskops._ops.operation import ArrayType, Operation
 from maskops.adapters._dask.graph import is_cupy
 from maskops.adapters._numpy import check_subclass
@@ -39,6 +39,20 @@ class _Unknown(int):
 
     def __repr__(self) -> str:
         return "nan"
+
+
+class _Host(Backend):
+    """Just enough to read an operand that lies in host memory."""
+
+    def __init__(self) -> None:
+        (self.subject,) = _inputs(np.empty(0))
+
+    def place(self, view: View, name: str) -> View:
+        return view
+
+    def convert(self, view: View, dtype: DType) -> View:
+        items = convert_items(view.without_repeats().numpy(), dtype)
+        return View.of_numpy(items).broadcast(view.shape)
 
 
 def result_dtypes(operation: Operation, arguments: Sequence[Any]) -> list[DType]:
@@ -78,7 +92,7 @@ def mask(given: Any, name: str = "mask") -> Any:
 
 
 def ids(given: Any) -> Any:
-    return _lazy(given, "ids", read_integers)
+    return _lazy(given, "ids", operands.array, INT64)
 
 
 def values(given: Any, name: str, dtype: DType) -> Any:
@@ -135,8 +149,8 @@ def _staged(array: Any) -> Any:
     return StagedArray(ArrayType(empty.view.dtype, CPU), shape, dense_strides(shape))
 
 
-def _host() -> NumPyBackend:
-    return NumPyBackend(*_inputs(np.empty(0)))
+def _host() -> Backend:
+    return _Host()  # type: ignore[abstract]
 
 
 def _inputs(*arguments: Any) -> list[Any]:

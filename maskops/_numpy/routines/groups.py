@@ -1,0 +1,93 @@
+"""`group_by` and `repeat`. Each example of a batch is done in turn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from maskops._core.dtypes import DType
+from maskops._core.group_plan import total_of
+from maskops._core.limits import MAX_TOTAL
+from maskops._core.shapes import Shape
+from maskops._numpy.routines.items import Array, sort_stably
+
+
+def group(
+    all_ids: Array,
+    are_checked: bool,
+    wheres: Sequence[Array],
+    reads: tuple[Array, int] | None,
+    align: int,
+    size: int | None,
+    fields: Sequence[Array],
+) -> None:
+    """`reads` holds an index for each id, and how many rows those may name. See `Grouping`."""
+    *batches, groups = fields[3].shape
+    for batch in np.ndindex(*batches):
+        order, ranks, offsets, counts = (field[(*batch, ...)].reshape(-1) for field in fields)
+        ids = keys = all_ids[batch].reshape(-1)
+        if wheres or not are_checked:
+            is_kept = (ids >= 0) & (ids < groups)
+            for where in wheres:
+                is_kept &= where[batch].reshape(-1)
+            keys = ids.astype(np.intp)
+            keys[~is_kept] = groups
+        counts[...] = np.bincount(keys.astype(np.intp, copy=False), minlength=groups + 1)[:groups]
+        offsets[0] = 0
+        offsets[1:] = np.cumsum(
+            -(-counts // align) * align if size is None else np.full(groups, size)
+        )
+
+        positions = sort_stably(keys, groups + 1)[: counts.sum()]
+        places = np.arange(len(positions))
+        if align > 1 or size is not None:
+            within = places - np.repeat(counts.cumsum() - counts, counts)
+            places = np.repeat(offsets[:-1], counts) + within
+            if size is not None:
+                positions, places = positions[within < size], places[within < size]
+            order[...] = len(ids)
+            order[places] = positions
+        else:
+            order[: len(positions)], order[len(positions) :] = positions, len(ids)
+        if len(positions) < len(ids):
+            ranks[...] = -1
+        ranks[positions] = places
+        if reads:
+            given, rows = reads[0][positions], reads[1]
+            order[places] = given
+            order[places[(given < -rows) | (given >= rows)]] = rows
+
+
+def repeat(x: Array, counts: Array, axis: int, shape: Shape) -> Array:
+    """The counts fill `shape` exactly, so all examples share them."""
+    shared = counts[(0,) * (counts.ndim - 1)] if all(shape) else 0
+    return np.ascontiguousarray(x.repeat(np.asarray(shared, np.intp), axis)).reshape(shape)
+
+
+def repeat_into(x: Array, counts: Array, axis: int, padding: Array) -> Array:
+    """`padding` has the result's shape."""
+    out, size = np.empty(padding.shape, x.dtype), padding.shape[axis]
+    for batch in np.ndindex(counts.shape[:-1]):
+        own, before = counts[batch], (slice(None),) * (axis - len(batch))
+        items = np.repeat(x[batch], _cut_to(size, own, x.shape[axis]), len(before))
+        total = items.shape[len(before)]
+        filled, rest = (*batch, *before, slice(total)), (*batch, *before, slice(total, None))
+        out[filled], out[rest] = items, padding[rest]
+    return out
+
+
+def count_repeats(counts: Array, items: int, shape: Shape, dtype: DType) -> Array:
+    """A 0-d count is for each of the items."""
+    if counts.ndim:
+        totals = counts.astype(np.float64).clip(0).sum(axis=-1)
+    else:
+        totals = np.full(shape, float(counts) * items)
+    return np.asarray(totals.clip(max=min(MAX_TOTAL, np.iinfo(dtype).max)), dtype)
+
+
+def _cut_to(size: int, counts: Array, items: int) -> Array:
+    """Counts that are not negative, and add up to `size` at most."""
+    each = np.broadcast_to(counts, items)
+    if 0 <= total_of(each) <= size and items:
+        return np.asarray(counts, np.intp)
+    ends = each.clip(0).cumsum(dtype=np.float64).clip(max=size).astype(np.intp)
+    return np.diff(ends, prepend=0)

@@ -1,0 +1,99 @@
+"""Host arrays as raw items."""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskops._core.dtypes import COMPLEX, DType, bits_dtype, truth_bits
+from maskops._core.shapes import Shape
+from maskops._core.view import empty_numpy
+
+Array = NDArray[Any]
+Key = tuple[Array, ...]  # index arrays of one shape
+
+# All addresses as one buffer, so that an array at any of them takes one call into NumPy. It is
+# writeable, or `take`, `repeat`, `bincount` and `argmax` would copy their operands.
+LOWEST_ADDRESS = 1  # NumPy takes a null buffer for none
+MEMORY: Any = (ctypes.c_char * sys.maxsize).from_address(LOWEST_ADDRESS)
+
+
+def repeated(bits: int, dtype: DType, shape: Shape) -> Array:
+    item = (bits % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little")
+    return np.ndarray(shape, dtype, item, 0, (0,) * len(shape))
+
+
+def copy_of(items: Array, order: Shape | None) -> Array:
+    """`order` lists the copy's axes from slowest to fastest; row-major if None."""
+    if order is None:
+        return items.copy()
+    copy = empty_numpy(items.shape, items.dtype, order)
+    copy[...] = items
+    return copy
+
+
+def dense(items: Array, order: Shape | None) -> Array:
+    """`copy_of`, unless they lie so already."""
+    is_dense = (items.transpose(order) if order else items).flags.c_contiguous
+    return items if is_dense else copy_of(items, order)
+
+
+def with_address(items: Array, order: Shape | None) -> tuple[Array, int]:
+    items = dense(items, order)
+    return items, items.ctypes.data
+
+
+def without_repeats(items: Array) -> Array:
+    """With the broadcast axes cut to length 1."""
+    if all(items.strides):
+        return items
+    return items[(*(slice(None if stride else 1) for stride in items.strides), ...)]
+
+
+def lean(values: Array) -> Array:
+    """`without_repeats`, and a single value as 0-d, for which NumPy has quicker loops."""
+    values = without_repeats(values)
+    return values.reshape(()) if values.size == 1 else values
+
+
+def least(integers: Array) -> int:
+    """Of at least one. `argmin` starts several µs sooner than `min`, but copies a strided array."""
+    return int(integers.item(integers.argmin()) if integers.flags.c_contiguous else integers.min())
+
+
+def greatest(integers: Array) -> int:
+    return int(integers.item(integers.argmax()) if integers.flags.c_contiguous else integers.max())
+
+
+def sort_stably(keys: Array, limit: int) -> Array:
+    """The order of `keys`, which lie from 0 to before `limit`."""
+    shift = len(keys).bit_length()
+    if limit <= 2**16 or limit << shift > 2**63:  # NumPy sorts narrow keys by radix
+        return np.argsort(keys.astype(np.min_scalar_type(limit - 1), copy=False), kind="stable")
+    # With its position in its low bits no key repeats, so the much quicker unstable sort will do.
+    tagged = keys.astype(np.int64) << shift
+    tagged |= np.arange(len(keys))
+    tagged.sort()
+    tagged &= (1 << shift) - 1
+    return tagged
+
+
+def flags_of(mask: Array) -> Array:
+    """`truth_of`, where broadcast axes stay broadcast."""
+    flags = truth_of(without_repeats(mask))
+    return flags if flags.shape == mask.shape else np.broadcast_to(flags, mask.shape)
+
+
+def truth_of(items: Array) -> Array:
+    """Which items are non-zero. Compared as bits, so no float mode can flush a subnormal."""
+    if items.dtype in COMPLEX:
+        return np.asarray(truth_of(items.real) | truth_of(items.imag))
+    significant = truth_bits(items.dtype)
+    if significant is None:
+        return np.ones(items.shape, bool)
+    bits = items.view(bits_dtype(items.dtype))
+    if significant != np.iinfo(bits.dtype).max:
+        bits = bits & bits.dtype.type(significant)
+    return np.asarray(bits != 0)

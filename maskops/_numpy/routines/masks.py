@@ -1,0 +1,160 @@
+"""The mask functions. An `order` lists the result's axes from slowest to fastest."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from maskops._core.dtypes import DType
+from maskops._core.shapes import Shape
+from maskops._numpy.routines.items import Array, copy_of, dense
+
+_ITEMS_PER_HIT = 32  # a bool index spends on a hit what `np.where` spends on this many items
+
+
+def count_all(flags: Array) -> int:
+    return int(np.count_nonzero(flags))
+
+
+def count(flags: Array, scale: int, shape: Shape, dtype: DType) -> Array:
+    if not shape:
+        return np.asarray(count_all(flags) * scale, dtype)
+    runs = flags.reshape(*shape, flags.size // max(math.prod(shape), 1))
+    return np.asarray(runs.sum(axis=-1, dtype=dtype) * dtype.type(scale))
+
+
+def count_misfits(flags: Array, batches: int, least: int, most: int) -> int:
+    counts = flags.reshape(batches, flags.size // (batches or 1)).sum(axis=1)
+    return count_all((counts < least) | (counts > most))
+
+
+def list_ranks(flags: Array, fill_value: Array, batch_dims: int, dtype: DType) -> Array:
+    rows = flags.reshape(*flags.shape[:batch_dims], math.prod(flags.shape[batch_dims:]))
+    return np.where(flags, rows.cumsum(axis=-1, dtype=dtype).reshape(flags.shape) - 1, fill_value)
+
+
+def list_offsets(flags: Array, shape: Shape, dtype: DType) -> Array:
+    offsets = np.zeros(shape, dtype)
+    offsets[..., 1:] = flags.sum(axis=-1).reshape(offsets[..., 1:].shape).cumsum(-1)
+    return offsets
+
+
+def fill(items: Array, order: Shape | None, flags: Array, value: Array) -> Array:
+    # One value at a few hits, or over whole rows, is quicker written into a copy.
+    last = max((axis + 1 for axis, stride in enumerate(flags.strides) if stride), default=0)
+    if items.size and not any(value.strides):
+        first_of_row: Any = (..., *[0] * (flags.ndim - last))
+        leading = flags[first_of_row]
+        if all(leading.strides) and np.count_nonzero(leading) * _ITEMS_PER_HIT < items.size:
+            filled = copy_of(items, order)
+            filled[leading] = value.flat[0]
+            return filled
+    return dense(np.where(flags, value, items), order)
+
+
+def select(items: Array, flags: Array, first: int, flat: bool) -> Array:
+    """The flags lie over the axes from `first` on."""
+    if items.ndim > flags.ndim and items.flags.c_contiguous:
+        # Unlike indexing, this copies whole rows, and gives a row-major result at once.
+        merged = items.reshape(*items.shape[:first], flags.size, *items.shape[first + flags.ndim :])
+        selected = merged.compress(flags.ravel(), axis=first)
+    else:
+        selected = np.ascontiguousarray(items[_key(first, flags)])
+    return selected.reshape(-1) if flat else selected
+
+
+def select_batches(
+    items: Array, flags: Array, batch_dims: int, shape: Shape, padding: Array
+) -> Array:
+    kept, taken = _within_batches(flags, batch_dims, shape[batch_dims])
+    out = np.full(shape, padding, items.dtype)
+    out[taken] = items[kept]
+    return out
+
+
+def resized(items: Array, axis: int, size: int, padding: Array) -> Array:
+    kept = min(size, items.shape[axis])
+    out = np.empty((*items.shape[:axis], size, *items.shape[axis + 1 :]), items.dtype)
+    out[_along(axis, 0, kept)] = items[_along(axis, 0, kept)]
+    out[_along(axis, kept, None)] = padding
+    return out
+
+
+def scatter(
+    items: Array,
+    order: Shape | None,
+    flags: Array,
+    source: Array,
+    first: int,
+    listed: Shape,
+    flat: bool,
+) -> Array:
+    """`listed` is the shape that the flags select. Hits past the source's end keep their items."""
+    result, key = copy_of(items, order), _key(first, flags)
+    source, axis, shape = (
+        (source.reshape(-1), 0, (math.prod(listed),)) if flat else (source, first, listed)
+    )
+    if source.shape[axis] < shape[axis]:
+        kept = result[key].reshape(shape)[_along(axis, source.shape[axis], None)]
+        source = np.concatenate([source, kept], axis)
+    result[key] = source[_along(axis, 0, shape[axis])].reshape(listed)
+    return result
+
+
+def scatter_batches(
+    items: Array, order: Shape | None, flags: Array, source: Array, batch_dims: int
+) -> Array:
+    result = copy_of(items, order)
+    kept, taken = _within_batches(flags, batch_dims, source.shape[batch_dims])
+    result[kept] = source[taken]
+    return result
+
+
+def nonzero(
+    flags: Array, paddings: Sequence[Array], shape: Shape, dtype: DType, batch_dims: int
+) -> list[Array]:
+    """An array of `shape` for each axis, or one of rows."""
+    if flags.ndim == batch_dims:
+        return [np.empty(shape, dtype)]
+    columns: Sequence[Array]
+    if batch_dims:
+        kept, taken = _within_batches(flags, batch_dims, shape[batch_dims])
+        columns = [np.full(taken.shape, value) for value in paddings]
+        for column, positions in zip(columns, _positions(kept)[batch_dims:], strict=True):
+            column[taken] = positions
+    else:
+        columns = _positions(flags)
+    if paddings and not batch_dims:
+        pairs = zip(columns, paddings, strict=True)
+        columns = [resized(column, 0, shape[0], value) for column, value in pairs]
+    if len(shape) == batch_dims + 1:
+        return [np.ascontiguousarray(column, dtype) for column in columns]
+    rows = columns[0][..., None] if len(columns) == 1 else np.stack(columns, axis=-1)
+    return [rows.astype(dtype, copy=False)]
+
+
+def _positions(flags: Array) -> list[Array]:
+    """`np.nonzero`, which is several times as quick on one axis."""
+    rest, columns = np.flatnonzero(flags), []
+    for extent in flags.shape[:0:-1]:
+        above = rest // max(extent, 1)
+        rest -= above * extent
+        columns.append(rest)
+        rest = above
+    return [rest, *reversed(columns)]
+
+
+def _within_batches(flags: Array, batch_dims: int, size: int) -> tuple[Array, Array]:
+    """Each batch's first `size` hits, and the places that they take on the compact side."""
+    rows = flags.reshape(*flags.shape[:batch_dims], math.prod(flags.shape[batch_dims:]))
+    kept = rows & (rows.cumsum(axis=-1) <= size)
+    return kept.reshape(flags.shape), np.arange(size) < kept.sum(axis=-1, keepdims=True)
+
+
+def _along(axis: int, start: int, stop: int | None) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
+
+
+def _key(first: int, flags: Array) -> tuple[Any, ...]:
+    return (*[slice(None)] * first, flags)

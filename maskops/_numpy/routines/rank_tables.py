@@ -1,0 +1,38 @@
+"""Rank tables. A table's *halves* are the low ones of its entries, which hold the mask's bits."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from maskops._core.rank_table import CHUNK_ENTRIES, ENTRY_BITS, chunk_count
+from maskops._core.shapes import Shape, Strides
+from maskops._numpy.routines.items import Array
+
+
+def unpack(halves: Array, shape: Shape, strides: Strides) -> Array:
+    return as_strided(bits_in(halves), shape, strides)
+
+
+def bits_in(words: Array) -> Array:
+    octets = np.ascontiguousarray(words).view(np.uint8)
+    return np.unpackbits(octets, axis=-1, bitorder="little").view(bool)
+
+
+def pack(flags: Array, batch: Shape) -> Array:
+    """A table for each position on the leading axes, `batch`."""
+    length = math.prod(flags.shape[len(batch) :])
+    octets = np.zeros((*batch, 2 * chunk_count(length) * CHUNK_ENTRIES), np.uint8)
+    octets[..., : -(-length // 8)] = np.packbits(flags.reshape(*batch, length), -1, "little")
+    return table_of(octets.view(np.uint16))
+
+
+def table_of(halves: Array) -> Array:
+    *batch, entries = halves.shape
+    bits = halves.reshape(*batch, entries // CHUNK_ENTRIES, CHUNK_ENTRIES)
+    hits = np.bitwise_count(bits)
+    through = hits.cumsum(axis=-1, dtype=np.int32)
+    starts = np.zeros((*batch, entries // CHUNK_ENTRIES + 1), np.int64)
+    starts[..., 1:] = through[..., -1].cumsum(axis=-1, dtype=np.int64)
+    words = ((through - hits) << ENTRY_BITS | bits).reshape(halves.shape)
+    return np.concatenate([words, starts.view(np.int32)], axis=-1)

@@ -1,0 +1,187 @@
+"""`segment_reduce`. Offsets have a batch's axes in front, as x and the result do."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskops._core.conversion import is_narrow_float
+from maskops._core.dtypes import BOOL, FLOAT32, DType, is_float
+from maskops._core.shapes import Shape
+from maskops._numpy.routines.combining import UFUNCS, orders_zeros, sign_zeros, signed_bits
+from maskops._numpy.routines.items import Array, truth_of
+
+Choice = tuple[Array | None, Array | None, Array | None]  # as `Segments`: order, indices, where
+
+_BLOCK_ITEMS = 2**18
+
+
+def count_bad_offsets(offsets: Array, entries: int) -> int:
+    starts, ends = (offsets[..., :-1], offsets[..., 1:]) if offsets.shape[-1] > 1 else [offsets] * 2
+    is_reversed = ends < starts
+    is_within = offsets.ndim == 1 and offsets.item(0) >= 0 and offsets.item(-1) <= entries
+    if is_within and not np.count_nonzero(is_reversed):
+        return 0
+    return int(np.count_nonzero((starts < 0) | is_reversed | (ends > entries)))
+
+
+def repaired(offsets: Array, entries: int) -> Array:
+    return np.maximum.accumulate(offsets.astype(np.float64).clip(0, entries), -1).astype(np.intp)
+
+
+def by_offsets(
+    x: Array,
+    axis: int,
+    all_offsets: Array,
+    choice: Choice | None,
+    entries: int,
+    kind: str,
+    is_arg: bool,
+    empty: complex,
+    shape: Shape,
+    dtype: DType,
+) -> Array:
+    """The offsets are sound. A segment in which no entry takes part gives `empty`."""
+    totals, axis = np.empty(shape, dtype), axis - all_offsets.ndim + 1
+    for batch in itertools.product(*map(range, all_offsets.shape[:-1])):
+        source, own = x[batch].swapaxes(axis, 0), totals[batch].swapaxes(axis, 0)
+        offsets = all_offsets[batch].astype(np.intp, copy=False)
+        covered = slice(offsets.item(0), offsets.item(-1))
+        offsets = offsets - covered.start if covered.start else offsets
+        positions: Array | slice = covered
+        rows = positions
+        if choice:
+            positions, rows, offsets = _chosen(choice, batch, covered, offsets, len(source))
+        starts, length = offsets[:-1], offsets.item(-1)
+        is_filled = starts != offsets[1:]
+        filled: Array | slice = slice(None)
+        if np.count_nonzero(is_filled) < len(starts):
+            filled, own[...] = np.flatnonzero(is_filled), empty
+        if length and own.size:
+            runs = _Runs(source, rows, starts[filled], length)
+            found = runs.reduce(kind)
+            own[filled] = runs.find_first(found, positions, entries) if is_arg else found
+    return totals
+
+
+def lengths(offsets: Array, axis: int, ndim: int) -> Array:
+    """Of the segments, laid along `axis` of a result with `ndim` axes."""
+    *batch, ends = offsets.shape
+    shape = (*batch, *[1] * (axis - len(batch)), ends - 1, *[1] * (ndim - axis - 1))
+    return np.asarray(offsets[..., 1:] - offsets[..., :-1]).reshape(shape)
+
+
+def find_wins(items: Array, best: Array, extremes: Array, wheres: Sequence[Array]) -> Array:
+    """`best` has the bits of each item's segment's extreme."""
+    wins = _equals(items, best.view(items.dtype), extremes)
+    for where in wheres:
+        wins &= where
+    return wins
+
+
+@np.errstate(all="ignore")
+def divide(totals: Array, counts: Array) -> None:
+    """Each half of a complex total is divided as a real."""
+    counts = counts.astype(totals.real.dtype)
+    for part in (totals.real, totals.imag) if totals.dtype.kind == "c" else (totals,):
+        part /= counts
+
+
+@np.errstate(all="ignore")
+def rounded(totals: Array, dtype: DType) -> Array:
+    return totals.astype(dtype)
+
+
+def fill_empty(result: Array, counts: Array, fill_value: Array) -> None:
+    np.copyto(result, fill_value, where=counts == 0)
+
+
+def _chosen(
+    choice: Choice, batch: Shape, covered: slice, offsets: Array, size: int
+) -> tuple[Array, Array, Array]:
+    """The positions of the entries that take part, their rows of x, and the offsets among them."""
+    order, indices, where = (None if items is None else items[batch] for items in choice)
+    rows = positions = np.arange(covered.start, covered.stop) if order is None else order[covered]
+    is_kept = np.ones(len(positions), bool)
+    if where is not None:
+        is_kept &= where[positions]
+    if indices is not None:
+        rows = indices[positions]
+        is_kept &= (rows >= -size) & (rows < size)
+    if is_kept.all():
+        return positions, rows, offsets
+    return positions[is_kept], rows[is_kept].astype(np.intp), np.r_[0, is_kept.cumsum()][offsets]
+
+
+@dataclass
+class _Runs:
+    """The segments that are not empty. Their entries are gathered and widened a block at a time."""
+
+    source: Array
+    rows: Array | slice
+    starts: Array
+    length: int
+
+    def read(self, block: slice) -> Array:
+        if isinstance(self.rows, slice):
+            return _widened(self.source[self.rows][block])
+        return _widened(self.source[self.rows[block]])
+
+    def reduce(self, kind: str) -> Array:
+        is_dense = isinstance(self.rows, slice) and self.source.strides[0] == self.source.itemsize
+        if is_dense and self.source.itemsize >= 4:  # blocks would spare no scratch and no misses
+            return _reduce_runs(kind, self.read(slice(None)), self.starts)
+        return self._reduce_blocks(kind, self.read)
+
+    def _reduce_blocks(self, kind: str, read: Callable[[slice], Array]) -> Array:
+        step, starts = max(_BLOCK_ITEMS // self.source[0].size, 1), self.starts
+        parts: list[Array] = []
+        for low in range(0, self.length, step):
+            first, last = starts.searchsorted([low + 1, low + step])
+            own = np.maximum(starts[first - 1 : last] - low, 0)
+            found = _reduce_runs(kind, read(slice(low, min(low + step, self.length))), own)
+            if starts[first - 1] < low:  # that run began in an earlier block
+                found[:1] = _reduce_runs(kind, np.stack([parts[-1][-1], found[0]]), own[:1])
+                parts[-1] = parts[-1][:-1].copy()
+            parts.append(found)
+        return np.concatenate(parts)
+
+    def find_first(self, extremes: Array, positions: Array | slice, entries: int) -> Array:
+        numbers = np.arange(entries)[positions].reshape(-1, *[1] * (extremes.ndim - 1))
+        owners = np.arange(len(extremes)).repeat(np.diff(self.starts, append=self.length))
+
+        def winners(block: slice) -> Array:
+            wins = _equals(self.read(block), extremes[owners[block]], extremes)
+            return np.where(wins, numbers[block], entries)
+
+        return self._reduce_blocks("min", winners)
+
+
+def _widened(items: Array) -> Array:
+    """Narrow floats as float32, and bools as 0 or 1."""
+    if items.dtype == BOOL:
+        return truth_of(items)
+    return items.astype(FLOAT32) if is_narrow_float(items.dtype) else items
+
+
+@np.errstate(all="ignore")
+def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
+    reduceat = UFUNCS[kind].reduceat
+    found: Array = reduceat(items, starts, 0, items.dtype)
+    if kind == "add":
+        found += found.dtype.type(0)  # so that a sum is never -0.0
+    elif orders_zeros(kind, items) and np.count_nonzero(found == 0):
+        sign_zeros(found, reduceat(signed_bits(items), starts, 0))
+    return found
+
+
+@np.errstate(invalid="ignore")
+def _equals(items: Array, best: Array, extremes: Array) -> Array:
+    """Whether each item is `best`, its segment's extreme. A NaN always is, and -0.0 is not 0.0."""
+    if not is_float(items.dtype):
+        return np.asarray(items == best)
+    wins = np.asarray(signed_bits(items) == signed_bits(best))
+    if np.isnan(extremes).any():
+        wins |= np.isnan(items)
+    return wins

@@ -9,7 +9,7 @@ from numpy import s_
 import maskops
 from maskops._core.dtypes import FLOAT8_NAMES, by_name
 from maskops._numpy.routines import reductions, updates
-from maskops._numpy.routines.items import sort_stably
+from maskops._numpy.routines.items import sort_stably, stable_order
 from tests import calls, group_reference, index_reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices, random_mask
@@ -43,7 +43,7 @@ KEYS = {
 @pytest.fixture(params=[7, 64, None], ids="block of {}".format)
 def block(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(updates, "_BLOCK_ITEMS", request.param)
+        monkeypatch.setattr(updates, "BLOCK_ITEMS", request.param)
 
 
 def draw(choices, shape, dtype, seed=0):
@@ -67,7 +67,7 @@ def test_updates(block, name, dtype):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("kind", ["min", "max"])
 def test_zeros_of_either_sign(monkeypatch, name, dtype, kind):
-    monkeypatch.setattr(updates, "_BLOCK_ITEMS", 16)
+    monkeypatch.setattr(updates, "BLOCK_ITEMS", 16)
     loser = 1 if kind == "min" else -1
     mixes = [0.0, loser], [-0.0, loser], [0.0, -0.0, 0.0, -0.0, loser, -loser, np.nan, -np.nan]
     shape = np.zeros((12, 10, 3))[KEYS[name]].shape
@@ -221,7 +221,9 @@ def test_nonzero(shape):
 @pytest.mark.parametrize("limit", [256, 2**16, 2**16 + 1, 2**54, 2**54 + 1, 2**63])
 def test_sort_is_stable(limit):
     keys = np.random.default_rng(0).choice([0, 1, limit // 2, limit - 1], 511)
-    assert sort_stably(keys, limit).tolist() == sorted(range(511), key=keys.__getitem__)
+    order = sorted(range(511), key=keys.__getitem__)
+    assert stable_order(keys, limit).tolist() == order
+    assert [found.tolist() for found in sort_stably(keys, limit)] == [order, sorted(keys)]
 
 
 @pytest.mark.parametrize("op", ["sum", "min", "max", "argmin", "argmax"])
@@ -282,7 +284,7 @@ def test_scratch_of_few_updates_is_small(kind, dtype):
 @pytest.mark.parametrize("kind", ["add", "max"])
 @pytest.mark.parametrize("dtype", ["bool", "float16", "float32"])
 def test_scratch_of_many_updates_is_small(monkeypatch, kind, dtype):
-    monkeypatch.setattr(updates, "_BLOCK_ITEMS", 2**12)
+    monkeypatch.setattr(updates, "BLOCK_ITEMS", 2**12)
     x, index = np.zeros((32, 32), dtype), random_indices(M, 32).astype(np.int32)
     values = draw([0.0, -0.0, 1], M, dtype)
     cases = [

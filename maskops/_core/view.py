@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -58,7 +59,7 @@ class View:
 
     @staticmethod
     def of_numpy(array: NDArray[Any]) -> View:
-        return View(array.ctypes.data, array.shape, array.strides, array.dtype, CPU, array)
+        return View(address_of(array), array.shape, array.strides, array.dtype, CPU, array)
 
     @property
     def size(self) -> int:
@@ -138,6 +139,11 @@ class View:
             "typestr": bits_dtype(self.dtype).str,
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """The field that C's `PyArray_DATA` reads. `array.ctypes.data` takes four times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def empty_numpy(shape: Shape, dtype: DType, order: Shape | None = None) -> NDArray[Any]:

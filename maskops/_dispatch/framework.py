@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from maskops._core.dtypes import UINT8, DType
 from maskops._core.shapes import Shape, Strides
-from maskops._core.view import CPU, Device, empty_numpy
+from maskops._core.view import CPU, Device, address_of, empty_numpy
 from maskops._cuda import transfer
 from maskops._ops.operation import ArrayType
 
@@ -45,7 +45,7 @@ class Allocator:
     ) -> tuple[Any, int]:
         """A result and its address, which is a multiple of 16."""
         array = empty_numpy(shape, dtype, order)
-        return array, array.ctypes.data
+        return array, address_of(array)
 
     def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         """Memory whose owner may be dropped as soon as its last use is on the stream."""

@@ -51,7 +51,8 @@ def by_offsets(
     offsets = array(trace, segments.offsets)
     if not are_sound:
         offsets = run(trace, reductions.repaired, offsets, entries)
-    choice = None
+    is_batched, choice = len(segments.offsets.shape) > 1, None
+    routine = reductions.by_offsets_in_batches if is_batched else reductions.by_offsets
     if segments.indices or segments.where:
         order, indices = (v and array(trace, v) for v in (segments.order, segments.indices))
         choice = order, indices, segments.where and flags(trace, segments.where)
@@ -66,7 +67,7 @@ def by_offsets(
             empty, dtype = entries, leaf.out.dtype
         given = array(trace, leaf.x), leaf.axis, offsets, choice, entries
         how = leaf.kind, leaf.is_arg, empty, leaf.out.shape, dtype
-        totals = run(trace, reductions.by_offsets, *given, *how)
+        totals = run(trace, routine, *given, *how)
         if counts is None and (leaf.op == "mean" or leaf.fill_value):
             counts = run(trace, reductions.lengths, offsets, leaf.axis, len(leaf.out.shape))
         _finish(trace, leaf, totals, dtype, counts)

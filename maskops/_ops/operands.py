@@ -24,7 +24,7 @@ from maskops._core.rank_table import ENTRY_BITS, PackedMask, table_words
 from maskops._core.scalars import as_array, convert, scalar_encoder
 from maskops._core.shapes import classified, dense_strides
 from maskops._core.trees import map_tree
-from maskops._core.view import CPU, View
+from maskops._core.view import CPU, View, address_of
 from maskops._ops.backend import Backend
 from maskops._ops.operation import Input
 from maskops._symbolic.values import example_of
@@ -252,7 +252,7 @@ def _dtype_and_rank(items: NDArray[Any]) -> tuple[DType, int]:
 
 
 def _address_and_shape(items: NDArray[Any]) -> tuple[int, ...]:
-    return items.ctypes.data, *items.shape
+    return address_of(items), *items.shape
 
 
 def _own_items(given: Any, name: str, empty_dtype: DType) -> NDArray[Any]:

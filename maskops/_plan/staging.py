@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from maskops._core.dtypes import UINT8
 from maskops._core.shapes import classified, dense_strides
-from maskops._core.view import ALIGNMENT, CPU, View
+from maskops._core.view import ALIGNMENT, CPU, View, address_of
 from maskops._cuda import transfer
 from maskops._plan.elementwise import copy, set_words
 from maskops._program.trace import Trace
@@ -69,7 +69,7 @@ def _upload(trace: Trace, host: View) -> View:
 
 def _gathered(*view: Any) -> tuple[NDArray[Any], int]:
     items = transfer.download(*view, CPU, 0)  # type: ignore[call-arg]
-    return items, items.ctypes.data
+    return items, address_of(items)
 
 
 def _as_bytes(view: View) -> View:

@@ -23,7 +23,7 @@ from maskops._core.errors import (
 )
 from maskops._core.shapes import dense_strides
 from maskops._core.trees import map_arrays
-from maskops._core.view import CPU, Device
+from maskops._core.view import CPU, Device, address_of
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.dispatch import Signature, dispatch
 from maskops._dispatch.registry import framework_of
@@ -224,7 +224,7 @@ def _by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **op
         for address, result in zip(addresses, results, strict=keeps_results):
             if result is not None and result.size:  # NumPy has made its own
                 dense = np.ascontiguousarray(result)
-                ctypes.memmove(address, dense.ctypes.data, dense.nbytes)
+                ctypes.memmove(address, address_of(dense), dense.nbytes)
 
     return buffer_callback(callback, list(shapes), **options)
 

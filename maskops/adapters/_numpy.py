@@ -7,7 +7,7 @@ import numpy as np
 
 from maskops._core.dtypes import DType, supported
 from maskops._core.errors import BadTypeError, type_name
-from maskops._core.view import CPU
+from maskops._core.view import CPU, address_of
 from maskops._dispatch.framework import Framework, Reading
 from maskops._ops.operation import ArrayType
 
@@ -21,7 +21,7 @@ class NumPy(Framework):
             else:
                 check_subclass(array)
             array = np.asarray(array)
-        return (array.dtype, origin), array, array.ctypes.data, array.shape, array.strides
+        return (array.dtype, origin), array, address_of(array), array.shape, array.strides
 
     def array_type(self, key: tuple[DType, type | None]) -> ArrayType:
         return ArrayType(supported(key[0]), CPU, origin=key[1])

@@ -8,7 +8,7 @@ from maskops._core.dtypes import DType
 from maskops._core.group_plan import total_of
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.shapes import Shape
-from maskops._numpy.routines.items import Array, sort_stably
+from maskops._numpy.routines.items import Array, stable_order
 
 
 def group(
@@ -37,7 +37,7 @@ def group(
             -(-counts // align) * align if size is None else np.full(groups, size)
         )
 
-        positions = sort_stably(keys, groups + 1)[: counts.sum()]
+        positions = stable_order(keys, groups + 1)[: counts.sum()]
         places = np.arange(len(positions))
         if align > 1 or size is not None:
             within = places - np.repeat(counts.cumsum() - counts, counts)

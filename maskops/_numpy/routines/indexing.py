@@ -24,7 +24,7 @@ def gather(
     try:
         if active and not table.size:
             result = np.empty(shape, table.dtype)
-        elif axis is not None and (table.ndim > 1 or targets.take_mode != "raise"):
+        elif axis is not None:
             positions = key[0].astype(np.intp, copy=False)
             result = table.take(positions, axis, mode=targets.take_mode).reshape(shape)
         else:

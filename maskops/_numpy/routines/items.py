@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from maskops._core.dtypes import COMPLEX, DType, bits_dtype, truth_bits
 from maskops._core.shapes import Shape
-from maskops._core.view import empty_numpy
+from maskops._core.view import address_of, empty_numpy
 
 Array = NDArray[Any]
 Key = tuple[Array, ...]  # index arrays of one shape
@@ -42,14 +42,14 @@ def dense(items: Array, order: Shape | None) -> Array:
 
 def with_address(items: Array, order: Shape | None) -> tuple[Array, int]:
     items = dense(items, order)
-    return items, items.ctypes.data
+    return items, address_of(items)
 
 
 def without_repeats(items: Array) -> Array:
     """With the broadcast axes cut to length 1."""
     if all(items.strides):
         return items
-    return items[(*(slice(None if stride else 1) for stride in items.strides), ...)]
+    return items[tuple([slice(None if stride else 1) for stride in items.strides])]
 
 
 def lean(values: Array) -> Array:
@@ -67,17 +67,26 @@ def greatest(integers: Array) -> int:
     return int(integers.item(integers.argmax()) if integers.flags.c_contiguous else integers.max())
 
 
-def sort_stably(keys: Array, limit: int) -> Array:
-    """The order of `keys`, which lie from 0 to before `limit`."""
-    shift = len(keys).bit_length()
-    if limit <= 2**16 or limit << shift > 2**63:  # NumPy sorts narrow keys by radix
+def stable_order(keys: Array, limit: int) -> Array:
+    """Of keys that lie from 0 to before `limit`."""
+    if limit <= 2**16:  # NumPy sorts narrow keys by radix
         return np.argsort(keys.astype(np.min_scalar_type(limit - 1), copy=False), kind="stable")
+    return sort_stably(keys, limit)[0]
+
+
+def sort_stably(keys: Array, limit: int) -> tuple[Array, Array]:
+    """`stable_order`, and the keys in it."""
+    shift = len(keys).bit_length()
+    if limit << shift > 2**63:
+        order = np.argsort(keys, kind="stable")
+        return order, keys[order]
     # With its position in its low bits no key repeats, so the much quicker unstable sort will do.
-    tagged = keys.astype(np.int64) << shift
-    tagged |= np.arange(len(keys))
+    tagged, order = keys.astype(np.int64, copy=False) << shift, np.arange(len(keys))
+    tagged |= order
     tagged.sort()
-    tagged &= (1 << shift) - 1
-    return tagged
+    np.bitwise_and(tagged, (1 << shift) - 1, out=order)
+    tagged >>= shift
+    return order, tagged
 
 
 def flags_of(mask: Array) -> Array:

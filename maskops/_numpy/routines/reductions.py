@@ -1,16 +1,17 @@
-"""`segment_reduce`. Offsets have a batch's axes in front, as x and the result do."""
+"""`segment_reduce`. Under vmap, every array has the batch's axes in front."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, FLOAT32, DType, is_float
 from maskops._core.shapes import Shape
-from maskops._numpy.routines.combining import UFUNCS, orders_zeros, sign_zeros, signed_bits
+from maskops._numpy.routines.combining import UFUNCS
 from maskops._numpy.routines.items import Array, truth_of
+from maskops._numpy.routines.zeros import holds_zero, orders_zeros, sign_zeros, signed_bits
 
 Choice = tuple[Array | None, Array | None, Array | None]  # as `Segments`: order, indices, where
 
@@ -21,7 +22,7 @@ def count_bad_offsets(offsets: Array, entries: int) -> int:
     starts, ends = (offsets[..., :-1], offsets[..., 1:]) if offsets.shape[-1] > 1 else [offsets] * 2
     is_reversed = ends < starts
     is_within = offsets.ndim == 1 and offsets.item(0) >= 0 and offsets.item(-1) <= entries
-    if is_within and not np.count_nonzero(is_reversed):
+    if is_within and not len(is_reversed.nonzero()[0]):
         return 0
     return int(np.count_nonzero((starts < 0) | is_reversed | (ends > entries)))
 
@@ -33,7 +34,7 @@ def repaired(offsets: Array, entries: int) -> Array:
 def by_offsets(
     x: Array,
     axis: int,
-    all_offsets: Array,
+    offsets: Array,
     choice: Choice | None,
     entries: int,
     kind: str,
@@ -43,25 +44,37 @@ def by_offsets(
     dtype: DType,
 ) -> Array:
     """The offsets are sound. A segment in which no entry takes part gives `empty`."""
-    totals, axis = np.empty(shape, dtype), axis - all_offsets.ndim + 1
-    for batch in itertools.product(*map(range, all_offsets.shape[:-1])):
-        source, own = x[batch].swapaxes(axis, 0), totals[batch].swapaxes(axis, 0)
-        offsets = all_offsets[batch].astype(np.intp, copy=False)
-        covered = slice(offsets.item(0), offsets.item(-1))
-        offsets = offsets - covered.start if covered.start else offsets
-        positions: Array | slice = covered
-        rows = positions
-        if choice:
-            positions, rows, offsets = _chosen(choice, batch, covered, offsets, len(source))
-        starts, length = offsets[:-1], offsets.item(-1)
-        is_filled = starts != offsets[1:]
-        filled: Array | slice = slice(None)
-        if np.count_nonzero(is_filled) < len(starts):
-            filled, own[...] = np.flatnonzero(is_filled), empty
-        if length and own.size:
-            runs = _Runs(source, rows, starts[filled], length)
-            found = runs.reduce(kind)
-            own[filled] = runs.find_first(found, positions, entries) if is_arg else found
+    source, offsets = x.swapaxes(axis, 0), offsets.astype(np.intp, copy=False)
+    first, length = offsets.item(0), offsets.item(-1)
+    positions: Array | slice = slice(first, length)
+    rows, offsets = positions, offsets - first if first else offsets
+    if choice:
+        positions, rows, offsets = _chosen(choice, slice(first, length), offsets, len(source))
+    starts, length = offsets[:-1], offsets.item(-1)
+    (filled,) = (starts != offsets[1:]).nonzero()
+    if not (length and all(shape)):
+        return np.full(shape, empty, dtype)
+    are_all_filled = len(filled) == len(starts)
+    runs = _Runs(source, rows, starts if are_all_filled else starts[filled], length)
+    found = runs.reduce(kind)
+    found = runs.find_first(found, positions, entries) if is_arg else found
+    if are_all_filled:
+        return np.asarray(found.swapaxes(axis, 0), dtype, "C")
+    totals = np.full(shape, empty, dtype)
+    totals.swapaxes(axis, 0)[filled] = found
+    return totals
+
+
+def by_offsets_in_batches(
+    x: Array, axis: int, offsets: Array, choice: Choice | None, *how: Any
+) -> Array:
+    """`by_offsets` for each example."""
+    *rest, shape, dtype = how
+    totals, depth = np.empty(shape, dtype), offsets.ndim - 1
+    for batch in np.ndindex(offsets.shape[:-1]):
+        own: Any = choice and tuple(None if items is None else items[batch] for items in choice)
+        given: Any = x[batch], axis - depth, offsets[batch], own, *rest, shape[depth:], dtype
+        totals[batch] = by_offsets(*given)
     return totals
 
 
@@ -98,10 +111,10 @@ def fill_empty(result: Array, counts: Array, fill_value: Array) -> None:
 
 
 def _chosen(
-    choice: Choice, batch: Shape, covered: slice, offsets: Array, size: int
+    choice: Choice, covered: slice, offsets: Array, size: int
 ) -> tuple[Array, Array, Array]:
     """The positions of the entries that take part, their rows of x, and the offsets among them."""
-    order, indices, where = (None if items is None else items[batch] for items in choice)
+    order, indices, where = choice
     rows = positions = np.arange(covered.start, covered.stop) if order is None else order[covered]
     is_kept = np.ones(len(positions), bool)
     if where is not None:
@@ -165,14 +178,17 @@ def _widened(items: Array) -> Array:
     return items.astype(FLOAT32) if is_narrow_float(items.dtype) else items
 
 
-@np.errstate(all="ignore")
 def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
     reduceat = UFUNCS[kind].reduceat
-    found: Array = reduceat(items, starts, 0, items.dtype)
-    if kind == "add":
-        found += found.dtype.type(0)  # so that a sum is never -0.0
-    elif orders_zeros(kind, items) and np.count_nonzero(found == 0):
-        sign_zeros(found, reduceat(signed_bits(items), starts, 0))
+    if kind in ("add", "multiply"):
+        with np.errstate(all="ignore"):
+            found: Array = reduceat(items, starts, 0, items.dtype)
+            if kind == "add":
+                found += found.dtype.type(0)  # so that a sum is never -0.0
+        return found
+    found = reduceat(items, starts)
+    if orders_zeros(kind, items) and holds_zero(found, negative=kind == "max"):
+        sign_zeros(found, reduceat(signed_bits(items), starts))
     return found
 
 

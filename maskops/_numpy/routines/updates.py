@@ -1,13 +1,27 @@
 """A reduction's updates, in blocks whose scratch stays in the cache."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from maskops._numpy.routines.items import LOWEST_ADDRESS, MEMORY, Array, Key, greatest, least
+from maskops._core.shapes import Shape, dense_strides
+from maskops._core.view import address_of
+from maskops._numpy.routines.items import (
+    LOWEST_ADDRESS,
+    MEMORY,
+    Array,
+    Key,
+    greatest,
+    least,
+    sort_stably,
+)
 
-_BLOCK_ITEMS = 2**15
+BLOCK_ITEMS = 2**16
+_ITEMS_PER_NUMBER = 8  # what sorting by target adds to an update's room in the cache
 
 
 class Updates(NamedTuple):
@@ -15,16 +29,16 @@ class Updates(NamedTuple):
     rows: Array  # at least one item, with the key's axes first
     wraps: bool  # or else a negative position raises IndexError, as one past the end does
 
-    def checked(self, key: Key) -> Key:
-        """Of a block, which this pass brings into the cache for the next."""
-        if not self.wraps and any(least(positions) < 0 for positions in key):
-            raise IndexError
-        return key
+    def check(self, key: Key) -> None:
+        for positions in () if self.wraps else key:
+            if least(positions) < 0:
+                raise IndexError
 
     def blocks(self) -> Iterator[tuple[Key, Array]]:
         """In order, and on one axis."""
         for key, rows in _blocks(self.key, self.rows):
-            yield self.checked(key), rows
+            yield key, rows
+            self.check(key)  # only now is it in the cache, and a refused result is never seen
 
     def flat_blocks(self, table: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Items, places and values on one axis each, where `ufunc.at` is several times as quick."""
@@ -35,33 +49,53 @@ class Updates(NamedTuple):
         steps = [stride // table.itemsize for stride in table.strides]
         reaches = [(extent - 1) * step for extent, step in zip(table.shape, steps, strict=True)]
         lowest, span = sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
-        start = table.ctypes.data + lowest * table.itemsize
-        items, row = (
-            np.ndarray(span, table.dtype, MEMORY, start - LOWEST_ADDRESS),
-            np.array([-lowest]),
-        )
+        offset = address_of(table) + lowest * table.itemsize - LOWEST_ADDRESS
+        items, row = np.ndarray(span, table.dtype, MEMORY, offset), np.array([-lowest])
         for axis in range(len(self.key), table.ndim):
             row = np.add.outer(row, np.arange(table.shape[axis]) * steps[axis]).ravel()
         for key, rows in self.blocks():
-            starts = offsets_of(key, table.shape, steps)
+            starts = _offsets(key, table.shape, steps)
             yield items, np.add.outer(starts, row).ravel(), rows.reshape(-1)
 
+    def by_target(self, shape: Shape) -> Iterator[tuple[Key, "Updates"]]:
+        """A few rows at a time, and all their updates, as of a table that has just those rows.
 
-def offsets_of(key: Key, shape: Sequence[int], steps: Sequence[int]) -> Array:
+        Where the key repeats a row, the last copy gets the updates, and so wins when written back.
+        """
+        self.check(self.key)
+        shape, listed = shape[: len(self.key)], self.key[0].shape
+        numbers = _offsets(self.key, shape, dense_strides(shape)).reshape(-1)
+        order, numbers = sort_stably(numbers, math.prod(shape))
+        step = BLOCK_ITEMS // (self.rows.size // len(order) + _ITEMS_PER_NUMBER) + 1
+        starts = numbers.searchsorted(numbers[::step]).tolist() if step < len(order) else [0]
+        for start, stop in itertools.pairwise([*dict.fromkeys(starts), len(order)]):
+            own, places = numbers[start:stop], np.arange(stop - start)
+            (repeats,) = (own[:-1] == own[1:]).nonzero()
+            if len(repeats):
+                places[repeats] = own.searchsorted(own[repeats], "right") - 1
+            rows = self.rows[_unravelled(order[start:stop], listed)]
+            yield _unravelled(own, shape), Updates((places,), rows, wraps=True)
+
+
+def _unravelled(numbers: Array, shape: Shape) -> Key:
+    return np.unravel_index(numbers, shape) if len(shape) > 1 else (numbers,)
+
+
+def _offsets(key: Key, shape: Sequence[int], steps: Sequence[int]) -> Array:
     """Reads negative and stray positions as NumPy's indexing does."""
-    offsets = np.zeros(key[0].shape, np.intp)
+    terms = []
     for given, size, step in zip(key, shape, steps, strict=False):
         positions = given.astype(np.intp, copy=False)
         if greatest(positions.view(np.uintp)) >= size:
             positions = positions + size * (positions < 0)
             if greatest(positions.view(np.uintp)) >= size:
                 raise IndexError
-        offsets += positions * step
-    return offsets
+        terms.append(positions if step == 1 else positions * step)
+    return reduce(np.add, terms)
 
 
 def _blocks(key: Key, rows: Array) -> Iterator[tuple[Key, Array]]:
-    ndim, step = key[0].ndim, _BLOCK_ITEMS * len(rows) // rows.size
+    ndim, step = key[0].ndim, BLOCK_ITEMS * len(rows) // rows.size
     if ndim == 1 and step >= len(rows):
         yield key, rows
     elif ndim > 1 and not step:
@@ -70,5 +104,8 @@ def _blocks(key: Key, rows: Array) -> Iterator[tuple[Key, Array]]:
     else:
         for start in range(0, len(rows), step or 1):
             block = slice(start, start + (step or 1))
-            own = tuple([positions[block].reshape(-1) for positions in key])
-            yield own, rows[block].reshape(-1, *rows.shape[ndim:])
+            own_key, own_rows = [positions[block] for positions in key], rows[block]
+            if ndim > 1:
+                own_key = [positions.reshape(-1) for positions in own_key]
+                own_rows = own_rows.reshape(-1, *rows.shape[ndim:])
+            yield tuple(own_key), own_rows

@@ -7,11 +7,14 @@ import pytest
 from numpy import s_
 
 import maskops
-from maskops._core.dtypes import FLOAT8_NAMES, by_name
+from maskops._core.dtypes import FLOAT8_NAMES, by_name, has_signed_zeros
+from maskops._core.view import address_of
 from maskops._numpy.routines import reductions, updates
 from maskops._numpy.routines.items import sort_stably, stable_order
+from maskops._numpy.routines.zeros import Ordering
 from tests import calls, group_reference, index_reference
-from tests.checks import assert_same_bits, at, check, check_get, check_update, run
+from tests.caches import clear_programs, count_programs
+from tests.checks import assert_same_bits, at, check, check_get, check_update, map_arrays, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices, random_mask
 from tests.paths import NumPyPath
 
@@ -258,6 +261,121 @@ def test_repeat_to_a_size(counts, axis):
     arguments = random_bits((3, 3)), np.array(counts), axis
     got = run(PATH, maskops.repeat, *arguments, size=6, fill_value=7)
     assert_same_bits(got, group_reference.repeat(*arguments, size=6, fill_value=7))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kind", ["set", "add", "max"])
+def test_a_window_that_is_most_of_x(layout, kind):
+    """Only what lies around it is copied."""
+    keys = s_[:], s_[1:], s_[:-1, 2:], s_[1:-1, None, 1:-1, 1:], s_[..., 0, :-2], s_[1:, ::-1]
+    for seed, key in enumerate(keys * 2):
+        x = LAYOUTS[layout](exact_operands((12, 10, 1, 9), "float32", kind, seed))
+        check_update(PATH, kind, x, key, exact_operands(x[key].shape, "float32", kind, seed + 1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
+@pytest.mark.parametrize("last", [2, -1, 3, 2**62])
+def test_one_integer_added_to_a_few_counters(dtype, last):
+    x, key = np.array([5, 0, 100], dtype), np.r_[random_indices(1000, 3), last]
+    check_update(PATH, "add", x, key, np.array(3, dtype), mode="drop")
+    if last > 2:
+        with pytest.raises(IndexError, match=f"index {last} is out of range"):
+            run(PATH, at("add"), x, key, 3)
+    else:
+        check_update(PATH, "add", x, key, np.array(3, dtype))
+
+
+@pytest.mark.parametrize("kind", ["add", "min", "max"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("row", [(), (3,)], ids=str)
+def test_a_few_updates_that_repeat_their_targets(block, kind, layout, row):
+    choices = [0.0, -0.0, 0.0, -0.0, 1, -1]
+    x = LAYOUTS[layout](draw(choices, (40, 30, *row), "float16"))
+    key = random_indices((10, 9), 4) * 13 - 20, random_indices(9, 3, 1)
+    check_update(PATH, kind, x, key, draw(choices, (10, 9, *row), "float16", 1))
+
+
+@pytest.mark.parametrize("dtype", [d for d in NARROW if has_signed_zeros(d)], ids=str)
+@pytest.mark.parametrize("kind", ["min", "max"])
+def test_the_order_of_all_bit_patterns(dtype, kind):
+    floats = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
+    ordering, restored = Ordering(kind, dtype), floats.copy()
+    with np.errstate(invalid="ignore"):
+        ranked = floats[ordering.of(floats).argsort()].astype("d")
+    nans = np.count_nonzero(np.isnan(ranked))
+    numbers = ranked[nans:] if kind == "min" else ranked[:-nans]
+    assert (numbers[1:] >= numbers[:-1]).all()
+    assert np.signbit(numbers[numbers == 0]).tolist() == [True, False]
+    ordering.encode(restored)
+    ordering.decode(restored)
+    assert_same_bits(restored, floats)
+
+
+@pytest.mark.parametrize("place", [0, 50, -1])
+@pytest.mark.parametrize("shape", [(5,), (5, 2), (5000,)], ids=str)
+@pytest.mark.parametrize("dtype", ["int32", "float16", "float32"])
+@pytest.mark.parametrize("unique", [False, True])
+def test_a_negative_index_that_must_not_wrap_is_refused(block, place, shape, dtype, unique):
+    key, options = np.zeros(400, int), {"wrap_negative_indices": False, "unique_indices": unique}
+    key[place] = -2
+    for kind, value in ("add", 1), ("max", 0):
+        with pytest.raises(IndexError, match="index -2 is out of range"):
+            run(PATH, at(kind), np.zeros(shape, dtype), key, value, **options)
+
+
+def test_the_address_of_an_array():
+    class Subclass(np.ndarray):
+        pass
+
+    x = np.zeros((4, 5))
+    for array in (
+        x,
+        x[::-1, 2:],
+        x[1, 1, ...],
+        x[:0],
+        x.view(Subclass)[1],
+        np.frombuffer(b"12345678"),
+    ):
+        assert address_of(array) == array.ctypes.data
+
+
+@pytest.mark.parametrize("name", calls.ALL)
+def test_a_result_holds_its_own_memory(name):
+    """The routines' operands do not."""
+
+    def check_owner(array):
+        while array.base is not None:
+            array = array.base
+        assert array.flags.owndata
+
+    map_arrays(check_owner, calls.ALL[name](*calls.inputs()))
+
+
+# Each takes x, a mask over its first axis, and row indices.
+_ROW_CALLS = {
+    "select": lambda x, m, i: maskops.masked_select(x, m, axis=0),
+    "scatter": lambda x, m, i: maskops.masked_scatter(x, m, x[m], axis=0),
+    "fill": lambda x, m, i: maskops.masked_fill(x, m, len(i), axis=0),
+    "nonzero": lambda x, m, i: maskops.nonzero(x),
+    "get": lambda x, m, i: maskops.at(x)[i].get(),
+    "add": lambda x, m, i: maskops.at(x)[i].add(x[i]),
+    "slice": lambda x, m, i: maskops.at(x)[len(i) :].max(1),
+    "list": lambda x, m, i: maskops.at(x)[i.tolist()].set(0),
+    "bool key": lambda x, m, i: maskops.at(x)[m].add(x[m]),
+    "group_by": lambda x, m, i: maskops.group_by(i, len(x)),
+    "by ids": lambda x, m, i: maskops.segment_reduce(x[i], "argmax", ids=i, num_segments=len(x)),
+    "by offsets": lambda x, m, i: maskops.segment_reduce(x, "mean", offsets=np.sort(i)),
+    "repeat": lambda x, m, i: maskops.repeat(x[i], i, 0),
+}
+
+
+@pytest.mark.parametrize("name", _ROW_CALLS)
+def test_300_shapes_need_few_traces(name):
+    clear_programs()
+    for seed, (rows, width, count) in enumerate(random_indices((300, 3), 60).tolist()):
+        x, index = np.ones((rows + 2, width + 2), "f"), random_indices(count + 2, rows + 2, seed)
+        _ROW_CALLS[name](x, random_mask(len(x), seed=seed), index)
+    assert 0 < count_programs() <= 8
 
 
 def scratch(function, *arguments, **options):

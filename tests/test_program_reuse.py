@@ -8,9 +8,6 @@ from tests import calls, index_reference
 from tests.caches import count_programs
 from tests.checks import assert_same_bits, at, check, map_arrays, run
 from tests.data import random_bits, random_mask
-from tests.paths import GPU_PATHS, INTERPRETED, on
-
-pytestmark = on(INTERPRETED + GPU_PATHS)
 
 
 @pytest.mark.parametrize("name", calls.ALL)

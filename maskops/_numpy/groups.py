@@ -62,12 +62,11 @@ def by_offsets(
             _adopt_counts(trace, leaf, counts)
             continue
         dtype = FLOAT32 if is_narrow_float(leaf.x.dtype) else leaf.x.dtype
-        empty = identity(leaf.kind, leaf.x.dtype).numpy().astype(dtype).item()
-        if leaf.is_arg:
-            empty, dtype = entries, leaf.out.dtype
-        given = array(trace, leaf.x), leaf.axis, offsets, choice, entries
-        how = leaf.kind, leaf.is_arg, empty, leaf.out.shape, dtype
-        totals = run(trace, routine, *given, *how)
+        start = identity(leaf.kind, leaf.x.dtype).numpy().astype(dtype).item()
+        dtype = leaf.out.dtype if leaf.is_arg else dtype
+        how = reductions.Reducing(leaf.kind, leaf.is_arg, dtype, start)
+        given = array(trace, leaf.x), leaf.axis, offsets, choice, entries, leaf.out.shape
+        totals = run(trace, routine, *given, how)
         if counts is None and (leaf.op == "mean" or leaf.fill_value):
             counts = run(trace, reductions.lengths, offsets, leaf.axis, len(leaf.out.shape))
         _finish(trace, leaf, totals, dtype, counts)
@@ -89,9 +88,8 @@ def repeat(
             adopt(trace, out, run(trace, groups.repeat_into, *given, padding))
     if count:
         items = leaves[0].x.shape[leaves[0].axis]
-        adopt(
-            trace, count, run(trace, groups.count_repeats, counts, items, count.shape, count.dtype)
-        )
+        totals = run(trace, groups.count_repeats, counts, items, count.shape, count.dtype)
+        adopt(trace, count, totals)
 
 
 def _update(trace: Trace, access: Access, kind: str) -> View:
@@ -117,10 +115,8 @@ def _first_winners(trace: Trace, access: Access, leaf: Reduction, extremes: View
     dtype = INT32 if entries < 2**31 else INT64
     positions = view_of(trace, run(trace, np.arange, 0, entries, 1, dtype), shape, dtype)
     none = View.of_bits(entries, dtype).broadcast(leaf.out.shape)
-    values, where = (
-        positions.broadcast(plan.shape, plan.first),
-        view_of(trace, wins, plan.shape, BOOL),
-    )
+    values = positions.broadcast(plan.shape, plan.first)
+    where = view_of(trace, wins, plan.shape, BOOL)
     return _update(trace, plan_access(replace(plan, x=none), values, where), "min")
 
 

@@ -107,26 +107,10 @@ def _source_for_take(access: Access) -> View | None:
 def _update(
     trace: Trace, kind: str, unique: bool, access: Access, targets: Value | None, out: View
 ) -> View:
-    plan, order = access.plan, out.permutation
-    if targets is None and _is_large_box(plan):
-        blank = run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), order)
-        result = view_of(trace, blank, out.shape, out.dtype, order)
-        for part, kept in zip(_around(plan, result), _around(plan, plan.x), strict=True):
-            trace.call(np.copyto, bits(trace, part), bits(trace, kept))
-        source = plan.x
-    else:
-        copy = run(trace, copy_of, bits(trace, plan.x), order)
-        source = result = view_of(trace, copy, out.shape, out.dtype, order)
-
-    read = bits if kind == "set" else array  # the values may have the accumulator's dtype
     if targets is None:
-        window, values = read(trace, plan.window(result).view), read(trace, access.values)
-        if kind == "set":
-            trace.call(np.copyto, window, values)
-        else:
-            items = window if source is result else array(trace, plan.window(source).view)
-            trace.call(combine, kind, items, values, window)
-        return result
+        return _update_whole_window(trace, kind, access, out)
+    plan, result = access.plan, _copy(trace, access.plan.x, out)
+    read = bits if kind == "set" else array  # the values may have the accumulator's dtype
     rows = read(trace, _by_update(access, access.values, access.row_axes))
     if plan.indices:
         table = read(trace, _table_of(access, result))
@@ -135,6 +119,29 @@ def _update(
         window = read(trace, _by_update(access, plan.window(result).view, access.row_axes))
         trace.call(routines.update_window, kind, window, targets, rows)
     return result
+
+
+def _update_whole_window(trace: Trace, kind: str, access: Access, out: View) -> View:
+    plan, order = access.plan, out.permutation
+    if is_left_blank := _is_large_box(plan):
+        blank = run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), order)
+        result = view_of(trace, blank, out.shape, out.dtype, order)
+        for part, kept in zip(_around(plan, result), _around(plan, plan.x), strict=True):
+            trace.call(np.copyto, bits(trace, part), bits(trace, kept))
+    else:
+        result = _copy(trace, plan.x, out)
+    window = plan.window(result).view
+    if kind == "set":
+        trace.call(np.copyto, bits(trace, window), bits(trace, access.values))
+    else:  # in place is quicker, but an extreme may need the items again
+        items = plan.window(plan.x).view if is_left_blank or kind in ("min", "max") else window
+        trace.call(combine, kind, *(array(trace, view) for view in (items, access.values, window)))
+    return result
+
+
+def _copy(trace: Trace, x: View, out: View) -> View:
+    order = out.permutation
+    return view_of(trace, run(trace, copy_of, bits(trace, x), order), out.shape, out.dtype, order)
 
 
 def _is_large_box(plan: IndexPlan) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, FLOAT32
-from maskops._numpy.routines.items import Array, greatest, lean
+from maskops._numpy.routines.items import Array, greatest, lean, without_repeats
 from maskops._numpy.routines.updates import Updates
 from maskops._numpy.routines.zeros import (
     Ordering,
@@ -33,15 +33,18 @@ _TARGETS_PER_UPDATE = 8  # past this, work on each update costs less than a pass
 
 
 @np.errstate(all="ignore")
-def combine(kind: str, items: Array, values: Array, out: Array) -> Array:
-    """Each item with its one value. `out` may be `items`, and is returned."""
+def combine(kind: str, items: Array, values: Array, out: Array | None = None) -> Array:
+    """Each item with its one value. Without `out`, the items may be overwritten.
+
+    Only a kind that is no extreme may have the items as its `out`.
+    """
     ufunc, orders = UFUNCS[kind], orders_zeros(kind, items)
-    if orders and out is items and _zeros_may_tie(items, values):
-        items = items.copy()
+    if out is None:
+        out = np.empty_like(items) if orders else items
     # With values of their own dtype, narrow floats work in float32 and round once anyway.
     wide = None if values.dtype == items.dtype else FLOAT32
     ufunc(items, values, out=out, dtype=wide, casting="unsafe")
-    if orders and out is not items and _may_be_wrong(kind, out, items, values):
+    if orders and out.size and _may_be_wrong(kind, out, items, values):
         sign_zeros(out, ufunc(signed_bits(items), signed_bits(values)))
     return out
 
@@ -53,7 +56,7 @@ def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     # For single items, `ufunc.at` beats a read and a write.
     if unique and (table.ndim > len(updates.key) or is_narrow):
         for key, rows in updates.blocks():
-            table[key] = combine(kind, items := table[key], rows, items)
+            table[key] = combine(kind, table[key], rows)
     elif table.dtype == BOOL:  # `ufunc.at` has no quick loop for bools
         _apply_at("max" if kind in ("add", "max") else "min", table.view(np.uint8), updates)
     elif orders_zeros(kind, table):
@@ -85,9 +88,7 @@ def _is_histogram(table: Array, updates: Updates) -> bool:
 
 
 def _zeros_may_tie(items: Array, values: Array) -> bool:
-    are_few, values = _are_few(values, items), lean(values)
-    if not items.size or (values.size == 1 and values.item() != 0):
-        return False
+    are_few, values = _are_few(values, items), without_repeats(values)
     return holds_zero(values, negative=True) or (
         holds_zero(values, negative=False) and (are_few or holds_zero(items, negative=True))
     )
@@ -95,8 +96,9 @@ def _zeros_may_tie(items: Array, values: Array) -> bool:
 
 def _may_be_wrong(kind: str, outcome: Array, items: Array, values: Array) -> bool:
     """Only the zero that should lose can be, and one pass over the outcome mostly rules it out."""
-    holds_loser = outcome.size > 0 and holds_zero(outcome, negative=kind == "max")
-    return holds_loser and _zeros_may_tie(items, values)
+    if not any(values.strides) and values.item(0) != 0:
+        return False
+    return holds_zero(outcome, negative=kind == "max") and _zeros_may_tie(items, values)
 
 
 def _extremes_at(kind: str, table: Array, updates: Updates) -> None:

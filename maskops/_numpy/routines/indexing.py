@@ -62,10 +62,7 @@ def update_window(kind: str, window: Array, targets: Targets, rows: Array) -> No
 
 def _update_some(kind: str, window: Array, active: Subset, rows: Array) -> None:
     (table, index), rows = active.locate(window), active.of(rows)
-    if kind == "set":
-        table[index] = lean(rows)
-    else:
-        table[index] = combine(kind, items := table[index], rows, items)
+    table[index] = lean(rows) if kind == "set" else combine(kind, table[index], rows)
 
 
 def _lean_key(key: Key) -> Key:

@@ -92,9 +92,9 @@ def scatter(
 ) -> Array:
     """`listed` is the shape that the flags select. Hits past the source's end keep their items."""
     result, key = copy_of(items, order), _key(first, flags)
-    source, axis, shape = (
-        (source.reshape(-1), 0, (math.prod(listed),)) if flat else (source, first, listed)
-    )
+    axis, shape = first, listed
+    if flat:
+        source, axis, shape = source.reshape(-1), 0, (math.prod(listed),)
     if source.shape[axis] < shape[axis]:
         kept = result[key].reshape(shape)[_along(axis, source.shape[axis], None)]
         source = np.concatenate([source, kept], axis)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,16 @@ from maskops._numpy.routines.combining import UFUNCS
 from maskops._numpy.routines.items import Array, truth_of
 from maskops._numpy.routines.zeros import holds_zero, orders_zeros, sign_zeros, signed_bits
 
-Choice = tuple[Array | None, Array | None, Array | None]  # as `Segments`: order, indices, where
+Choice = Sequence[Array | None]  # as in `Segments`: the order, the indices and where
 
 _BLOCK_ITEMS = 2**18
+
+
+class Reducing(NamedTuple):
+    kind: str
+    is_arg: bool
+    dtype: DType  # of the totals
+    identity: complex  # what an empty segment gives, unless it is an arg
 
 
 def count_bad_offsets(offsets: Array, entries: int) -> int:
@@ -37,13 +44,12 @@ def by_offsets(
     offsets: Array,
     choice: Choice | None,
     entries: int,
-    kind: str,
-    is_arg: bool,
-    empty: complex,
     shape: Shape,
-    dtype: DType,
+    how: Reducing,
 ) -> Array:
-    """The offsets are sound. A segment in which no entry takes part gives `empty`."""
+    """The offsets are sound."""
+    kind, is_arg, dtype, empty = how
+    empty = entries if is_arg else empty
     source, offsets = x.swapaxes(axis, 0), offsets.astype(np.intp, copy=False)
     first, length = offsets.item(0), offsets.item(-1)
     positions: Array | slice = slice(first, length)
@@ -66,15 +72,19 @@ def by_offsets(
 
 
 def by_offsets_in_batches(
-    x: Array, axis: int, offsets: Array, choice: Choice | None, *how: Any
+    x: Array,
+    axis: int,
+    offsets: Array,
+    choice: Choice | None,
+    entries: int,
+    shape: Shape,
+    how: Reducing,
 ) -> Array:
-    """`by_offsets` for each example."""
-    *rest, shape, dtype = how
-    totals, depth = np.empty(shape, dtype), offsets.ndim - 1
+    totals, depth = np.empty(shape, how.dtype), offsets.ndim - 1
     for batch in np.ndindex(offsets.shape[:-1]):
-        own: Any = choice and tuple(None if items is None else items[batch] for items in choice)
-        given: Any = x[batch], axis - depth, offsets[batch], own, *rest, shape[depth:], dtype
-        totals[batch] = by_offsets(*given)
+        own = choice and [None if items is None else items[batch] for items in choice]
+        given = x[batch], axis - depth, offsets[batch], own
+        totals[batch] = by_offsets(*given, entries, shape[depth:], how)
     return totals
 
 

@@ -89,11 +89,10 @@ class Targets:
             bad = ~in_range if self._wanted is None else self._wanted & ~in_range
             if bad.any():
                 first = int(np.argmax(bad))
-                for (items, (size, axis, constant)), (_, valid) in zip(
-                    given, resolved, strict=True
-                ):
+                for (items, axis), (_, valid) in zip(given, resolved, strict=True):
                     if valid is not None and not valid.flat[first]:
-                        raise self._bounds.refusal(constant or int(items.flat[first]), axis, size)
+                        size, number, constant = axis
+                        raise self._bounds.refusal(constant or int(items.flat[first]), number, size)
         return tuple(positions for positions, _ in resolved), in_range
 
     def _suits_take(self) -> bool:

@@ -72,4 +72,4 @@ def _sign_bit(items: Array) -> int:
 
 def _blocks_of(floats: Array) -> Any:
     flags: Any = ["external_loop", "buffered"]
-    return np.nditer(signed_bits(floats), flags, [["readwrite"]], buffersize=updates.BLOCK_ITEMS)
+    return np.nditer(signed_bits(floats), flags, ["readwrite"], buffersize=updates.BLOCK_ITEMS)

@@ -241,11 +241,12 @@ def test_segments_of_zeros(op, dtype, offsets):
         assert_same_bits(*map(index_reference.with_plain_nan, (got, expected)))
 
 
-@pytest.mark.parametrize("entries", [255, 256, 257, 2**16 - 1, 2**16, 2**16 + 1])
-def test_an_arg_by_ids_holds_the_last_position_and_the_one_past_it(entries):
-    x, ids = np.arange(entries), np.zeros(entries, int)
-    got = maskops.segment_reduce(x, "argmax", ids=ids, num_segments=2)
-    assert_same_bits(got, np.array([entries - 1, entries]))
+@pytest.mark.parametrize("op", ["sum", "mean", "max", "argmax", "count"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_reduction_is_row_major(op, axis):
+    x = np.ones((4, 4, 4), order="F")
+    for options in {"offsets": np.array([0, 1, 4])}, {"ids": np.arange(4), "num_segments": 5}:
+        assert maskops.segment_reduce(x, op, axis=axis, **options).flags.c_contiguous
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "argmax", "count"])

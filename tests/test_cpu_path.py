@@ -385,7 +385,8 @@ def scratch(function, *arguments, **options):
     tracemalloc.start()
     try:
         result = function(*arguments, **options)
-        return tracemalloc.get_traced_memory()[1] - result.nbytes
+        arrays = result if isinstance(result, list) else [result]
+        return tracemalloc.get_traced_memory()[1] - sum(a.nbytes for a in arrays)
     finally:
         tracemalloc.stop()
 
@@ -426,6 +427,26 @@ def test_scratch_of_gathered_entries_does_not_grow_with_their_width(op):
 def test_scratch_of_dense_entries_does_not_grow_with_their_number(dtype):
     x, offsets = np.ones(4 * M, dtype), np.array([0, 3, 3, 4 * M])
     assert scratch(maskops.segment_reduce, x, "max", offsets=offsets) < 4 * M
+
+
+_TREE_CALLS = {
+    "select": lambda tree, i: maskops.masked_select(tree, i >= 0, size=8),
+    "fill": lambda tree, i: maskops.masked_fill(tree, i, 1),
+    "get": lambda tree, i: maskops.at(tree)[i].get(where=[i + k for k in range(len(tree))]),
+    "add": lambda tree, i: maskops.at(tree)[i].add(1, where=[i + k for k in range(len(tree))]),
+    "by ids": lambda tree, i: maskops.segment_reduce(tree, "argmax", ids=i, num_segments=4),
+    "by offsets": lambda tree, i: maskops.segment_reduce(
+        tree, "max", offsets=np.arange(len(i) + 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", _TREE_CALLS)
+def test_scratch_does_not_grow_with_the_leaves(name):
+    index = random_indices(2**16, 4).astype("i1")
+    few, many = (scratch(_TREE_CALLS[name], [np.ones(2**16, "e")] * n, index) for n in (2, 18))
+    wheres = 16 * index.nbytes * (name in ("get", "add"))
+    assert many - few - wheres < 8 * index.size
 
 
 @pytest.mark.parametrize("items", [1, 20, 64])

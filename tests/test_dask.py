@@ -348,3 +348,16 @@ def test_import_and_plain_calls_load_no_dask():
 def test_documented_example():
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/dask.md").read_text(), re.S)
     python("-c", example)
+
+
+@pytest.mark.parametrize("form", ["bools", "list", "Mask", "bits in place"])
+def test_bools_in_memory_as_ids(form):
+    flags = np.array([1, 0, 1, 1, 0, 0], bool)
+    ids = {
+        "bools": flags,
+        "list": flags.tolist(),
+        "Mask": maskops.Mask(flags),
+        "bits in place": maskops.Mask.from_bits(np.uint8([13]), 6, copy=False),
+    }[form]
+    sums = maskops.segment_reduce(da.from_array(np.arange(6.0), 2), "sum", ids=ids, num_segments=2)
+    assert sums.compute().tolist() == [10, 5]

@@ -1,1 +1,1 @@
-"""From a call's arguments to its program, or to NumPy."""
+"""From a call's arguments to its program."""

@@ -26,7 +26,7 @@ def array(trace: Trace, view: View) -> Value:
     return _array_as(trace, view, view.dtype)
 
 
-def bits(trace: Trace, view: View) -> Value:
+def raw(trace: Trace, view: View) -> Value:
     """As raw items, which NumPy moves quickly and bit for bit."""
     return _array_as(trace, view, bits_dtype(view.dtype))
 
@@ -58,7 +58,7 @@ def view_of(
     return view
 
 
-def adopt(trace: Trace, out: View, made: Value) -> None:
+def deliver(trace: Trace, out: View, made: Value) -> None:
     """A result has no address, and takes the array. A temporary may have other views."""
     made = run(trace, np.ndarray.view, made, out.dtype)
     if type(out.address) is int:

@@ -16,13 +16,13 @@ from maskops._core.rank_table import CHUNK_ENTRIES, chunk_count
 from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
 from maskops._numpy import groups, indexing
-from maskops._numpy.arrays import adopt, array, bits, flags, halves, run, view_of
+from maskops._numpy.arrays import array, deliver, flags, halves, raw, run, view_of
 from maskops._numpy.routines import masks, rank_tables
 from maskops._numpy.routines.items import copy_of
 from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
 from maskops._program.trace import Trace
-from maskops._symbolic.values import example_of
+from maskops._symbolic.values import Value, example_of
 
 _OPERATORS = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
@@ -68,17 +68,9 @@ class NumPyBackend(Backend):
         return partial(self._trace.check, masks.count_misfits, found, batches, least, most)
 
     def select(self, hits: ScannedMask, leaves: Sequence[Selection]) -> None:
-        trace = self._trace
-        for plan, padding, out in leaves:
-            given, filler = (bits(trace, plan.x), hits.mask.owner), padding and bits(trace, padding)
-            if padding and plan.batch_dims:
-                self._make(out, masks.select_batches, *given, plan.batch_dims, out.shape, filler)
-                continue
-            selected = run(trace, masks.select, *given, plan.first, plan.flat)
-            if padding:
-                axis = plan.compact_axis
-                selected = run(trace, masks.resized, selected, axis, out.shape[axis], filler)
-            adopt(trace, out, selected)
+        for leaf in leaves:
+            with self._trace.releasing([leaf.out]):
+                self._select(hits.mask.owner, *leaf)
 
     def select_batches(self, leaves: Sequence[Selection], counts: View | None) -> None:
         hits = self.scan(leaves[0].plan.mask, counted=False)
@@ -88,7 +80,7 @@ class NumPyBackend(Backend):
 
     def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
         trace = self._trace
-        given = bits(trace, plan.x), out.permutation, hits.mask.owner, bits(trace, source)
+        given = raw(trace, plan.x), out.permutation, hits.mask.owner, raw(trace, source)
         if plan.batch_dims:
             self._make(out, masks.scatter_batches, *given, plan.batch_dims)
         else:
@@ -97,10 +89,11 @@ class NumPyBackend(Backend):
 
     def fill(self, plan: FillPlan, out: View) -> None:
         trace, order = self._trace, out.permutation
-        found = flags(trace, plan.mask)
-        if order and all(plan.mask.strides) and plan.mask.order != order:
-            found = run(trace, copy_of, found, order)  # cheaper than rearranging the result
-        self._make(out, masks.fill, bits(trace, plan.x), order, found, bits(trace, plan.value))
+        with trace.releasing([out]):
+            found = flags(trace, plan.mask)
+            if order and all(plan.mask.strides) and plan.mask.order != order:
+                found = run(trace, copy_of, found, order)  # cheaper than rearranging the result
+            self._make(out, masks.fill, raw(trace, plan.x), order, found, raw(trace, plan.value))
 
     def nonzero(
         self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0
@@ -109,7 +102,7 @@ class NumPyBackend(Backend):
         given = hits.mask.owner, [array(trace, value) for value in paddings], shape, dtype
         found = trace.call(masks.nonzero, *given, batch_dims, like=(None,) * len(outs))
         for out, positions in zip(outs, found, strict=True):
-            adopt(trace, out, positions)
+            deliver(trace, out, positions)
 
     def pack(self, mask: View, invert: bool, out: View) -> None:
         found = flags(self._trace, mask)
@@ -142,13 +135,10 @@ class NumPyBackend(Backend):
         self._make(out, masks.list_offsets, hits.mask.owner, out.shape, out.dtype)
 
     def gather(self, leaves: Sequence[Transfer]) -> None:
-        for (_, out), items in zip(leaves, indexing.gather(self._trace, leaves), strict=True):
-            adopt(self._trace, out, items)
+        indexing.gather(self._trace, leaves)
 
     def update(self, leaves: Sequence[Transfer], how: Update) -> None:
-        results = indexing.update(self._trace, leaves, how.kind, how.unique)
-        for (_, out), result in zip(leaves, results, strict=True):
-            adopt(self._trace, out, result.owner)
+        indexing.update(self._trace, leaves, how.kind, how.unique)
 
     def check(self, access: Access) -> Callable[[], None]:
         return partial(indexing.check, self._trace, access)
@@ -160,7 +150,8 @@ class NumPyBackend(Backend):
         self, leaves: Sequence[tuple[Access, Reduction]], deterministic: bool
     ) -> None:
         for number, (access, leaf) in enumerate(leaves):
-            groups.by_ids(self._trace, access, leaf, are_checked=number > 0)
+            with self._trace.releasing([leaf.out]):
+                groups.by_ids(self._trace, access, leaf, are_checked=number > 0)
 
     def reduce_by_offsets(self, segments: Segments, leaves: Sequence[Reduction]) -> None:
         first = leaves[0]
@@ -186,5 +177,16 @@ class NumPyBackend(Backend):
         if flat is not out:
             self._make(out, np.ndarray.reshape, flat.owner, out.shape)
 
+    def _select(self, found: Value, plan: MaskPlan, padding: View | None, out: View) -> None:
+        trace, axis = self._trace, plan.compact_axis
+        given, filler = (raw(trace, plan.x), found), padding and raw(trace, padding)
+        if not padding:
+            self._make(out, masks.select, *given, plan.first, plan.flat)
+        elif plan.batch_dims:
+            self._make(out, masks.select_batches, *given, plan.batch_dims, out.shape, filler)
+        else:
+            selected = run(trace, masks.select, *given, plan.first, plan.flat)
+            self._make(out, masks.resized, selected, axis, out.shape[axis], filler)
+
     def _make(self, out: View, routine: Callable[..., Any], *arguments: Any) -> None:
-        adopt(self._trace, out, run(self._trace, routine, *arguments))
+        deliver(self._trace, out, run(self._trace, routine, *arguments))

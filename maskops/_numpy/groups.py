@@ -13,7 +13,7 @@ from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments, 
 from maskops._core.index_plan import Bounds
 from maskops._core.view import CPU, View
 from maskops._numpy import indexing
-from maskops._numpy.arrays import adopt, array, bits, flags, run, view_of
+from maskops._numpy.arrays import array, deliver, flags, raw, run, view_of
 from maskops._numpy.routines import groups, reductions
 from maskops._ops.backend import Transfer
 from maskops._program.trace import Trace
@@ -31,18 +31,18 @@ def group(trace: Trace, grouping: Grouping) -> None:
     picks = reads and (array(trace, reads.plan.indices[0].positions), reads.targets)
     trace.call(groups.group, ids, access.plan.is_checked, wheres, picks, align, size, fields)
     for out, field in zip(outs, fields, strict=True):
-        adopt(trace, out, field)
+        deliver(trace, out, field)
 
 
 def by_ids(trace: Trace, access: Access, leaf: Reduction, are_checked: bool) -> None:
     """`are_checked` says that an earlier leaf has read the same ids."""
     counts = array(trace, leaf.counts) if leaf.counts else None
     if leaf.op == "count":
-        _adopt_counts(trace, leaf, counts)
+        _deliver_counts(trace, leaf, counts)
         return
-    found = _update(trace, _unchecked(access) if are_checked else access, leaf.kind)
-    found = _first_winners(trace, _unchecked(access), leaf, found) if leaf.is_arg else found
-    _finish(trace, leaf, run(trace, np.ndarray.view, found.owner, found.dtype), found.dtype, counts)
+    found = _update(trace, _checked_by_numpy(access) if are_checked else access, leaf.kind)
+    found = _first_winners(trace, _checked_by_numpy(access), leaf, found) if leaf.is_arg else found
+    _finish(trace, leaf, found.owner, found.dtype, counts)
 
 
 def by_offsets(
@@ -51,16 +51,18 @@ def by_offsets(
     offsets = array(trace, segments.offsets)
     if not are_sound:
         offsets = run(trace, reductions.repaired, offsets, entries)
-    is_batched, choice = len(segments.offsets.shape) > 1, None
-    routine = reductions.by_offsets_in_batches if is_batched else reductions.by_offsets
+    choice = None
     if segments.indices or segments.where:
         order, indices = (v and array(trace, v) for v in (segments.order, segments.indices))
         choice = order, indices, segments.where and flags(trace, segments.where)
-    for leaf in leaves:
+    is_batched = len(segments.offsets.shape) > 1
+    routine = reductions.by_offsets_in_batches if is_batched else reductions.by_offsets
+
+    def reduce(leaf: Reduction) -> None:
         counts = array(trace, leaf.counts) if leaf.counts else None
         if leaf.op == "count":
-            _adopt_counts(trace, leaf, counts)
-            continue
+            _deliver_counts(trace, leaf, counts)
+            return
         dtype = FLOAT32 if is_narrow_float(leaf.x.dtype) else leaf.x.dtype
         start = identity(leaf.kind, leaf.x.dtype).numpy().astype(dtype).item()
         dtype = leaf.out.dtype if leaf.is_arg else dtype
@@ -70,6 +72,10 @@ def by_offsets(
         if counts is None and (leaf.op == "mean" or leaf.fill_value):
             counts = run(trace, reductions.lengths, offsets, leaf.axis, len(leaf.out.shape))
         _finish(trace, leaf, totals, dtype, counts)
+
+    for leaf in leaves:
+        with trace.releasing([leaf.out]):
+            reduce(leaf)
 
 
 def count_bad_offsets(trace: Trace, offsets: View, entries: int) -> int:
@@ -81,23 +87,24 @@ def repeat(
 ) -> None:
     counts = array(trace, runs) if isinstance(runs, View) else run(trace, np.asarray, runs)
     for x, axis, fill_value, out in leaves:
-        given, padding = (bits(trace, x), counts, axis), fill_value and bits(trace, fill_value)
+        given, padding = (raw(trace, x), counts, axis), fill_value and raw(trace, fill_value)
         if padding is None:
-            adopt(trace, out, run(trace, groups.repeat, *given, out.shape))
+            deliver(trace, out, run(trace, groups.repeat, *given, out.shape))
         else:
-            adopt(trace, out, run(trace, groups.repeat_into, *given, padding))
+            deliver(trace, out, run(trace, groups.repeat_into, *given, padding))
     if count:
         items = leaves[0].x.shape[leaves[0].axis]
         totals = run(trace, groups.count_repeats, counts, items, count.shape, count.dtype)
-        adopt(trace, count, totals)
+        deliver(trace, count, totals)
 
 
 def _update(trace: Trace, access: Access, kind: str) -> View:
     table = View.dense(0, access.plan.x.shape, access.plan.x.dtype, CPU)
-    return indexing.update(trace, [Transfer(access, table)], kind)[0]
+    indexing.update(trace, [Transfer(access, table)], kind)
+    return table
 
 
-def _unchecked(access: Access) -> Access:
+def _checked_by_numpy(access: Access) -> Access:
     """Once no id is negative, the check that NumPy makes anyway is enough."""
     if access.plan.bounds.mode != "raise":
         return access
@@ -106,9 +113,10 @@ def _unchecked(access: Access) -> Access:
 
 def _first_winners(trace: Trace, access: Access, leaf: Reduction, extremes: View) -> View:
     plan = access.plan
-    reading = replace(access, plan=replace(plan, x=extremes))
-    (best,) = indexing.gather(trace, [Transfer(reading, leaf.x)])
-    given = array(trace, leaf.x), best, array(trace, extremes)
+    table = view_of(trace, extremes.owner, extremes.shape, extremes.dtype)
+    best = View.dense(0, plan.shape, extremes.dtype, CPU)
+    indexing.gather(trace, [Transfer(replace(access, plan=replace(plan, x=table)), best)])
+    given = array(trace, leaf.x), best.owner, extremes.owner
     wins = run(trace, reductions.find_wins, *given, [flags(trace, w) for w in access.where])
     shape = plan.shape[plan.first : plan.last]
     entries = math.prod(shape)
@@ -120,7 +128,7 @@ def _first_winners(trace: Trace, access: Access, leaf: Reduction, extremes: View
     return _update(trace, plan_access(replace(plan, x=none), values, where), "min")
 
 
-def _adopt_counts(trace: Trace, leaf: Reduction, counts: Value | None) -> None:
+def _deliver_counts(trace: Trace, leaf: Reduction, counts: Value | None) -> None:
     totals = run(trace, np.ndarray.astype, counts, leaf.out.dtype, "C")
     _finish(trace, leaf, totals, leaf.out.dtype, counts)
 
@@ -134,4 +142,4 @@ def _finish(
         totals = run(trace, reductions.rounded, totals, leaf.out.dtype)
     if leaf.fill_value:
         trace.call(reductions.fill_empty, totals, counts, array(trace, leaf.fill_value))
-    adopt(trace, leaf.out, totals)
+    deliver(trace, leaf.out, totals)

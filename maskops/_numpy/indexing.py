@@ -9,7 +9,7 @@ from maskops._core.dtypes import bits_dtype
 from maskops._core.index_plan import IndexPlan
 from maskops._core.shapes import is_contiguous
 from maskops._core.view import View, empty_numpy
-from maskops._numpy.arrays import array, bits, flags, run, view_of
+from maskops._numpy.arrays import array, deliver, flags, raw, run, view_of
 from maskops._numpy.routines import indexing as routines
 from maskops._numpy.routines.combining import combine
 from maskops._numpy.routines.items import copy_of
@@ -19,7 +19,7 @@ from maskops._program.trace import Trace
 from maskops._symbolic.values import Value
 
 
-def gather(trace: Trace, leaves: Sequence[Transfer]) -> list[Value]:
+def gather(trace: Trace, leaves: Sequence[Transfer]) -> None:
     def checker(access: Access) -> Checker:
         if access.where:  # a read visits every position, even one that it does not want
             return "we"
@@ -27,18 +27,23 @@ def gather(trace: Trace, leaves: Sequence[Transfer]) -> list[Value]:
             return "NumPy" if access.plan.bounds.wrap and _numpy_can_check(access.plan) else "we"
         return "take" if all(_source_for_take(other) for other, _ in leaves) else "we"
 
-    found = _shared_targets(trace, leaves, [checker(access) for access, _ in leaves])
-    return [_gather(trace, access, own) for (access, _), own in zip(leaves, found, strict=True)]
+    for group in _with_same_updates(leaves):
+        with trace.releasing([out for _, out in group]):
+            targets = _targets(trace, group[0].access, checker(group[0].access))
+            for access, out in group:
+                deliver(trace, out, _gather(trace, access, targets))
 
 
-def update(trace: Trace, leaves: Sequence[Transfer], kind: str, unique: bool = False) -> list[View]:
+def update(trace: Trace, leaves: Sequence[Transfer], kind: str, unique: bool = False) -> None:
     def checker(plan: IndexPlan) -> Checker:
         can_refuse_negatives = plan.bounds.wrap or kind != "set"
         return "NumPy" if can_refuse_negatives and _numpy_can_check(plan) else "we"
 
-    found = _shared_targets(trace, leaves, [checker(access.plan) for access, _ in leaves])
-    pairs = zip(leaves, found, strict=True)
-    return [_update(trace, kind, unique, access, own, out) for (access, out), own in pairs]
+    for group in _with_same_updates(leaves):
+        with trace.releasing([out for _, out in group]):
+            targets = _targets(trace, group[0].access, checker(group[0].access.plan))
+            for access, out in group:
+                deliver(trace, out, _update(trace, kind, unique, access, targets, out).owner)
 
 
 def check(trace: Trace, access: Access) -> None:
@@ -54,15 +59,13 @@ def _numpy_can_check(plan: IndexPlan) -> bool:
     )
 
 
-def _shared_targets(
-    trace: Trace, leaves: Sequence[Transfer], checkers: Sequence[Checker]
-) -> Iterator[Value | None]:
-    previous, targets = None, None
-    for (access, _), checker in zip(leaves, checkers, strict=True):
-        if not (previous and access.has_updates_of(previous)):
-            targets = _targets(trace, access, checker)
-        yield targets
-        previous = access
+def _with_same_updates(leaves: Sequence[Transfer]) -> list[list[Transfer]]:
+    groups: list[list[Transfer]] = []
+    for leaf in leaves:
+        if not (groups and leaf.access.has_updates_of(groups[-1][-1].access)):
+            groups.append([])
+        groups[-1].append(leaf)
+    return groups
 
 
 def _targets(trace: Trace, access: Access, checker: Checker) -> Value | None:
@@ -80,15 +83,15 @@ def _targets(trace: Trace, access: Access, checker: Checker) -> Value | None:
 def _gather(trace: Trace, access: Access, targets: Value | None) -> Value:
     plan = access.plan
     if not plan.indices:
-        window = bits(trace, plan.window(plan.x).view)
+        window = raw(trace, plan.window(plan.x).view)
         if targets is None:
             return run(trace, np.ndarray.copy, window)
-        fills = bits(trace, access.values)
+        fills = raw(trace, access.values)
         return run(trace, routines.read_window, window, targets, access.keyed_shape, fills)
     source = _source_for_take(access)
-    table, axis = bits(trace, source or _table_of(access, plan.x)), source and plan.first
+    table, axis = raw(trace, source or _table_of(access, plan.x)), source and plan.first
     may_skip = bool(access.where) or plan.bounds.mode == "drop"
-    given = bits(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
+    given = raw(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
     return run(trace, routines.gather, table, axis, targets, plan.shape, access.keyed, given)
 
 
@@ -110,7 +113,7 @@ def _update(
     if targets is None:
         return _update_whole_window(trace, kind, access, out)
     plan, result = access.plan, _copy(trace, access.plan.x, out)
-    read = bits if kind == "set" else array  # the values may have the accumulator's dtype
+    read = raw if kind == "set" else array  # the values may have the accumulator's dtype
     rows = read(trace, _by_update(access, access.values, access.row_axes))
     if plan.indices:
         table = read(trace, _table_of(access, result))
@@ -127,12 +130,12 @@ def _update_whole_window(trace: Trace, kind: str, access: Access, out: View) -> 
         blank = run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), order)
         result = view_of(trace, blank, out.shape, out.dtype, order)
         for part, kept in zip(_around(plan, result), _around(plan, plan.x), strict=True):
-            trace.call(np.copyto, bits(trace, part), bits(trace, kept))
+            trace.call(np.copyto, raw(trace, part), raw(trace, kept))
     else:
         result = _copy(trace, plan.x, out)
     window = plan.window(result).view
     if kind == "set":
-        trace.call(np.copyto, bits(trace, window), bits(trace, access.values))
+        trace.call(np.copyto, raw(trace, window), raw(trace, access.values))
     else:  # in place is quicker, but an extreme may need the items again
         items = plan.window(plan.x).view if is_left_blank or kind in ("min", "max") else window
         trace.call(combine, kind, *(array(trace, view) for view in (items, access.values, window)))
@@ -141,7 +144,7 @@ def _update_whole_window(trace: Trace, kind: str, access: Access, out: View) -> 
 
 def _copy(trace: Trace, x: View, out: View) -> View:
     order = out.permutation
-    return view_of(trace, run(trace, copy_of, bits(trace, x), order), out.shape, out.dtype, order)
+    return view_of(trace, run(trace, copy_of, raw(trace, x), order), out.shape, out.dtype, order)
 
 
 def _is_large_box(plan: IndexPlan) -> bool:

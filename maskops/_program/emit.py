@@ -7,7 +7,16 @@ it refers to by name.
 from collections.abc import Callable
 from typing import Any
 
-from maskops._program.program import STREAM, Allocate, Call, Instruction, Launch, Program, Scratch
+from maskops._program.program import (
+    STREAM,
+    Allocate,
+    Call,
+    Instruction,
+    Launch,
+    Program,
+    Release,
+    Scratch,
+)
 from maskops._symbolic.polynomials import Monomial, Polynomial, add, constant
 from maskops._symbolic.scope import Define, Require
 
@@ -76,6 +85,8 @@ class _Writer:
                 self._call(variables, "allocator.scratch", nbytes, _stream(), device)
             case Call(variables, function, arguments, unpacks):
                 self._call(variables, self._constant(function), *arguments, unpacks=unpacks)
+            case Release(unneeded):
+                self._lines.append(" = ".join([*(f"v{number}" for number in unneeded), "None"]))
             case Launch():
                 self._launch(instruction)
 

@@ -52,7 +52,14 @@ class Call:
     unpacks: bool  # the variables are the result's items
 
 
-Instruction = Define | Require | Allocate | Scratch | Launch | Call
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Let go of what earlier calls returned."""
+
+    unneeded: tuple[int, ...]
+
+
+Instruction = Define | Require | Allocate | Scratch | Launch | Call | Release
 
 
 @dataclass(frozen=True, slots=True)

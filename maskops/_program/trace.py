@@ -1,7 +1,8 @@
 """Record a program, while the planners run on one example of its calls."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from maskops._core.dtypes import DType
@@ -9,7 +10,7 @@ from maskops._core.shapes import Shape, dense_strides
 from maskops._core.trees import map_tree
 from maskops._core.view import ALIGNMENT, Device, View
 from maskops._cuda.variant import Variant
-from maskops._program.program import STREAM, Allocate, Call, Launch, Program, Scratch
+from maskops._program.program import STREAM, Allocate, Call, Launch, Program, Release, Scratch
 from maskops._symbolic.integers import Symbol
 from maskops._symbolic.polynomials import Polynomial, is_constant
 from maskops._symbolic.scope import Require, Scope
@@ -29,6 +30,7 @@ class Trace:
         self._instructions = self._scope.instructions
         self._known = list(reversed(values))
         self._first_guess: int | None = None
+        self._returned: list[int] = []  # by calls, and no integers
         self.inputs = [self._new(None) for _ in range(inputs)]
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
@@ -58,7 +60,18 @@ class Trace:
         unpacks = type(like) is tuple
         results = [self._new(example) for example in (like if unpacks else [like])]
         self._instructions.append(Call(_numbers(*results), function, _operand(arguments), unpacks))
+        self._returned += [result.variable for result in results if type(result) is Value]
         return results if unpacks else results[0]
+
+    @contextmanager
+    def releasing(self, outs: Sequence[View]) -> Iterator[None]:
+        """At the end, free all that the calls within return, but for the owners of `outs`."""
+        first = len(self._returned)
+        yield
+        kept = [out.owner.variable for out in outs if type(out.owner) is Value]
+        within = self._returned[first:]
+        self._returned[first:] = [variable for variable in within if variable in kept]
+        self._instructions.append(Release(tuple(v for v in within if v not in kept)))
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`call` for a pure function. A tuple that it returns must always have one length."""
@@ -68,7 +81,7 @@ class Trace:
         return self.call(function, *arguments, like=example)
 
     def wait(self, function: Callable[..., int], *arguments: Any, guess: int) -> int:
-        """`call` for a number from the GPU. Until a run has had it, the trace follows `guess`."""
+        """`call` for a number from the data. Until a run has had it, the trace follows `guess`."""
         if not self._known and self._first_guess is None:
             self._first_guess = len(self._instructions)
         number: int = self.call(function, *arguments, like=guess)

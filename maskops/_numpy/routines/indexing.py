@@ -15,7 +15,12 @@ def read_window(window: Array, targets: Targets, keyed_shape: Shape, fills: Arra
 
 
 def gather(
-    table: Array, axis: int | None, targets: Targets, shape: Shape, keyed: Shape, fills: Array
+    table: Array,
+    axis: int | None,
+    targets: Targets,
+    shape: Shape,
+    keyed: Shape,
+    fills: Array | None,
 ) -> Array:
     """A row-major array of `shape`. With an `axis`, the table is dense and has its key's there."""
     key, active = targets.key, targets.active
@@ -35,6 +40,7 @@ def gather(
         targets.resolve()
         raise
     if active:
+        assert fills is not None
         by_update = np.moveaxis(result, keyed, range(len(keyed))) if keyed else result[None]
         _update_some("set", by_update, Subset(~active.flags), fills)
     return result

@@ -96,8 +96,7 @@ def lengths(offsets: Array, axis: int, ndim: int) -> Array:
 
 
 def find_wins(items: Array, best: Array, extremes: Array, wheres: Sequence[Array]) -> Array:
-    """`best` has the bits of each item's segment's extreme."""
-    wins = _equals(items, best.view(items.dtype), extremes)
+    wins = _equals(items, best, extremes)
     for where in wheres:
         wins &= where
     return wins

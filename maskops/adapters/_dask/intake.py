@@ -86,13 +86,11 @@ def subject(given: Any, name: str) -> Any:
 
 
 def mask(given: Any, name: str = "mask") -> Any:
-    if isinstance(given, PackedMask):
-        given = given.ranks() >= 0  # type: ignore[attr-defined]
-    return _lazy(given, name, operands.array)
+    return _lazy(_unpacked(given), name, operands.array)
 
 
 def ids(given: Any) -> Any:
-    return _lazy(given, "ids", operands.array, INT64)
+    return _lazy(_unpacked(given), "ids", operands.array, INT64)
 
 
 def values(given: Any, name: str, dtype: DType) -> Any:
@@ -109,6 +107,11 @@ def source(given: Any, name: str, dtype: DType) -> Any:
 def for_leaves(tree: Any, given: Any, name: str) -> list[leaves.Leaf]:
     """What `given` holds for each of tree's leaves."""
     return leaves.one_or_mirror(_host(), tree, given, name)
+
+
+def _unpacked(given: Any) -> Any:
+    """A `Mask` as bools, since a table cannot be cut into chunks."""
+    return given.ranks() >= 0 if isinstance(given, PackedMask) else given  # type: ignore[attr-defined]
 
 
 def _lazy(given: Any, name: str, read: Callable[..., View], *options: Any) -> Any:

@@ -65,7 +65,6 @@ def pack(
     report: Report,
     OPERATOR: tl.constexpr,
     SCANS: tl.constexpr,
-    EVICTION: tl.constexpr,
 ) -> None:
     """Write one chunk's entries, and its count where a scan will put the next chunk's start.
 
@@ -89,7 +88,7 @@ def pack(
         if report_sum(report, total, "acq_rel") & (table.chunks > 1):
             _accumulate_starts(starts, table.chunks, CHUNK_ENTRIES)
     entries = table.entries + chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
-    tl.store(entries, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits, eviction_policy=EVICTION)
+    tl.store(entries, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
     if not SCANS and len(report) > 0:
         report_sum(report, total, "relaxed")
 

@@ -180,8 +180,6 @@ def _pack(
         report=report or (),
         OPERATOR=operator,
         SCANS=scans,
-        # A select takes 1 to 3% less if its table outlasts the mask in the L2; nonzero, 2% more.
-        EVICTION="evict_last" if upcoming and not scans else "",
     )
     if not scans and chunks > 1:
         _scan(trace, mask, table, wide, upcoming if report and not mask.packed else None)

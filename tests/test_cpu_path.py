@@ -9,7 +9,7 @@ from numpy import s_
 import maskops
 from maskops._core.dtypes import FLOAT8_NAMES, by_name, has_signed_zeros
 from maskops._core.view import address_of
-from maskops._numpy.routines import reductions, updates
+from maskops._numpy.routines import filling, reductions, updates
 from maskops._numpy.routines.items import sort_stably, stable_order
 from maskops._numpy.routines.zeros import Ordering
 from tests import calls, group_reference, index_reference
@@ -39,6 +39,7 @@ KEYS = {
     "many rows": random_indices(30, 24).astype(np.int8) - 12,
     "columns, backwards": s_[::-1, random_indices((2, 7), 10).astype(np.uint64), ::-1],
     "crossed": (random_indices((5, 1), 12), random_indices(9, 10)),
+    "one column": s_[:, np.array([-3])],
     "apart": s_[random_indices(20, 12), ::-3, random_indices(20, 3)],
 }
 
@@ -116,6 +117,33 @@ def test_updates_keep_their_order_in_any_layout(layout, shape, kind):
             x = np.zeros((2,) * len(key), np.float32)
             check_update(PATH, kind, x, key, arrange(values[..., 0].copy()))
             check_update(PATH, kind, np.stack([x, x], -1), key, arrange(values))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(5, 4, 13), (13, 3, 4, 2)], ids=str)
+@pytest.mark.parametrize("listed", [(3,), (14,), (2, 7)], ids=str)
+def test_bands_keep_the_order_of_each_items_updates(block, layout, shape, listed):
+    normal = np.random.default_rng(0).standard_normal
+    x, index = LAYOUTS[layout](normal(shape, np.float32)), random_indices(listed, 6) - 3
+    keys = [(*[s_[:]] * axis, index % size) for axis, size in enumerate(shape)]
+    for key in *keys, s_[::-1, index, index % 2], s_[index, ::-2, index]:
+        values = normal(x[key].shape, np.float32)
+        for own in values, values.copy("F"), values[..., :1]:
+            check_update(PATH, "add", x, key, own)
+
+
+@pytest.mark.parametrize("stray", [6, -7])
+def test_a_stray_column_is_refused(block, stray):
+    """As a place in memory, it would be an item of the next row."""
+    with pytest.raises(IndexError, match=f"index {stray} is out of range for axis 1"):
+        maskops.at(np.zeros((300, 6)))[:, np.r_[[0] * 20, stray]].add(1)
+
+
+def test_column_updates_pass_over_the_table_once():
+    table, index = np.zeros((1024, 1024), np.float32).T, random_indices(1024, 1024)
+    blocks = updates.Updates((index,), table, wraps=True).blocks_at(table)
+    rows = np.concatenate([places // 1024 for _, (places,), _ in blocks])
+    assert_same_bits(rows, np.arange(1024).repeat(1024))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -214,6 +242,34 @@ def test_fill_and_select(density, layout, shape):
     for value in np.float32(3), random_bits(40):
         check(PATH, "masked_fill", x, mask, value)
     check(PATH, "masked_select", x, mask)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "float64", "complex128"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(9, 1, 40), (8, 40), (8, 1), (9, 8, 40)], ids=str)
+def test_fill_moves_bits(block, dtype, layout, shape):
+    x = LAYOUTS[layout](random_bits((9, 8, 40), dtype))
+    for density in 0.01, 0.5:
+        for own in (), (8, 1), x.shape:
+            check(PATH, "masked_fill", x, random_mask(shape, density), random_bits(own, dtype, 1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "masked", "density", "is_written"),
+    [
+        ((4096,), (4096,), 0.005, True),
+        ((4096,), (4096,), 0.5, False),
+        ((4096, 2), (2,), 1, True),
+        ((64, 4096), (4096,), 0.05, True),
+        ((64, 4096), (4096,), 0.5, False),
+        ((64, 64, 64), (64, 1), 0.9, True),
+        ((4096, 2), (4096, 1), 0.9, False),
+    ],
+)
+def test_fill_writes_hits_where_that_is_less_work(shape, masked, density, is_written):
+    flags = np.broadcast_to(random_mask(masked, density), shape)
+    assert bool(filling._quicker_key(flags, None)) == is_written
+    assert bool(filling._quicker_key(flags.T, (*range(flags.ndim),)[::-1])) == is_written
 
 
 @pytest.mark.parametrize("shape", [(50,), (7, 1, 9), (3, 0, 2), (2, 3, 4, 5)], ids=str)
@@ -410,6 +466,7 @@ def test_scratch_of_many_updates_is_small(monkeypatch, kind, dtype):
     cases = [
         (x.ravel(), index, values),
         (x, index[: M // 32], values.reshape(-1, 32)),
+        (x, s_[:, index[: M // 32]], values.reshape(32, -1)),
         (x, (index[:1024, None], index[:1024]), values.reshape(1024, -1)),
     ]
     for case in cases:
@@ -468,6 +525,7 @@ _MORE_CALLS = {
         x.ravel(), "argmax", ids=i.repeat(6), num_segments=40, where=m.ravel()
     ),
     "transposed": lambda x, m, i: maskops.masked_fill(x.T, m.T.copy(), 3),
+    "bytes": lambda x, m, i: maskops.masked_fill(np.full(x.shape, 5, "u1"), m, 3),
     "columns": lambda x, m, i: maskops.masked_select(x.T, m[:, 0], axis=1),
 }
 

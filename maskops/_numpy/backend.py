@@ -17,7 +17,7 @@ from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
 from maskops._numpy import groups, indexing
 from maskops._numpy.arrays import array, deliver, flags, halves, raw, run, view_of
-from maskops._numpy.routines import masks, rank_tables
+from maskops._numpy.routines import filling, masks, rank_tables
 from maskops._numpy.routines.items import copy_of
 from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
@@ -93,7 +93,7 @@ class NumPyBackend(Backend):
             found = flags(trace, plan.mask)
             if order and all(plan.mask.strides) and plan.mask.order != order:
                 found = run(trace, copy_of, found, order)  # cheaper than rearranging the result
-            self._make(out, masks.fill, raw(trace, plan.x), order, found, raw(trace, plan.value))
+            self._make(out, filling.fill, raw(trace, plan.x), order, found, raw(trace, plan.value))
 
     def nonzero(
         self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0

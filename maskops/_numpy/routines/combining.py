@@ -135,12 +135,12 @@ def _widened_at(kind: str, table: Array, updates: Updates) -> None:
 def _ordered_at(kind: str, table: Array, updates: Updates) -> None:
     ordering = Ordering(kind, table.dtype)
     ordering.encode(table)
-    for items, places, values in updates.flat_blocks(signed_bits(table)):
+    for items, places, values in updates.blocks_at(signed_bits(table)):
         UFUNCS[kind].at(items, places, ordering.of(lean(values)))
     ordering.decode(table)
 
 
 def _apply_at(kind: str, table: Array, updates: Updates) -> None:
     at = UFUNCS[kind].at
-    for items, places, values in updates.flat_blocks(table):
+    for items, places, values in updates.blocks_at(table):
         at(items, places, lean(values).astype(table.dtype, copy=False))

@@ -1,4 +1,4 @@
-"""The mask functions. An `order` lists the result's axes from slowest to fastest."""
+"""The mask functions but the fill. An `order` lists the result's axes from slowest to fastest."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,7 @@ import numpy as np
 
 from maskops._core.dtypes import DType
 from maskops._core.shapes import Shape
-from maskops._numpy.routines.items import Array, copy_of, dense
-
-_ITEMS_PER_HIT = 32  # a bool index spends on a hit what `np.where` spends on this many items
+from maskops._numpy.routines.items import Array, copy_of
 
 
 def count_all(flags: Array) -> int:
@@ -38,19 +36,6 @@ def list_offsets(flags: Array, shape: Shape, dtype: DType) -> Array:
     offsets = np.zeros(shape, dtype)
     offsets[..., 1:] = flags.sum(axis=-1).reshape(offsets[..., 1:].shape).cumsum(-1)
     return offsets
-
-
-def fill(items: Array, order: Shape | None, flags: Array, value: Array) -> Array:
-    # One value at a few hits, or over whole rows, is quicker written into a copy.
-    last = max((axis + 1 for axis, stride in enumerate(flags.strides) if stride), default=0)
-    if items.size and not any(value.strides):
-        first_of_row: Any = (..., *[0] * (flags.ndim - last))
-        leading = flags[first_of_row]
-        if all(leading.strides) and np.count_nonzero(leading) * _ITEMS_PER_HIT < items.size:
-            filled = copy_of(items, order)
-            filled[leading] = value.flat[0]
-            return filled
-    return dense(np.where(flags, value, items), order)
 
 
 def select(items: Array, flags: Array, first: int, flat: bool) -> Array:

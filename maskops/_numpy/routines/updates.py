@@ -21,6 +21,8 @@ from maskops._numpy.routines.items import (
 )
 
 BLOCK_ITEMS = 2**16
+_BLOCK_OVER_FEW = 16  # so few items are done before their places would be worked out
+_SHORT_LOOP = 12  # starting one over fewer items costs more than a pass for each of them
 _ITEMS_PER_NUMBER = 8  # what sorting by target adds to an update's room in the cache
 
 
@@ -40,22 +42,11 @@ class Updates(NamedTuple):
             yield key, rows
             self.check(key)  # only now is it in the cache, and a refused result is never seen
 
-    def flat_blocks(self, table: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Items, places and values on one axis each, where `ufunc.at` is several times as quick."""
-        if table.ndim == 1:
-            for (places,), values in self.blocks():
-                yield table, places, values
-            return
-        steps = [stride // table.itemsize for stride in table.strides]
-        reaches = [(extent - 1) * step for extent, step in zip(table.shape, steps, strict=True)]
-        lowest, span = sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
-        offset = address_of(table) + lowest * table.itemsize - LOWEST_ADDRESS
-        items, row = np.ndarray(span, table.dtype, MEMORY, offset), np.array([-lowest])
-        for axis in range(len(self.key), table.ndim):
-            row = np.add.outer(row, np.arange(table.shape[axis]) * steps[axis]).ravel()
-        for key, rows in self.blocks():
-            starts = _offsets(key, table.shape, steps)
-            yield items, np.add.outer(starts, row).ravel(), rows.reshape(-1)
+    def blocks_at(self, table: Array) -> Iterator[tuple[Array, Key, Array]]:
+        """Operands for `ufunc.at`."""
+        if table.ndim > 1 and self.rows.size * _BLOCK_OVER_FEW > BLOCK_ITEMS:
+            return self._flat_blocks(table)
+        return ((table, key, values) for key, values in self.blocks())
 
     def by_target(self, shape: Shape) -> Iterator[tuple[Key, "Updates"]]:
         """A few rows at a time, and all their updates, as of a table that has just those rows.
@@ -75,6 +66,45 @@ class Updates(NamedTuple):
                 places[repeats] = own.searchsorted(own[repeats], "right") - 1
             rows = self.rows[_unravelled(order[start:stop], listed)]
             yield _unravelled(own, shape), Updates((places,), rows, wraps=True)
+
+    def _flat_blocks(self, table: Array) -> Iterator[tuple[Array, Key, Array]]:
+        """Items, places and values on one axis each, where `ufunc.at` is several times as quick.
+
+        They follow the table's memory: axes that are slower than the key's are cut into bands, and
+        a band takes all its updates while it is in the cache. Each item gets its own in order.
+        """
+        shape, steps = table.shape, [stride // table.itemsize for stride in table.strides]
+        reaches = [(extent - 1) * step for extent, step in zip(shape, steps, strict=True)]
+        lowest, span = sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
+        offset = address_of(table) + lowest * table.itemsize - LOWEST_ADDRESS
+        items = np.ndarray(span, table.dtype, MEMORY, offset)
+
+        parts, listed = len(self.key), self.key[0].ndim
+        outer, inner = _split_row(shape, steps, self.key)
+        row, bases = (_grid(axes, shape, steps) for axes in (inner, outer))
+        ahead, behind = ([axis - parts + listed for axis in axes] for axes in (outer, inner))
+        values = self.rows.transpose(*ahead, *range(listed), *behind)[None]
+        for (own,), band in _blocks((bases[None] - lowest,), values):
+            by_update = band.transpose(*range(1, listed + 1), 0, *range(listed + 1, band.ndim))
+            for key, rows in self._replace(rows=by_update).blocks():
+                starts = np.add.outer(own, _offsets(key, shape, steps))
+                places = np.add.outer(starts, row) if inner else starts
+                yield items, (places.ravel(),), rows.swapaxes(0, 1).reshape(-1)
+
+
+def _split_row(shape: Shape, steps: Sequence[int], key: Key) -> tuple[list[int], list[int]]:
+    """The axes to loop over outside the updates, and inside. A short innermost loop is avoided."""
+    axes, slowest = [*range(len(key), len(shape))], max(map(abs, steps[: len(key)]))
+    outer = [axis for axis in axes if abs(steps[axis]) > slowest]
+    inner = [axis for axis in axes if axis not in outer]
+    if not outer or math.prod(shape[axis] for axis in inner) >= _SHORT_LOOP:
+        return outer, inner
+    return (outer + inner, []) if key[0].size >= _SHORT_LOOP else ([], axes)
+
+
+def _grid(axes: Sequence[int], shape: Shape, steps: Sequence[int]) -> Array:
+    """The offset of each place on these axes."""
+    return reduce(np.add.outer, [np.arange(shape[a]) * steps[a] for a in axes] or [np.array(0)])
 
 
 def _unravelled(numbers: Array, shape: Shape) -> Key:

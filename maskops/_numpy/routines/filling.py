@@ -1,0 +1,59 @@
+"""`masked_fill`: write the hits into a copy, or blend every item, whichever is less work."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from maskops._core.shapes import Shape
+from maskops._core.view import empty_numpy
+from maskops._numpy.routines import updates
+from maskops._numpy.routines.items import Array, copy_of, dense
+
+# What these cost, in blended items.
+_HIT = 32  # of a bool index
+_LONE_WRITE = 6  # of an item without its neighbours
+_LOOP = 20  # starting NumPy's innermost one
+
+
+def fill(items: Array, order: Shape | None, flags: Array, value: Array) -> Array:
+    """`order` lists the result's axes from slowest to fastest."""
+    if items.size and not any(value.strides) and (key := _quicker_key(flags, order)):
+        filled = copy_of(items, order)
+        filled[key] = value.flat[0]
+        return filled
+    return _blend(items, order, flags, value)
+
+
+def _quicker_key(flags: Array, order: Shape | None) -> tuple[Any, ...] | None:
+    """A bool index for the flags, if there is one and it beats the blend."""
+    masked = [axis for axis, stride in enumerate(flags.strides) if stride] or [0]
+    before, after = masked[0], flags.ndim - 1 - masked[-1]
+    first_of_others: Any = (*[0] * before, ..., *[0] * after)
+    distinct = flags[first_of_others]
+    if not all(distinct.strides):
+        return None
+    axes = [axis for axis in order or range(flags.ndim) if flags.shape[axis] > 1]
+    is_across = not axes or axes[-1] in masked
+    merged = itertools.takewhile(lambda axis: (axis in masked) == is_across, reversed(axes))
+    loop = math.prod(flags.shape[axis] for axis in merged)
+    each_hit = _HIT + is_across * flags.size // distinct.size * _LONE_WRITE
+    is_quicker = np.count_nonzero(distinct) * each_hit < flags.size + flags.size // loop * _LOOP
+    return (*[slice(None)] * before, distinct) if is_quicker else None
+
+
+def _blend(items: Array, order: Shape | None, flags: Array, value: Array) -> Array:
+    """`np.where` branches on each flag. Arithmetic is up to 20 times as quick on narrow items."""
+    if items.itemsize > 4:
+        return dense(np.where(flags, value, items), order)
+    filled = empty_numpy(items.shape, items.dtype, order)
+    how: Any = ["external_loop", "buffered", "zerosize_ok"]
+    access: Any = [["readonly"]] * 3 + [["writeonly"]]
+    operands = items, flags, value, filled
+    with np.nditer(operands, how, access, buffersize=updates.BLOCK_ITEMS) as blocks:
+        for old, hit, new, out in blocks:
+            np.bitwise_xor(old, new, out=out)
+            out *= hit
+            out ^= old
+    return filled

@@ -97,6 +97,15 @@ def _masks() -> Iterator[Case]:
             if hits is mask
             else partial(_assigned, items, key, 0),
         )
+    fills = {
+        "runs": (x.astype("e"), mask[: M // 64].repeat(64)),
+        "a column of 8": (x.reshape(-1, 8), np.arange(8) == 3),
+        "a middle axis": (x.reshape(-1, 64, 4), mask[:64]),
+    }
+    for name, (items, hits) in fills.items():
+        key = s_[:, hits] if items.ndim > 1 else hits
+        ours = partial(maskops.masked_fill, items, hits, 0, axis=min(items.ndim - 1, 1))
+        yield f"fill, {name}", ours, partial(_assigned, items, key, 0)
     yield "nonzero", lambda: maskops.nonzero(mask), lambda: np.argwhere(mask)
     yield "nonzero, 2-D", lambda: maskops.nonzero(flags), lambda: np.argwhere(flags)
     yield "nonzero, floats", lambda: maskops.nonzero(x), lambda: np.argwhere(x)
@@ -119,6 +128,7 @@ def _moves() -> Iterator[Case]:
     for name, (items, key) in keys.items():
         yield _get(f"get{name}", items, key)
         yield _set(f"put{name}", items, key, np.ascontiguousarray(items[key]))
+    yield _get("get, a column of 2", x.reshape(-1, 2), s_[:, np.array([1])])
     yield _set("put, one value", x, index, 1.0)
 
     stray, mask = index + M // 10, x > 0
@@ -185,6 +195,8 @@ def _reductions() -> Iterator[Case]:
         for dtype in map(np.dtype, (np.float16, ml_dtypes.bfloat16)):
             narrow, others = x.astype(dtype), values.astype(dtype)
             yield _repeated(f"{kind}, {dtype}", kind, narrow, index, others)
+            quarter = index[: M // 4], others[: M // 4]
+            yield _repeated(f"{kind}, a quarter of {dtype}", kind, narrow, *quarter)
             yield _distinct(f"{kind}, {dtype} slice", kind, narrow, s_[::2], others[::2])
         for dtype in map(np.dtype, (np.float16, np.float32, np.int8)):
             for count in (1000, 100_000):

@@ -33,9 +33,10 @@ def without(*modules):
     )
 
 
-def test_import_loads_no_framework():
+def test_import_loads_no_framework_and_no_back_end():
     loaded = python("-c", "import sys, maskops; print(*sys.modules)").split()
     assert not {"torch", "cupy", "jax", "triton", "ml_dtypes"} & set(loaded)
+    assert not {"maskops._numpy", "maskops._plan"} & set(loaded)
 
 
 def test_cpu_path_needs_no_triton():

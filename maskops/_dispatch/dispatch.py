@@ -12,7 +12,6 @@ from maskops._core.view import CPU
 from maskops._dispatch.framework import Allocator
 from maskops._dispatch.program_tree import ProgramTree
 from maskops._dispatch.signature import unflatten
-from maskops._numpy.backend import NumPyBackend
 from maskops._ops.operands import require_array
 from maskops._ops.operation import Input, Operation
 from maskops._program.program import Program
@@ -60,6 +59,8 @@ def _tree_for(signature: Signature, values: list[Any]) -> tuple[Signature, Progr
     subject = subject_of(signature[0], unflatten(signature[1:], values))
     on_cpu = subject.view.device == CPU
     if on_cpu and not interpreting():
+        from maskops._numpy.backend import NumPyBackend  # late, so that a GPU's user never pays
+
         return signature, ProgramTree(signature, subject, NumPyBackend)
     try:  # Triton is slow to import, and absent outside Linux
         from maskops._plan.backend import TritonBackend
@@ -79,6 +80,6 @@ def _remember(key: Signature, tree: ProgramTree) -> None:
 
 def _log(operation: Operation, tree: ProgramTree, program: Program) -> None:
     path = f"{'interpreted' if tree.on_cpu else 'Triton'} kernels: {program.kernels}"
-    path = "NumPy" if tree.backend is NumPyBackend else path
+    path = "NumPy" if tree.on_cpu and not interpreting() else path
     framework = type(tree.framework).__name__
     logger.debug("%s, %s on %s: %s", operation.name, framework, program.device, path)

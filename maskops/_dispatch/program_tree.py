@@ -34,7 +34,7 @@ class ProgramTree:
         self, signature: tuple[Any, ...], subject: Input, backend: Callable[[Input, Trace], Backend]
     ) -> None:
         self._signature, self._device = signature, subject.view.device
-        self.framework, self.backend = cast(Framework, subject.framework), backend
+        self.framework, self._backend = cast(Framework, subject.framework), backend
         self.on_cpu, self.programs = self._device == CPU, 0
         self._root: _Node | None = None
         self._lenders: set[Framework] = set()
@@ -85,7 +85,7 @@ class ProgramTree:
         operation: Operation = self._signature[0]
         _, subject = operation.subject(arguments)
         try:
-            views = operation.body(self.backend(subject, trace), *arguments)
+            views = operation.body(self._backend(subject, trace), *arguments)
         except RefusalError:
             if (program := trace.finish_at_guess()) is None:
                 raise

@@ -10,7 +10,7 @@ from numpy import s_
 
 import maskops
 from maskops._plan.indices import atomics
-from maskops._plan.tuning import TileConfig
+from maskops._plan.tuning import SORT, TileConfig
 from tests import guards, index_reference
 from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices
@@ -281,3 +281,16 @@ def test_deterministic_sums_by_sorting(path, tune, caplog, dtype):
     with caplog.at_level("DEBUG", "maskops"):
         check_update(path, "add", x, power_law(900, 300), values, deterministic=True)
     assert "distribute" in launched(caplog)
+
+
+@pytest.mark.parametrize(("targets", "passes"), [(200, 1), (300, 2), (70_000, 3)])
+@pytest.mark.parametrize("past_a_tile", [-99, 0, 1])
+def test_a_lone_tile_is_sorted_without_counts(path, caplog, targets, passes, past_a_tile):
+    index = random_indices(SORT.items + past_a_tile, targets + targets // 9)
+    x, values = (exact_operands(n, "float32", "multiply", seed=n) for n in (targets, len(index)))
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "multiply", x, index, values, mode="drop")
+    assert launched(caplog).count("distribute") == passes
+    assert launched(caplog).count("scan_digits") == passes * (past_a_tile > 0)
+    with pytest.raises(IndexError, match=f"index {index[index >= targets][0]} is out of range"):
+        run(path, at("multiply"), x, index, values)

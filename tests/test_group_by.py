@@ -99,7 +99,7 @@ def test_refusals(path, ids, groups, options, error, message):
 @on(GPU_PATHS)
 @pytest.mark.parametrize(
     ("length", "groups"),
-    [(ONE_LAUNCH_SORT - 1, 8), (30_001, 8), (2**20 + 1, 200), (2**20 + 1, 100_000)],
+    [(4001, 999), (ONE_LAUNCH_SORT - 1, 8), (30_001, 8), (2**20 + 1, 200), (2**20 + 1, 100_000)],
 )
 def test_one_result_in_100_runs(path, length, groups):
     ids = random_ids(length, groups, "power law")

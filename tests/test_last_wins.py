@@ -136,8 +136,9 @@ def test_bands_with_64_bit_offsets(path, tune):
 
 
 @pytest.mark.parametrize("distinct", [False, True])
-def test_bands_split_by_the_sort(path, tune, caplog, distinct):
-    tune(**BY_RANK, TARGET_BAND_BYTES=1000, SPLIT_BANDS=0)
+@pytest.mark.parametrize("tiles", [{}, {"SORT": TileConfig(2, 8)}], ids=["one tile", "three"])
+def test_bands_split_by_the_sort(path, tune, caplog, distinct, tiles):
+    tune(**BY_RANK, **tiles, TARGET_BAND_BYTES=1000, SPLIT_BANDS=0)
     index = BANDED_INDICES["distinct" if distinct else "scattered"][:1200]
     cases = [
         (random_bits(9000, "int8"), index, random_bits(2400, "int8")[::-2]),

@@ -91,7 +91,8 @@ def distribute(sort: Pass, outs: Outs) -> None:
     targets = sort.targets + first + position
     target = tl.load(targets, position < sort.length - first, other=-1, eviction_policy=STREAMED)
     row = sort.counts + tl.arange(0, DIGITS) * (sort.tiles + 1)
-    _place_tile(sort, target, tl.load(row + number), tl.load(row + sort.tiles), outs)
+    before = tl.load(row + number, mask=sort.tiles > 1, other=0)
+    _place_tile(sort, target, before, tl.load(row + sort.tiles, mask=sort.tiles > 1, other=0), outs)
 
 
 @triton.jit
@@ -132,11 +133,12 @@ def _targets_of(space: Space, number: tl.tensor, key: Key, target_base: Strides)
 def _place_tile(
     sort: Pass, target: tl.tensor, before: tl.tensor, all_tiles: tl.tensor, outs: Outs
 ) -> None:
-    """`before` and `all_tiles` count each digit."""
+    """`before` and `all_tiles` count each digit. A lone tile may give zeros for both."""
     first, position = tl.program_id(0).to(sort.length.dtype) * sort.TILE, tl.arange(0, sort.TILE)
     is_present = target >= 0
     label = _read_labels(sort, first)  # early, so that the ranking hides the wait
     slot, own = _find_slots(_digit_of(target, sort), is_present, sort.THREADS)
+    all_tiles = tl.maximum(all_tiles, own)
     shifts = before + tl.cumsum(all_tiles - own, 0) - (all_tiles - own)  # from slots to places
     if outs.places is not None:
         place = slot + tl.gather(shifts, _digit_of(target, sort), 0)

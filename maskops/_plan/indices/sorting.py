@@ -139,23 +139,26 @@ class Sort:
         trace, access, (counts, targets) = self._trace, self._access, self._counts_and_targets
         sort = self._pass(digit, integers(earlier) if earlier else targets, labels, counts)
         by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
+        needs_counts = access.updates > tuning.SORT.items  # a lone tile finds its own
         if not earlier and (tiling := self._tiling_in_order()):
             base = tiling.strides(access.target_base)
             self._check.launch(tiling, kernels.count_digits, target_base=base, sort=sort)
         else:
             if not earlier:
                 list_targets(self._check, access, targets.value, self._target_size)
-            by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
-        launch(
-            trace,
-            kernels.scan_digits,
-            grid=_DIGITS,
-            warps=tuning.DIGIT_SCAN.warps,
-            wide=self.wide,
-            counts=counts,
-            tiles=self._tiles,
-            BLOCK=Constant(tuning.DIGIT_SCAN.items),
-        )
+            if needs_counts:
+                by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
+        if needs_counts:
+            launch(
+                trace,
+                kernels.scan_digits,
+                grid=_DIGITS,
+                warps=tuning.DIGIT_SCAN.warps,
+                wide=self.wide,
+                counts=counts,
+                tiles=self._tiles,
+                BLOCK=Constant(tuning.DIGIT_SCAN.items),
+            )
         by_tile(kernels.distribute, registers=tuning.SORT_REGISTERS, sort=sort, outs=outs)
 
     def _pass(self, digit: _Digit, targets: Any, labels: Any, counts: Any) -> kernels.Pass:

@@ -105,7 +105,7 @@ def test_along_an_axis_keeps_the_order(block, layout, axis, kind):
 @pytest.mark.parametrize("layout", [*LAYOUTS, "broadcast"])
 @pytest.mark.parametrize("shape", [(30,), (5, 6), (3, 1, 4, 3)], ids=str)
 @pytest.mark.parametrize("kind", ["set", "add"])
-def test_updates_keep_their_order_in_any_layout(layout, shape, kind):
+def test_updates_keep_their_order_in_any_layout(block, layout, shape, kind):
     """NumPy would follow the memory. Sums of such values tell the order by their rounding."""
     arrange = LAYOUTS.get(layout, LAYOUTS["reversed"])
     values = np.random.default_rng(0).standard_normal((*shape, 2), np.float32)

@@ -8,8 +8,8 @@ import numpy as np
 
 from maskops._core.shapes import Shape
 from maskops._core.view import empty_numpy
-from maskops._numpy.routines import updates
 from maskops._numpy.routines.items import Array, copy_of, dense
+from maskops._numpy.routines.updates import item_blocks
 
 # What these cost, in blended items.
 _HIT = 32  # of a bool index
@@ -48,10 +48,7 @@ def _blend(items: Array, order: Shape | None, flags: Array, value: Array) -> Arr
     if items.itemsize > 4:
         return dense(np.where(flags, value, items), order)
     filled = empty_numpy(items.shape, items.dtype, order)
-    how: Any = ["external_loop", "buffered", "zerosize_ok"]
-    access: Any = [["readonly"]] * 3 + [["writeonly"]]
-    operands = items, flags, value, filled
-    with np.nditer(operands, how, access, buffersize=updates.BLOCK_ITEMS) as blocks:
+    with item_blocks(items, flags, value, filled) as blocks:
         for old, hit, new, out in blocks:
             np.bitwise_xor(old, new, out=out)
             out *= hit

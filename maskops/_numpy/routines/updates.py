@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,6 +90,13 @@ class Updates(NamedTuple):
                 starts = np.add.outer(own, _offsets(key, shape, steps))
                 places = np.add.outer(starts, row) if inner else starts
                 yield items, (places.ravel(),), rows.swapaxes(0, 1).reshape(-1)
+
+
+def item_blocks(*arrays: Array) -> Any:
+    """A context that yields the arrays' items a block at a time. The last array may be written."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    access: Any = [["readonly"]] * (len(arrays) - 1) + [["readwrite"]]
+    return np.nditer(arrays, flags, access, buffersize=BLOCK_ITEMS)
 
 
 def _split_row(shape: Shape, steps: Sequence[int], key: Key) -> tuple[list[int], list[int]]:

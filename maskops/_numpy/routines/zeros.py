@@ -1,13 +1,11 @@
 """Put -0.0 below 0.0 in `min` and `max`. NumPy's own keep either of the two."""
 
-from typing import Any
-
 import numpy as np
 
 from maskops._core.dtypes import DType, has_signed_zeros
 from maskops._core.group_plan import identity
-from maskops._numpy.routines import updates
 from maskops._numpy.routines.items import Array, least
+from maskops._numpy.routines.updates import item_blocks
 
 
 def orders_zeros(kind: str, items: Array) -> bool:
@@ -49,12 +47,12 @@ class Ordering:
         return keys
 
     def encode(self, floats: Array) -> None:
-        with _blocks_of(floats) as blocks:
+        with item_blocks(signed_bits(floats)) as blocks:
             for bits in blocks:
                 np.add(self._flipped(bits), self._shift, out=bits)
 
     def decode(self, floats: Array) -> None:
-        with _blocks_of(floats) as blocks:
+        with item_blocks(signed_bits(floats)) as blocks:
             for bits in blocks:
                 bits -= self._shift
                 self._flipped(bits, out=bits)
@@ -68,8 +66,3 @@ class Ordering:
 
 def _sign_bit(items: Array) -> int:
     return -1 << (8 * items.itemsize - 1)
-
-
-def _blocks_of(floats: Array) -> Any:
-    flags: Any = ["external_loop", "buffered"]
-    return np.nditer(signed_bits(floats), flags, ["readwrite"], buffersize=updates.BLOCK_ITEMS)

@@ -139,7 +139,7 @@ class Sort:
         trace, access, (counts, targets) = self._trace, self._access, self._counts_and_targets
         sort = self._pass(digit, integers(earlier) if earlier else targets, labels, counts)
         by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
-        needs_counts = access.updates > tuning.SORT.items  # a lone tile finds its own
+        needs_counts = self._tiles > 1  # a lone tile finds its own
         if not earlier and (tiling := self._tiling_in_order()):
             base = tiling.strides(access.target_base)
             self._check.launch(tiling, kernels.count_digits, target_base=base, sort=sort)

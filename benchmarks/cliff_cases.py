@@ -24,7 +24,8 @@ def reduction(op: str, x: torch.Tensor, index: torch.Tensor) -> Workload:
     def with_torch(x: Any, index: Any, values: Any) -> Any:
         if op == "add":
             return x.index_add(0, index, values)
-        return x.scatter_reduce(0, index, values, {"max": "amax", "multiply": "prod"}[op])
+        spread = index.view(-1, *[1] * (x.ndim - 1)).expand(values.shape)
+        return x.scatter_reduce(0, spread, values, {"max": "amax", "multiply": "prod"}[op])
 
     return Workload(
         (x, index, values),
@@ -98,6 +99,10 @@ CASES = [
     _case("max 16M f32 into 1M, Zipf", lambda: reduction("max", normal(M), zipf(16 * M, M))),
     _case("add 1M rows into f32 131072 x 128, Zipf",
           lambda: dropping(accumulate((131072, 128), zipf(M, 131072))), 2),
+    _case("add 1M rows into int32 131072 x 128",
+          lambda: reduction("add", normal(131072, 128, dtype=I32), uniform(M, 131072))),
+    _case("max 65,536 rows into bf16 50257 x 768, Zipf",
+          lambda: reduction("max", normal(50257, 768, dtype=BF16), zipf(65536, 50257))),
     _case("add 16M f32 into 1M, deterministic",
           lambda: dropping(accumulate((M,), uniform(16 * M, M), deterministic=True)), 6),
     *(_case(f"add 1,024 items into {name} 64M",

@@ -230,3 +230,7 @@ def on(paths):
     if not paths:
         return pytest.mark.skip(reason="needs a GPU")
     return pytest.mark.parametrize("path", paths, indirect=True)
+
+
+# Thresholds for the `tune` fixture, under which small updates of rows are sorted as large ones are.
+ALWAYS_IN_SEGMENTS = {"SEGMENTED_ITEMS": 0, "SEGMENTED_ROW": 2, "SEGMENTS_PER_UPDATE": (99, 99)}

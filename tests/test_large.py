@@ -50,6 +50,27 @@ def test_many_atomics_in_words_and_bands(path, operation, dtype, draw):
     assert_same_bits(got, x)
 
 
+@on(GPU_PATHS[1:])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("targets", "width", "updates"),
+    [(70_001, 33, 2**20), (300, 1000, 30_001), (99, 2**16, 2**15 + 1)],  # the last is past 2**31
+)
+@pytest.mark.usefixtures("path", "big_memory")
+def test_many_rows_in_segments(caplog, targets, width, updates, is_transposed):
+    index = (targets ** torch.rand(updates, device="cuda")).long() * 7919 % targets
+    x, values = (
+        torch.randint(-99, 99, (n, width), dtype=torch.int16, device="cuda")
+        for n in (targets, updates)
+    )
+    x, expected = x.T.contiguous().T if is_transposed else x, x.int()
+    for part, terms in zip(index.split(2**12), values.split(2**12), strict=True):
+        expected.index_add_(0, part, terms.int())
+    with caplog.at_level("DEBUG", "maskops"):
+        assert torch.equal(maskops.at(x)[index].add(values), expected.short())
+    assert "reduce_level" in caplog.messages[-1]
+
+
 @on(KERNEL_PATHS[:1])
 def test_address_span_under_the_interpreter(path):
     memory = np.zeros(2**32 + 1, np.uint8)  # only the touched pages are ever backed

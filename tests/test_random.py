@@ -18,7 +18,7 @@ import maskops
 from tests import index_reference, reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_mask
-from tests.paths import ALL_PATHS, DLPACK_PATHS, on
+from tests.paths import ALL_PATHS, ALWAYS_IN_SEGMENTS, DLPACK_PATHS, on
 
 pytestmark = on(ALL_PATHS + DLPACK_PATHS)
 
@@ -113,7 +113,10 @@ def explore(path, batch, request, record_property):
 
 
 @pytest.mark.parametrize("batch", range(16))
-def test_indexing(path, explore):
+def test_indexing(path, explore, tune, batch):
+    if batch % 4 == 3:
+        tune(**ALWAYS_IN_SEGMENTS)
+
     @explore
     def _(draw):
         shape, dtype = draw(shapes(min_dims=0, min_side=1)), draw(dtypes)

@@ -106,18 +106,10 @@ def test_paths_for_large_arrays(path, tune, axis, dtype):
 
 
 @on(KERNEL_PATHS)
-@pytest.mark.parametrize("shape", [(10, 72), (10, 3, 130)])
-def test_table_taken_in_bands(path, tune, shape):
-    tune(BAND_BYTES=1300, ONE_LAUNCH_ATOMICS=0)
-    x, index = exact_operands(shape, "float32", "add"), random_indices(70, 10)
-    check_update(path, "add", x, index, exact_operands((70, *shape[1:]), "float32", "add"))
-
-
-@on(KERNEL_PATHS)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
 @pytest.mark.parametrize("method", ["add", "max"])
-def test_common_rows_in_several_tall_tiles(path, tune, dtype, method):
-    tune(BAND_BYTES=8000, ONE_LAUNCH_ATOMICS=0)
+def test_common_rows_in_several_tiles(path, tune, dtype, method):
+    tune(ONE_LAUNCH_ATOMICS=0)
     x, index = exact_operands((40, 72), dtype, method), 40 // (np.arange(601) % 53 + 2)
     check_update(path, method, x, index, exact_operands((601, 72), dtype, method))
 
@@ -169,9 +161,10 @@ def test_64_bit_offsets(path, tune, operation):
 
 
 @on(GPU_PATHS)
-@pytest.mark.parametrize("shape", [(1000,), (2**23,), (500, 96)])
+@pytest.mark.parametrize("shape", [(1000,), (2**23,), (500, 96), (500, 128)])
 @pytest.mark.parametrize("method", ["set", "add"])
-def test_one_result_in_100_runs(path, method, shape):
+def test_one_result_in_100_runs(path, tune, method, shape):
+    tune(SEGMENTED_ITEMS=0, SEGMENTED_ROW=128)
     entries = 2**20 // int(np.prod(shape[1:]))
     index = random_indices(entries, 300) * (shape[0] // 300)
     values = np.random.default_rng(0).normal(size=(entries, *shape[1:])).astype("f")

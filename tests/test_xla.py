@@ -10,7 +10,7 @@ import maskops as mo
 from maskops import at
 from tests import calls
 from tests.data import random_bits, random_indices
-from tests.paths import has_gpu, needs_gpu
+from tests.paths import ALWAYS_IN_SEGMENTS, has_gpu, needs_gpu
 from tests.test_jax import assert_matches
 
 jax = pytest.importorskip("jax")
@@ -121,6 +121,18 @@ def test_reuse_changes_no_array_that_is_still_needed(device, name, mode):
     x = jnp.asarray(X)
     assert_matches(device, jax.jit(function)(x, INDEX), function(X, INDEX))
     assert_matches(device, x, X)
+
+
+@pytest.mark.usefixtures("always_reuse")
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[2:7]], ids=["whole", "part"])
+def test_rows_are_folded_in_place(device, tune, key):
+    tune(**ALWAYS_IN_SEGMENTS, SEGMENT_BLOCK_BITS=(1, 1))
+
+    def function(x, i):
+        return at(x * 3)[i, key].add(x[:12, key])
+
+    index = np.tile(INDEX, 4)
+    assert_matches(device, jax.jit(function)(X, index), function(X, index))
 
 
 @pytest.mark.usefixtures("always_reuse")

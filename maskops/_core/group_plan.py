@@ -49,18 +49,19 @@ class Segments(NamedTuple):
 
 
 class Reduction(NamedTuple):
-    """One leaf. `counts` and `fill_value` have out's shape."""
+    """One leaf. `counts`, `fill_value` and `start` have out's shape."""
 
-    op: str
+    op: str  # with a `start`, the kind of an indexed update
     x: View  # in out's dtype or its accumulator's, but for an arg
     axis: int
     counts: View | None  # None if they are not needed, or are the segments' lengths
     fill_value: View | None
     out: View
+    start: View | None = None  # each segment updates its item of this; on a GPU only
 
     @property
     def kind(self) -> Any:
-        return KINDS[self.op]
+        return self.op if self.start else KINDS[self.op]
 
     @property
     def is_arg(self) -> bool:

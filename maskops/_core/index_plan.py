@@ -89,6 +89,16 @@ class IndexPlan:
         return Window(array.with_axes(shape, strides, offset), tuple(steps))
 
     @property
+    def unlisted(self) -> Shape:
+        return tuple(axis for axis in range(len(self.shape)) if axis not in self.listing)
+
+    def reachable(self, view: View, steps: Sequence[int]) -> View:
+        """All that a window can reach: an axis for each index, and then the unlisted axes."""
+        rest = view.permuted(self.unlisted)
+        shape = (*(index.size for index in self.indices), *rest.shape)
+        return view.with_axes(shape, (*(n * view.dtype.itemsize for n in steps), *rest.strides))
+
+    @property
     def listed_shape(self) -> Shape:
         return tuple(self.shape[axis] for axis in self.listing)
 

@@ -109,6 +109,11 @@ class View:
         shape = (*self.shape[:axis], extent, *self.shape[axis + 1 :])
         return self.with_axes(shape, (*self.strides[:axis], stride, *self.strides[axis + 1 :]))
 
+    def permuted(self, axes: Shape) -> View:
+        """With these of its axes, in this order."""
+        shape, strides = (tuple(own[axis] for axis in axes) for own in (self.shape, self.strides))
+        return self.with_axes(shape, strides)
+
     def converted(self, dtype: DType) -> View:
         strides = tuple(stride * dtype.itemsize for stride in self.item_strides)
         conversion = self.dtype, dtype

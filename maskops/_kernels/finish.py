@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, decode, encode
+from maskops._kernels.codecs import Codec, combine_stored, decode, encode
 from maskops._kernels.tiles import (
     STREAMED,
     Operand,
@@ -17,12 +17,14 @@ from maskops._kernels.tiles import (
     offsets_in_bounds,
     own_tile,
     read,
+    write,
 )
 
 
 class Finish(NamedTuple):
     counts: Operand | tl.tuple  # empty if a segment's length is its count
     fill_value: Operand | tl.tuple  # empty if the identity serves
+    start: Operand | tl.tuple  # for an update, which needs neither of those: x
     out: Operand
     codec: Codec  # the result's
     MEAN: tl.constexpr
@@ -50,6 +52,15 @@ def write_finished(
         bits = tl.where(count == 0, padding, bits)
     offset, wanted = tl.broadcast(offsets(tile, ending.out.strides) + PART, in_bounds(tile))
     tl.store(ending.out.base + offset, bits, mask=wanted, eviction_policy=STREAMED)
+
+
+@triton.jit
+def write_updated(
+    tile: Tile, ending: Finish, kept: tl.tensor, work: tl.tensor, count: tl.tensor
+) -> None:
+    """`kept` is the tile of `start`. Without updates it keeps its bits, even as a NaN."""
+    bits = tl.where(count == 0, kept, combine_stored(kept, work, ending.codec))
+    write(tile, ending.out, bits, in_bounds(tile))
 
 
 @triton.jit

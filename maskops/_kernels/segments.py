@@ -13,8 +13,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, combine, combine_pairs, encode, reduce
-from maskops._kernels.finish import Finish, write_finished
+from maskops._kernels.codecs import Codec, combine, combine_pairs, encode_update, reduce
+from maskops._kernels.finish import Finish, write_finished, write_updated
 from maskops._kernels.flags import Flags, load_flags
 from maskops._kernels.indices import row_among, widen
 from maskops._kernels.report import Report, report_sum
@@ -135,13 +135,17 @@ def _reduce_short(tile: Tile, level: Level, job: Job, ending: Finish) -> None:
         high = tl.where(is_done, high, low)
     else:
         high = tl.where(high - low <= block, high, low)
+    coordinates, count = tile.row_coordinates + (segment,), end - start
+    done = Tile(coordinates, tile.column, tile.first_column, is_done, tile.column_in_bounds)
+    if len(ending.start) > 0:
+        kept = read(done, ending.start)  # first, so that the fold hides the wait
     value, second = _fold(tile, level, job, low, high)
-
-    coordinates = tile.row_coordinates + (segment,)
-    tile = Tile(coordinates, tile.column, tile.first_column, is_done, tile.column_in_bounds)
-    write_finished(tile, ending, second if job.fold.SECOND == "position" else value, end - start)
+    if len(ending.start) > 0:
+        write_updated(done, ending, kept, value, count)
+    else:
+        write_finished(done, ending, second if job.fold.SECOND == "position" else value, count)
     if job.fold.SECOND == "imaginary":
-        write_finished(tile, ending, second, end - start, 1)
+        write_finished(done, ending, second, count, 1)
 
 
 @triton.jit
@@ -183,7 +187,7 @@ def _up(position: tl.tensor, bits: tl.tensor) -> tl.tensor:
 def _blank(tile: Tile, segments: Segments, fold: Fold) -> tl.tuple:
     COLUMNS: tl.constexpr = fold.LANES * tile.column.shape[0]
     ROWS: tl.constexpr = tile.row_in_bounds.shape[1]
-    value = tl.broadcast_to(encode(fold.identity, fold.codec), [COLUMNS, ROWS])
+    value = tl.broadcast_to(encode_update(fold.identity, fold.codec), [COLUMNS, ROWS])
     if fold.SECOND == "position":
         second = tl.broadcast_to(segments.entries, [COLUMNS, ROWS])
     else:
@@ -233,12 +237,12 @@ def _read_entry(
         row, has_row = row_among(read_line(tile, entries.indices, index, wanted), entries.size)
         wanted &= has_row
     if len(entries.x.strides) == 0:
-        value = encode(tl.where(wanted, entries.x.base, fold.identity), fold.codec)
+        value = encode_update(tl.where(wanted, entries.x.base, fold.identity), fold.codec)
     else:
         offset, wanted = tl.broadcast(offsets(tile, entries.x.strides) + row * entries.step, wanted)
-        value = encode(load(entries.x, offset, wanted, other=fold.identity), fold.codec)
+        value = encode_update(load(entries.x, offset, wanted, other=fold.identity), fold.codec)
     if fold.SECOND == "imaginary":
-        second = encode(load(entries.x, offset + 1, wanted), fold.codec)
+        second = encode_update(load(entries.x, offset + 1, wanted), fold.codec)
     else:
         second = index
     return value, second, wanted
@@ -250,7 +254,7 @@ def _read_slot(
 ) -> tl.tuple:
     offset, wanted = tl.broadcast(offsets(tile, slots.firsts.strides) + index * slots.step, wanted)
     value = tl.load(
-        slots.firsts.base + offset, mask=wanted, other=encode(fold.identity, fold.codec)
+        slots.firsts.base + offset, mask=wanted, other=encode_update(fold.identity, fold.codec)
     )
     second = load(slots.seconds, offset, wanted) if len(slots.seconds) > 0 else index
     return value, second, wanted

@@ -164,10 +164,6 @@ MOST_BANDS = 32  # each reads all indices again, which in the end costs more tha
 # Zipf add, and three means into 1,000: (16, 4) 201, 526; (8, 8) 206, 585; (4, 4) 235, 772.
 ATOMICS = TileConfig(16, 4)
 VECTOR_ATOMICS = TileConfig(8, 4)  # Zipf add of rows: 419; (4, 4) 492, (4, 2) 645, (8, 8) 886
-# Each tile sends an atomic to each common row, so a large table's tiles are tall. The same add:
-# 381; (16, 4) 397, (8, 4) 406. Not for picked rows: on an H200, their mean takes 85 against 68.
-TALL_ATOMICS = TileConfig(32, 2)
-TALL_REGISTERS = 32  # so that two fit an SM. Zipf max of f16 rows, on an H200: 423; no limit 513
 # A tile takes as many rounds as its unluckiest product, but a large one merges more repeats. Of 4M
 # int32, uniform and Zipf: (2, 1) 151, 384; (4, 2) 155, 244; (4, 4) 158, 223.
 PRODUCTS = TileConfig(4, 2)
@@ -197,10 +193,11 @@ FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
 REPLICA_WORDS = 2**19  # all replicas stay in the L2
 UPDATES_PER_REPLICA_WORD = 16  # so that clearing and folding them costs little
 FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
-# A band of the table that stays in the L2 while all its updates arrive. Accumulate of rows: 16 MiB
-# 379, 32 MiB 434. Without `ONCE` on the values: 441, 511, and 587 with no bands.
-BAND_BYTES = 2**24
-BANDED_UPDATES_PER_ROW = 2  # with fewer, the L2 has little to keep a row for
+# So many items, in rows this wide, are sorted into segments, which takes the host about 90. By
+# atomics and so, an add of f32: 12M 50, 92; 30M 114, 100; 55M 199, 176; 34M in rows of 16 96, 168.
+SEGMENTED_ITEMS, SEGMENTED_ROW = 24 * 2**20, 32
+# At most, without vectors and with. With 4 for each, a max of rows of 33 int32: 551, 736.
+SEGMENTS_PER_UPDATE = (1, 4)
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
 # Threads read a run apart, so long runs waste the cache; short ones add levels, and so launches.
 # Multiply of 4M: 32 331, 16 282, 8 245, 4 245.

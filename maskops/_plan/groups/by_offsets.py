@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from maskops._core.dtypes import COMPLEX, part_of
+import numpy as np
+
+from maskops._core.dtypes import COMPLEX, DType, part_of
 from maskops._core.group_plan import Reduction, Segments, identity
 from maskops._core.shapes import counting_strides, is_contiguous, span
 from maskops._core.view import ALIGNMENT, View
@@ -77,6 +79,13 @@ def count_bad(trace: Trace, offsets: View, entries: int) -> Callable[[], int]:
         report=report,
     )
     return lambda: trace.check(Cell.wait_for_report, cell, trace.stream)
+
+
+def _neutral(leaf: Reduction, part: DType) -> int:
+    """The bits of an entry that changes nothing. Adding 0.0 would change a start of -0.0."""
+    if leaf.op == "add":
+        return int.from_bytes(np.array(-0.0).astype(part).tobytes(), "little")
+    return identity(leaf.kind, part).address
 
 
 def _is_narrow(leaf: Reduction) -> bool:
@@ -239,7 +248,7 @@ class _Fold:
             self._slots_argument(tiling, slots) if slots else (),
             kernels.Fold(
                 self._form.codec,
-                Number(identity(self._leaf.kind, part).address, word_type(part.itemsize)),
+                Number(_neutral(self._leaf, part), word_type(part.itemsize)),
                 self._second,
                 Constant(lanes),
                 Constant(unroll),

@@ -20,12 +20,13 @@ class Ending:
 
     def __init__(self, trace: Trace, leaf: Reduction, pairs: bool = False) -> None:
         self._leaf, self._halves, self._pairs = leaf, leaf.out.dtype in COMPLEX, pairs
-        fill_value = leaf.fill_value
-        if fill_value and self._halves:
-            fill_value = in_memory(trace, fill_value)
-        self.out, self._fill_value = self.words(leaf.out), fill_value and self.words(fill_value)
+        self.out = self.words(leaf.out)
+        self._fill_value, self._start = (
+            view and self.words(in_memory(trace, view) if self._halves else view)
+            for view in (leaf.fill_value, leaf.start)
+        )
         self._counts = leaf.counts and leaf.counts.broadcast(self.out.shape, 0)
-        self.arrays = [view for view in (self.out, self._fill_value, self._counts) if view]
+        self.arrays = [*filter(None, (self.out, self._start, self._fill_value, self._counts))]
 
     def words(self, view: View) -> View:
         words = as_words(view, self._halves)
@@ -36,6 +37,7 @@ class Ending:
         return kernels.Finish(
             operand(self._counts) if self._counts else (),
             operand(self._fill_value) if self._fill_value else (),
+            operand(self._start) if self._start else (),
             operand(self.out),
             accumulation(leaf.out.dtype, leaf.kind).codec,
             MEAN=leaf.op == "mean",

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from maskops._core.access import Access
+from maskops._core.dtypes import INT64
 from maskops._core.group_plan import Grouping
 from maskops._core.view import View
 from maskops._kernels import groups as kernels
@@ -46,6 +47,22 @@ def group(trace: Trace, grouping: Grouping) -> None:
         check.raise_if_failed()
 
 
+def list_buckets(trace: Trace, targets: View, starts: View, counts: View) -> None:
+    """Where each target's run starts in a sort's list of them, and its length."""
+    wide = targets.dtype == INT64
+    launch(
+        trace,
+        kernels.list_buckets,
+        grid=counts.size // (tuning.SEARCH.items - 1) + 1,
+        warps=tuning.SEARCH.warps,
+        wide=wide,
+        targets=pointer(targets.address, "u64" if wide else "u32"),
+        length=targets.size,
+        buckets=Buckets(integers(starts), integers(counts), counts.size),
+        BLOCK=Constant(tuning.SEARCH.items),
+    )
+
+
 def _sort(
     trace: Trace,
     sort: Sort,
@@ -55,26 +72,14 @@ def _sort(
     starts: View,
     counts: View,
 ) -> None:
-    length, buckets = access.updates, Buckets(integers(starts), integers(counts), access.targets)
     if sort.passes == 1:
-        sort.in_one_pass(order, ranks, buckets)
+        sort.in_one_pass(order, ranks, Buckets(integers(starts), integers(counts), access.targets))
         return
     places = [ranks and sort.new_list() for _ in range(sort.passes)]
-    targets = sort.in_passes(order, places)
-    launch(
-        trace,
-        kernels.list_buckets,
-        grid=access.targets // (tuning.SEARCH.items - 1) + 1,
-        warps=tuning.SEARCH.warps,
-        wide=sort.wide,
-        targets=pointer(targets.address, "u64" if sort.wide else "u32"),
-        length=length,
-        buckets=buckets,
-        BLOCK=Constant(tuning.SEARCH.items),
-    )
+    list_buckets(trace, sort.in_passes(order, places), starts, counts)
     if not ranks:
         return
-    lists = [integers(view) for view in places if view]
+    length, lists = access.updates, [integers(view) for view in places if view]
     for number in range(sort.passes - 2, -1, -1):
         out = lists[number] if number else integers(ranks)
         steps = {"places": lists[number], "ranks": lists[number + 1], "out": out}

@@ -81,7 +81,6 @@ def accumulate(
     check.launch(
         tiling,
         kernels.accumulate,
-        registers=tuning.TALL_REGISTERS if tiling.warps == tuning.TALL_ATOMICS.warps else None,
         terms=term_kernels.Terms(
             tiling.operand(values),
             terms.values.codec,
@@ -191,13 +190,4 @@ def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     narrow, wide = tuning.ATOMIC_COLUMNS
     if width <= 2 * narrow:
         return options._replace(columns=narrow, vectors=False)
-    # A table too large for the L2 is taken a band of columns at a time, if a band fits.
-    column_bytes = access.targets * window.dtype.itemsize
-    banded = (
-        column_bytes * width > tuning.BAND_BYTES
-        and column_bytes * wide <= 2 * tuning.BAND_BYTES
-        and access.updates >= tuning.BANDED_UPDATES_PER_ROW * access.targets
-    )
-    if banded and not access.pick:
-        options = options._replace(vector=tuning.TALL_ATOMICS)
-    return options._replace(columns=wide, banded=banded)
+    return options._replace(columns=wide)

@@ -1,6 +1,5 @@
 """State the last step of a last-wins update, which writes the winners' values, as an argument."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from maskops._core.access import Access
@@ -32,18 +31,10 @@ class Merge:
         options: TileOptions,
         totals: Totals | None = None,
     ) -> None:
-        plan, count = access.plan, len(access.plan.indices)
-        outside = [axis for axis in range(len(plan.shape)) if axis not in plan.listing]
-        shape = (*(index.size for index in plan.indices), *(plan.shape[a] for a in outside))
-
-        def reachable(view: View, steps: Sequence[int]) -> View:
-            index_strides = (step * view.dtype.itemsize for step in steps)
-            strides = (*index_strides, *(view.strides[axis] for axis in outside))
-            return as_words(view.with_axes(shape, strides))
-
-        x, out = reachable(*plan.window(plan.x)), reachable(*plan.window(result))
-        values = reachable(access.values, [0] * count)
-        base = [access.target_base[axis] for axis in outside]
+        plan = access.plan
+        x, out = (as_words(plan.reachable(*plan.window(array))) for array in (plan.x, result))
+        values = as_words(plan.reachable(access.values, [0] * len(plan.indices)))
+        base = [access.target_base[axis] for axis in plan.unlisted]
         self.targets = (*access.target_steps, *base, 0)[: len(out.shape)]
 
         update_shape = plan.listed_shape

@@ -1,6 +1,5 @@
 """Reduce into an accumulator by sorting, without atomics. See `_kernels.runs`."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from maskops._core.access import Access
@@ -40,10 +39,10 @@ def reduce_sorted(
     window, steps = access.plan.window(as_words(accumulator, halves))
     values = as_words(access.values, halves)
     row_axes = (*access.row_axes, *range(len(access.plan.shape), len(window.shape)))
-    target_strides = (*steps, *_part(window, access.keyed_window_axes).item_strides)
-    sums = _Rows(access.target_shape, target_strides, _part(window, row_axes))
-    by_update = _part(values, access.keyed)
-    source = _Rows(by_update.shape, by_update.item_strides, _part(values, row_axes))
+    target_strides = (*steps, *window.permuted(access.keyed_window_axes).item_strides)
+    sums = _Rows(access.target_shape, target_strides, window.permuted(row_axes))
+    by_update = values.permuted(access.keyed)
+    source = _Rows(by_update.shape, by_update.item_strides, values.permuted(row_axes))
     # One lane takes both halves of a complex product, so their axis is left out.
     row_shape = sums.row.shape[: len(row_axes) - is_complex_product]
     # Long runs where rows are many or wide keep the carries within their budget.
@@ -90,10 +89,6 @@ def reduce_sorted(
             return
         source, targets, length = _Rows((runs,), (carry.size,), carry), carry_targets, runs
         is_first = False
-
-
-def _part(view: View, axes: Sequence[int]) -> View:
-    return view.with_axes(tuple(view.shape[a] for a in axes), tuple(view.strides[a] for a in axes))
 
 
 def _argument(tiling: Tiling, rows: _Rows, within: View, item_type: str | None) -> kernels.Rows:

@@ -9,7 +9,7 @@ from maskops._core.dtypes import BOOL, COMPLEX, INTEGERS
 from maskops._core.view import View
 from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
-from maskops._plan.indices import atomics, fixed_point, last_wins, places, words
+from maskops._plan.indices import atomics, by_segments, fixed_point, last_wins, places, words
 from maskops._plan.indices.accumulators import reduce_by_item, reduce_encoded, row_major_pays
 from maskops._plan.indices.codecs import Accumulation, accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x, write_directly
@@ -38,10 +38,12 @@ def update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out:
         form = accumulation(out.dtype, how.kind)
         if out.dtype in COMPLEX:  # the halves need addresses
             access = replace(access, values=in_memory(trace, access.values))
-        if repeats:
-            _reduce(trace, work, access, form, how.deterministic, out)
-        else:
+        if not repeats:
             write_directly(trace, work.check, access, form, out)
+        elif rows := by_segments.rows_that_pay(access, how.kind, out):
+            by_segments.reduce(trace, work, access, how.kind, rows, out)
+        else:
+            _reduce(trace, work, access, form, how.deterministic, out)
 
 
 def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View) -> None:

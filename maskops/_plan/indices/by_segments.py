@@ -1,0 +1,96 @@
+"""Reduce many wide rows without atomics: sort them into a segment for each target, and fold those.
+
+Each item of x and of the values is then read once, and each of the result is written once.
+"""
+
+import math
+from typing import NamedTuple
+
+from maskops._core.access import Access
+from maskops._core.dtypes import COMPLEX
+from maskops._core.group_plan import Reduction, Segments
+from maskops._core.shapes import merge_axes
+from maskops._core.view import ALIGNMENT, View
+from maskops._plan import tuning
+from maskops._plan.elementwise import copy
+from maskops._plan.groups import by_offsets
+from maskops._plan.groups.groupings import list_buckets
+from maskops._plan.indices.direct import start_from_x
+from maskops._plan.indices.sharing import IndexWork
+from maskops._plan.indices.sorting import sorted_updates
+from maskops._program.trace import Trace
+
+
+class Rows(NamedTuple):
+    """Views whose axes are in the order of the values' memory."""
+
+    axis: int  # that lists the updates in `values`, and the targets in the other two
+    values: View
+    x: View
+    out: View
+
+    @property
+    def lie_apart(self) -> bool:
+        return abs(self.out.item_strides[-1]) > 1
+
+    @property
+    def fit_vectors(self) -> bool:
+        read = [self.values] if self.lie_apart or self.x.immediate else [self.values, self.x]
+        return all(n % ALIGNMENT == 0 for v in read for n in (v.address, v.strides[self.axis]))
+
+
+def rows_that_pay(access: Access, kind: str, out: View) -> Rows | None:
+    is_complex_product = kind == "multiply" and out.dtype in COMPLEX  # whose halves meet
+    if is_complex_product or math.prod(access.plan.shape) < tuning.SEGMENTED_ITEMS:
+        return None
+    rows = _as_rows(access, out)
+    pays = (
+        rows is not None
+        and abs(rows.values.item_strides[-1]) == 1
+        and math.prod(rows.values.shape[rows.axis + 1 :]) >= tuning.SEGMENTED_ROW
+        and access.targets <= tuning.SEGMENTS_PER_UPDATE[rows.fit_vectors] * access.updates
+    )
+    return rows if pays else None
+
+
+def reduce(trace: Trace, work: IndexWork, access: Access, kind: str, rows: Rows, out: View) -> None:
+    segments = work.once(_find_segments, trace, work, access)
+    if not access.plan.covers_x:
+        start_from_x(trace, access, out)
+    axis, values, start, totals = rows
+    if rows.lie_apart:  # the fold cannot transpose
+        start = totals = trace.temporary(rows.out.shape, out.dtype)
+        copy(trace, rows.x, start)
+    by_offsets.reduce(trace, segments, [Reduction(kind, values, axis, None, None, totals, start)])
+    if rows.lie_apart:
+        copy(trace, totals, rows.out)
+
+
+def _as_rows(access: Access, out: View) -> Rows | None:
+    plan = access.plan
+    if access.keyed != plan.listing or access.pick:
+        return None
+    values = _merged(access.values.permuted((*plan.listing, *plan.unlisted)), len(plan.listing))
+    x, reached = (
+        _merged(plan.reachable(*plan.window(array)), len(plan.indices)) for array in (plan.x, out)
+    )
+    if not (values and x and reached):
+        return None
+    order = tuple(axis for axis in values.order if axis == 0 or values.shape[axis] > 1)
+    return Rows(order.index(0), *(view.permuted(order) for view in (values, x, reached)))
+
+
+def _merged(view: View, count: int) -> View | None:
+    """With one axis for its first `count`, if one stride walks them."""
+    shape = view.shape[:count]
+    if len(axes := merge_axes(shape, [view.strides])[1]) > 1:
+        return None
+    stride = sum(view.strides[axis] for axis in axes)
+    return view.with_axes((math.prod(shape), *view.shape[count:]), (stride, *view.strides[count:]))
+
+
+def _find_segments(trace: Trace, work: IndexWork, access: Access) -> Segments:
+    targets, order = work.once(sorted_updates, trace, work.check, access)
+    offsets, counts = (trace.temporary((access.targets + n,), targets.dtype) for n in (1, 0))
+    list_buckets(trace, targets, offsets, counts)
+    return Segments(offsets, None, None, order)

@@ -233,4 +233,9 @@ def on(paths):
 
 
 # Thresholds for the `tune` fixture, under which small updates of rows are sorted as large ones are.
-ALWAYS_IN_SEGMENTS = {"SEGMENTED_ITEMS": 0, "SEGMENTED_ROW": 2, "SEGMENTS_PER_UPDATE": (99, 99)}
+ALWAYS_IN_SEGMENTS = {
+    "SEGMENTED_ITEMS": (0, 0),
+    "SEGMENTED_ROW": 2,
+    "VECTOR_SEGMENTS_PER_UPDATE": 99,
+    "UPDATES_PER_TRANSPOSED_SEGMENT": 0,
+}

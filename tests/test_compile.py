@@ -75,7 +75,7 @@ def launch_every_kernel():
         patch.setattr(tuning, "WIDENED_INTEGERS", 0)
         patch.setattr(tuning, "PRODUCT_TARGETS", 0)
         maskops.at(np.zeros(2**13 + 1, "i1"))[index].add(1)
-        patch.setattr(tuning, "SEGMENTED_ITEMS", 0)
+        patch.setattr(tuning, "SEGMENTED_ITEMS", (0, 0))
         maskops.at(ROWS)[index[:300]].subtract(ROWS[0])
         maskops.at(np.zeros(9, "i2"))[index[:9]].multiply(3)
         maskops.index_put(np.zeros(2**17, "i8"), np.tile(index, 8), np.tile(index, 8))

@@ -164,7 +164,7 @@ def test_64_bit_offsets(path, tune, operation):
 @pytest.mark.parametrize("shape", [(1000,), (2**23,), (500, 96), (500, 128)])
 @pytest.mark.parametrize("method", ["set", "add"])
 def test_one_result_in_100_runs(path, tune, method, shape):
-    tune(SEGMENTED_ITEMS=0, SEGMENTED_ROW=128)
+    tune(SEGMENTED_ITEMS=(0, 0), SEGMENTED_ROW=128)
     entries = 2**20 // int(np.prod(shape[1:]))
     index = random_indices(entries, 300) * (shape[0] // 300)
     values = np.random.default_rng(0).normal(size=(entries, *shape[1:])).astype("f")

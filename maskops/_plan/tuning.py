@@ -193,11 +193,13 @@ FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
 REPLICA_WORDS = 2**19  # all replicas stay in the L2
 UPDATES_PER_REPLICA_WORD = 16  # so that clearing and folding them costs little
 FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
-# So many items, in rows this wide, are sorted into segments, which takes the host about 90. By
-# atomics and so, an add of f32: 12M 50, 92; 30M 114, 100; 55M 199, 176; 34M in rows of 16 96, 168.
-SEGMENTED_ITEMS, SEGMENTED_ROW = 24 * 2**20, 32
-# At most, without vectors and with. With 4 for each, a max of rows of 33 int32: 551, 736.
-SEGMENTS_PER_UPDATE = (1, 4)
+# So many items are sorted into segments, which takes the host about 90. The second is for sums of
+# f32, whose atomics come in vectors. By atomics and so, bf16: 15M 104, 111; 27M 191, 108. f32: 36M
+# 83, 113; 56M 505, 330.
+SEGMENTED_ITEMS = (24 * 2**20, 48 * 2**20)
+SEGMENTED_ROW = 32  # at least. Sums of 34M f32 in rows of 16: 96, 168
+VECTOR_SEGMENTS_PER_UPDATE = 4  # without vectors, one. With four, max of rows of 33: 551, 736
+UPDATES_PER_TRANSPOSED_SEGMENT = 2  # with one, 1103 and 1622; with four, 557 and 410
 RUNS = TileConfig(4, 1)  # a run is a serial loop, so threads matter more than items in flight
 # Threads read a run apart, so long runs waste the cache; short ones add levels, and so launches.
 # Multiply of 4M: 32 331, 16 282, 8 245, 4 245.

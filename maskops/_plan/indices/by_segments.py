@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from maskops._core.access import Access
-from maskops._core.dtypes import COMPLEX
+from maskops._core.dtypes import COMPLEX, FLOAT32, part_of
 from maskops._core.group_plan import Reduction, Segments
 from maskops._core.shapes import merge_axes
 from maskops._core.view import ALIGNMENT, View
@@ -33,22 +33,19 @@ class Rows(NamedTuple):
     def lie_apart(self) -> bool:
         return abs(self.out.item_strides[-1]) > 1
 
-    @property
-    def fit_vectors(self) -> bool:
-        read = [self.values] if self.lie_apart or self.x.immediate else [self.values, self.x]
-        return all(n % ALIGNMENT == 0 for v in read for n in (v.address, v.strides[self.axis]))
-
 
 def rows_that_pay(access: Access, kind: str, out: View) -> Rows | None:
-    is_complex_product = kind == "multiply" and out.dtype in COMPLEX  # whose halves meet
-    if is_complex_product or math.prod(access.plan.shape) < tuning.SEGMENTED_ITEMS:
+    has_vector_atomics = kind in ("add", "subtract") and part_of(out.dtype) == FLOAT32
+    if math.prod(access.plan.shape) < tuning.SEGMENTED_ITEMS[has_vector_atomics]:
+        return None
+    if kind == "multiply" and out.dtype in COMPLEX:  # the halves of x's item would have to meet
         return None
     rows = _as_rows(access, out)
     pays = (
         rows is not None
         and abs(rows.values.item_strides[-1]) == 1
         and math.prod(rows.values.shape[rows.axis + 1 :]) >= tuning.SEGMENTED_ROW
-        and access.targets <= tuning.SEGMENTS_PER_UPDATE[rows.fit_vectors] * access.updates
+        and _are_enough(rows, access.updates, access.targets)
     )
     return rows if pays else None
 
@@ -87,6 +84,18 @@ def _merged(view: View, count: int) -> View | None:
         return None
     stride = sum(view.strides[axis] for axis in axes)
     return view.with_axes((math.prod(shape), *view.shape[count:]), (stride, *view.strides[count:]))
+
+
+def _are_enough(rows: Rows, updates: int, targets: int) -> bool:
+    """The fold visits every target, and is as quick as a copy only in vectors."""
+    if rows.lie_apart:
+        return updates >= tuning.UPDATES_PER_TRANSPOSED_SEGMENT * targets
+    read = [view for view in (rows.values, rows.x) if not view.immediate]
+    starts = [n for view in read for n in (view.address, view.strides[rows.axis])]
+    return updates >= targets or (
+        updates * tuning.VECTOR_SEGMENTS_PER_UPDATE >= targets
+        and all(n % ALIGNMENT == 0 for n in starts)
+    )
 
 
 def _find_segments(trace: Trace, work: IndexWork, access: Access) -> Segments:

@@ -106,6 +106,14 @@ def test_few_wide_rows_that_start_unaligned(path, caplog, shape):
     assert "select_by_hit" in caplog.text
 
 
+@pytest.mark.parametrize(("spacing", "kernel"), [(20, "select"), (50, "select_by_hit")])
+def test_aligned_rows_go_by_hit_only_if_very_sparse(path, caplog, spacing, kernel):
+    x, mask = random_bits((200, 3, 64), "int64"), np.arange(200) % spacing == 7
+    with caplog.at_level("DEBUG", "maskops"):
+        check(path, "masked_select", x, mask, axis=0)
+    assert caplog.messages[-1].endswith(kernel)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
 @pytest.mark.parametrize("shape", [(1, 1, 3), (2, 1, 7), (3, 5, 333), (4, 4, 513)])
 def test_vectors_that_run_through_rows(path, shape, dtype):

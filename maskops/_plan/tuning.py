@@ -88,6 +88,9 @@ COORDINATE_ROWS = TileConfig(16, 4)  # nonzero of six axes: 172; (8, 4) 187, (16
 # 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
 SPARSE_RATIO = 8
 SPARSE_ROW = 64  # likewise for rows of up to this many words, and for any that start unaligned
+# Other rows move in vectors, but each tile of x costs a program: 65 for a fiftieth of 500 MiB. So
+# they too go by hit if x has this many bytes for each selected item.
+SPARSE_BYTES = 256
 # Such items move in words, unless very sparse. Half of int8 and f16: 142, 207; by tile 196, 243.
 NARROW_ITEM_BYTES, NARROW_SPARSE_RATIO = 2, 16
 # Select of int8 in runs: (4, 4) 107, (2, 8) 107, (4, 2) 111. The limit lets an SM hold 12 programs.

@@ -84,7 +84,7 @@ def _goes_by_hit(plan: MaskPlan, x: View, out: View) -> bool:
     if plan.batch_dims or (plan.flat and slabs * width != 1):  # which may end inside a row
         return False
     if width > tuning.SPARSE_ROW and _has_aligned_rows(plan, x):
-        return False
+        return out.size * tuning.SPARSE_BYTES < x.nbytes
     return out.size * tuning.SPARSE_RATIO < x.size
 
 

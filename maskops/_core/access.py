@@ -77,6 +77,13 @@ class Access:
     def row_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(len(self.plan.shape)) if axis not in self.keyed)
 
+    @property
+    def listed_values(self) -> View | None:
+        """With the updates on one first axis, if they are the listed ones and one stride fits."""
+        if self.keyed != self.plan.listing:
+            return None
+        return self.values.permuted((*self.keyed, *self.row_axes)).merged(len(self.keyed))
+
     def by_places(self, listed: View, count: int) -> "Access":
         """The same updates, of the rows of a table. `listed` has each one's row, or -1."""
         plan, row_axes = self.plan, self.row_axes

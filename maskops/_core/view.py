@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskops._core.dtypes import DType, bits_dtype
-from maskops._core.shapes import Shape, Strides, dense_strides
+from maskops._core.shapes import Shape, Strides, dense_strides, merge_axes
 
 ALIGNMENT = 16  # bytes in the widest load
 
@@ -113,6 +113,16 @@ class View:
         """With these of its axes, in this order."""
         shape, strides = (tuple(own[axis] for axis in axes) for own in (self.shape, self.strides))
         return self.with_axes(shape, strides)
+
+    def merged(self, count: int) -> View | None:
+        """With one axis for its first `count`, if one stride walks them."""
+        shape = self.shape[:count]
+        if len(axes := merge_axes(shape, [self.strides])[1]) > 1:
+            return None
+        stride = sum(self.strides[axis] for axis in axes)
+        return self.with_axes(
+            (math.prod(shape), *self.shape[count:]), (stride, *self.strides[count:])
+        )
 
     def converted(self, dtype: DType) -> View:
         strides = tuple(stride * dtype.itemsize for stride in self.item_strides)

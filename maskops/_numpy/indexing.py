@@ -104,7 +104,7 @@ def _source_for_take(access: Access) -> View | None:
         return None
     table = _table_of(access, plan.x)
     axes = (*range(1, plan.first + 1), 0, *range(plan.first + 1, len(table.shape)))
-    source = _transposed(table, axes)
+    source = table.permuted(axes)
     is_dense = is_contiguous(source.shape, source.strides, source.dtype.itemsize)
     return source if is_dense and source.size else None
 
@@ -182,9 +182,5 @@ def _table_of(access: Access, whole: View) -> View:
 
 def _by_update(access: Access, view: View, row_axes: Sequence[int]) -> View:
     """The keyed axes and then `row_axes`. With no keyed axis, the one update gets an axis."""
-    view = _transposed(view, (*access.keyed, *row_axes))
+    view = view.permuted((*access.keyed, *row_axes))
     return view if access.keyed else view.with_axes((1, *view.shape), (0, *view.strides))
-
-
-def _transposed(view: View, axes: Sequence[int]) -> View:
-    return view.with_axes(tuple(view.shape[a] for a in axes), tuple(view.strides[a] for a in axes))

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from maskops._core.dtypes import COMPLEX, DType, part_of
+from maskops._core.dtypes import COMPLEX, DType, is_float, part_of
 from maskops._core.group_plan import Reduction, Segments, identity
+from maskops._core.scalars import scalar_encoder
 from maskops._core.shapes import counting_strides, is_contiguous, span
 from maskops._core.view import ALIGNMENT, View
 from maskops._cuda.readback import Cell
@@ -83,8 +82,8 @@ def count_bad(trace: Trace, offsets: View, entries: int) -> Callable[[], int]:
 
 def _neutral(leaf: Reduction, part: DType) -> int:
     """The bits of an entry that changes nothing. Adding 0.0 would change a start of -0.0."""
-    if leaf.op == "add":
-        return int.from_bytes(np.array(-0.0).astype(part).tobytes(), "little")
+    if leaf.op == "add" and is_float(part):
+        return scalar_encoder(part)(-0.0, "identity")
     return identity(leaf.kind, part).address
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from maskops._core.access import Access
 from maskops._core.dtypes import COMPLEX, FLOAT32, part_of
 from maskops._core.group_plan import Reduction, Segments
-from maskops._core.shapes import merge_axes
 from maskops._core.view import ALIGNMENT, View
 from maskops._plan import tuning
 from maskops._plan.elementwise import copy
@@ -65,25 +64,15 @@ def reduce(trace: Trace, work: IndexWork, access: Access, kind: str, rows: Rows,
 
 def _as_rows(access: Access, out: View) -> Rows | None:
     plan = access.plan
-    if access.keyed != plan.listing or access.pick:
+    if access.pick or not (values := access.listed_values):
         return None
-    values = _merged(access.values.permuted((*plan.listing, *plan.unlisted)), len(plan.listing))
     x, reached = (
-        _merged(plan.reachable(*plan.window(array)), len(plan.indices)) for array in (plan.x, out)
+        plan.reachable(*plan.window(array)).merged(len(plan.indices)) for array in (plan.x, out)
     )
-    if not (values and x and reached):
+    if not (x and reached):
         return None
     order = tuple(axis for axis in values.order if axis == 0 or values.shape[axis] > 1)
     return Rows(order.index(0), *(view.permuted(order) for view in (values, x, reached)))
-
-
-def _merged(view: View, count: int) -> View | None:
-    """With one axis for its first `count`, if one stride walks them."""
-    shape = view.shape[:count]
-    if len(axes := merge_axes(shape, [view.strides])[1]) > 1:
-        return None
-    stride = sum(view.strides[axis] for axis in axes)
-    return view.with_axes((math.prod(shape), *view.shape[count:]), (stride, *view.strides[count:]))
 
 
 def _are_enough(rows: Rows, updates: int, targets: int) -> bool:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from maskops._core.access import Access, Pick
 from maskops._core.index_plan import Bounds, plan_index
 from maskops._core.rank_table import table_words
-from maskops._core.shapes import Shape, merge_axes
 from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import last_wins as kernels
 from maskops._plan import tuning
@@ -100,12 +99,7 @@ def _find_winners(
 
 def _may_be_split(access: Access) -> bool:
     """Whether an update's number, in 32 bits, gives its order and the place of its values."""
-    is_listed = access.keyed == access.plan.listing and len(_value_axes(access)) <= 1
-    return is_listed and not needs_wide_offsets(access.targets, access.updates)
-
-
-def _value_axes(access: Access) -> Shape:
-    return merge_axes(access.keyed_shape, [access.values.strides])[1]
+    return bool(access.listed_values) and not needs_wide_offsets(access.targets, access.updates)
 
 
 def _split(trace: Trace, check: BoundsCheck, access: Access, bands: int) -> Access:
@@ -113,9 +107,10 @@ def _split(trace: Trace, check: BoundsCheck, access: Access, bands: int) -> Acce
     targets, numbers = Sort(trace, check, access).split(bands)
     table = View.of_bits(0, access.plan.x.dtype).broadcast((access.targets,))
     plan = plan_index(table, [targets], Bounds("drop", wrap=False))
+    values = access.listed_values
     assert plan is not None
-    step = sum(access.values.item_strides[axis] for axis in _value_axes(access))
-    first = access.values.with_axes(plan.shape, (0,))
+    assert values is not None
+    first, step = values.with_axes(plan.shape, (0,)), values.item_strides[0]
     return Access(plan, first, (), (0,), Pick(numbers, access.updates, step))
 
 

@@ -233,6 +233,7 @@ def on(paths):
 
 
 # Thresholds for the `tune` fixture, under which small updates of rows are sorted as large ones are.
+# Unaligned rows still need as many updates as targets.
 ALWAYS_IN_SEGMENTS = {
     "SEGMENTED_ITEMS": (0, 0),
     "SEGMENTED_ROW": 2,

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
 
 from maskops._cuda import launcher, triton_api  # noqa: E402
 from maskops._dispatch import staging  # noqa: E402
+from maskops._plan.indices import by_segments  # noqa: E402
+from maskops._plan.indices.direct import is_in_place  # noqa: E402
 from maskops.adapters import _dlpack, _jax_trace, _xla  # noqa: E402
 
 
@@ -125,14 +128,20 @@ def test_reuse_changes_no_array_that_is_still_needed(device, name, mode):
 
 @pytest.mark.usefixtures("always_reuse")
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[2:7]], ids=["whole", "part"])
-def test_rows_are_folded_in_place(device, tune, key):
+def test_rows_are_folded_in_place(device, tune, monkeypatch, key):
     tune(**ALWAYS_IN_SEGMENTS, SEGMENT_BLOCK_BITS=(1, 1))
+    monkeypatch.setattr(by_segments, "reduce", spy := Mock(wraps=by_segments.reduce))
 
     def function(x, i):
-        return at(x * 3)[i, key].add(x[:12, key])
+        return at(x * 3)[i, key].add(x[:, key])
 
-    index = np.tile(INDEX, 4)
-    assert_matches(device, jax.jit(function)(X, index), function(X, index))
+    index, expected = np.resize(INDEX, len(X)), X * 3
+    np.add.at(expected, (index, key), X[:, key])
+    got = jax.jit(function)(X, index)
+    _, _, access, _, _, out = spy.call_args.args
+    assert is_in_place(access, out)
+    assert_matches(device, got, expected)
+    assert_matches(device, got, function(X, index))
 
 
 @pytest.mark.usefixtures("always_reuse")

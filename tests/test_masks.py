@@ -29,6 +29,7 @@ def test_sparse_mask_with_dense_runs(path, dtype):
     mask = random_mask(3 * CHUNK, 0.002)
     mask[CHUNK - 700 : CHUNK + 600] = mask[-1] = True
     check(path, "masked_select", random_bits(len(mask), dtype), mask)
+    check(path, "nonzero", mask)
 
 
 @pytest.mark.parametrize("density", [0.02, 0.5])

@@ -143,7 +143,7 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
         memory = _Scratchpad()
-        for name in ("put", "put_hits", "get", "count_off"):
+        for name in ("put", "put_hits", "put_positions", "get", "count_off"):
             scope.set_attr(scratchpad, name, getattr(memory, name))
         scope.set_attr(interpreter.ReduceOps, "sum", _sum)
         scope.set_attr(interpreter.InterpreterBuilder, "create_broadcast", _broadcast)
@@ -213,6 +213,12 @@ class _Scratchpad:
         is_hit = bits.handle.data[:, None] >> np.arange(items.shape[1]) & 1
         places = index.handle.data[:, None] + is_hit.cumsum(1) - 1
         array[places[is_hit == 1]] = items[is_hit == 1]
+
+    def put_positions(self, index: Any, first: Any, bits: Any, cells: Any) -> None:
+        is_set = bits.handle.data[:, None] >> np.arange(32) & 1 == 1
+        places = index.handle.data[:, None] + is_set.cumsum(1) - 1
+        positions = first.handle.data[:, None] + np.arange(32)
+        self._array(tl.uint16, cells)[places[is_set]] = positions[is_set]
 
     def count_off(self, index: Any, wanted: Any, cells: Any) -> Any:
         array, places, flags = self._array(tl.int32, cells), index.handle.data, wanted.handle.data

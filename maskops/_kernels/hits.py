@@ -8,7 +8,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import intrinsics, scratchpad
+from maskops._kernels import scratchpad
 from maskops._kernels.ranks import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
@@ -147,14 +147,13 @@ def _count_hits(table: Table, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _list_hits(table: Table, chunk: tl.tensor) -> None:
-    number = tl.arange(0, CHUNK_ENTRIES)
-    entry = tl.load(table.entries + chunk * CHUNK_ENTRIES + number, eviction_policy=STREAMED)
-    rank, bits = entry >> ENTRY_BITS, entry & (2**ENTRY_BITS - 1)
-    rounds = tl.max(intrinsics.popcount(bits), 0)
-    while rounds > 0:
-        position = number * ENTRY_BITS + intrinsics.popcount(~bits & (bits - 1))
-        scratchpad.put(rank, position.to(tl.uint16), bits != 0, CHUNK_BITS)
-        rank, bits, rounds = rank + 1, bits & (bits - 1), rounds - 1
+    """Entries are read in pairs, since a warp loops as often as its fullest word has bits."""
+    number = tl.arange(0, CHUNK_ENTRIES // 2)
+    pairs = (table.entries + chunk * CHUNK_ENTRIES).to(tl.pointer_type(tl.int64))
+    pair = tl.load(pairs + number, eviction_policy=STREAMED)
+    even, odd = pair.to(tl.int32), (pair >> 32).to(tl.int32)
+    bits = even & (2**ENTRY_BITS - 1) | odd << ENTRY_BITS
+    scratchpad.put_positions(even >> ENTRY_BITS, 2 * number * ENTRY_BITS, bits, CHUNK_BITS)
     tl.debug_barrier()
 
 

@@ -56,6 +56,14 @@ def put_hits(
 
 
 @triton.jit
+def put_positions(index: tl.tensor, first: tl.tensor, bits: tl.tensor, CELLS: tl.constexpr) -> None:
+    """From `index` on, the positions of the set bits as uint16. The lowest bit is at `first`."""
+    tl.inline_asm_elementwise(
+        _positions_assembly(CELLS), "=r,r,r,r", [index, bits, first], tl.int32, False, 1
+    )
+
+
+@triton.jit
 def get(index: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr) -> tl.tensor:
     _declare_memory()
     WIDTH: tl.constexpr = KIND.primitive_bitwidth
@@ -158,6 +166,20 @@ def _hits_assembly(kind: tl.dtype, cells: int) -> str:
         code += f"and.b32 item, $2, {1 << byte // size}; setp.ne.b32 wanted, item, 0;"
         code += store(byte, 0) + f"@wanted add.u32 scratchpad, scratchpad, {size};"
     return _at_cell(width, code + "done: mov.b32 $0, 0;")
+
+
+@triton.constexpr_function
+def _positions_assembly(cells: int) -> str:
+    """A warp loops for its own bits. In Triton, one dense run would keep all warps looping."""
+    return _at_cell(
+        16,
+        ".reg .b32 rest, less, place; mov.b32 rest, $2;"
+        "setp.eq.b32 wanted, rest, 0; @wanted bra done;"
+        "again: sub.u32 less, rest, 1; xor.b32 place, rest, less; and.b32 rest, rest, less;"
+        "bfind.u32 place, place; add.u32 place, place, $3;"
+        f"st.shared.b16 [scratchpad+-{2 * cells}], place; add.u32 scratchpad, scratchpad, 2;"
+        "setp.ne.b32 wanted, rest, 0; @wanted bra again; done: mov.b32 $0, 0;",
+    )
 
 
 @triton.constexpr_function

@@ -97,12 +97,22 @@ def test_rows_that_lie_apart_are_totalled_row_major(
     path, tune, caplog, operation, dtype, deterministic
 ):
     tune(**COMPACT, REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0, FIXED_POINT_ITEMS=0)
-    for shape, key in [((90, 17), KEYS["rows"]), ((9, 20, 6), KEYS["columns"])]:
+    key = KEYS["rows"]
+    for shape in [(90, 17), (90, 5, 6)]:
         x = LAYOUTS["column-major"](exact_operands(shape, dtype, operation))
         values = exact_operands(x[key].shape, dtype, operation, seed=1)
         with caplog.at_level("DEBUG", "maskops"):
             check_update(path, operation, x, key, values, deterministic=deterministic)
         assert launched(caplog)[-1] == "combine_all"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_rows_with_runs_in_a_permuted_x_need_no_totals(path, tune, caplog, dtype):
+    tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
+    x, key = LAYOUTS["column-major"](exact_operands((9, 20, 6), dtype, "add")), KEYS["columns"]
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "add", x, key, exact_operands(x[key].shape, dtype, "add", seed=1))
+    assert launched(caplog)[-1] == "accumulate"
 
 
 @pytest.mark.parametrize(("count", "kernel"), [(50, "accumulate"), (500, "reduce_runs")])

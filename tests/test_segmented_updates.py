@@ -120,6 +120,14 @@ def test_rows_without_updates_keep_their_bits(path, is_folded, operation):
     assert_same_bits(got[::2], x[::2])
 
 
+@pytest.mark.parametrize(("cache", "is_sorted"), [(2**20, False), (2**10, True)])
+def test_narrow_sums_that_stay_cached_keep_their_atomics(path, tune, is_folded, cache, is_sorted):
+    tune(SEGMENTED_ITEMS=(0, 2**20), TARGET_BAND_BYTES=cache)
+    x, values = (exact_operands((n, 16), BFLOAT16, "add", seed=n) for n in (24, 150))
+    check_update(path, "add", x, SKEWED, values)
+    assert is_folded() == is_sorted
+
+
 def test_leaves_share_the_sort(path, caplog):
     tree = [
         random_bits((24, *row), dtype) | 1

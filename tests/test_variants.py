@@ -107,16 +107,16 @@ def test_few_wide_rows_that_start_unaligned(path, caplog, shape):
 
 
 @pytest.mark.parametrize(("spacing", "kernel"), [(20, "select"), (50, "select_by_hit")])
-def test_aligned_rows_go_by_hit_only_if_very_sparse(path, caplog, spacing, kernel):
-    x, mask = random_bits((200, 3, 64), "int64"), np.arange(200) % spacing == 7
+def test_aligned_narrow_rows_go_by_hit_only_if_very_sparse(path, caplog, spacing, kernel):
+    x, mask = random_bits((200, 3, 64), "int8"), np.arange(200) % spacing == 7
     with caplog.at_level("DEBUG", "maskops"):
         check(path, "masked_select", x, mask, axis=0)
     assert caplog.messages[-1].endswith(kernel)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
-@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 1, 7), (3, 5, 333), (4, 4, 513)])
-def test_vectors_that_run_through_rows(path, shape, dtype):
+@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 1, 7), (3, 5, 333), (4, 4, 513), (3, 5, 300)])
+def test_rows_that_whole_vectors_do_not_fit(path, shape, dtype):
     x = random_bits(shape, dtype)
     for kept in ([0], [1], [2], [0, 2]):
         mask = random_mask([n if axis in kept else 1 for axis, n in enumerate(shape)])

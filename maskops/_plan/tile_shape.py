@@ -5,7 +5,7 @@ Each tile shape is a kernel to compile and a program to trace, so there are few:
 | Space | Tile |
 | --- | --- |
 | One axis | A run of it |
-| Dense rows of narrow items, which vectors do not fit | A run through them all |
+| Dense rows of narrow items, which no vector fits | A run through them all |
 | An operand lies across the columns | Transposing, in one of five proportions |
 | Very narrow rows | A few columns |
 | Rows that the tuned tile fits | That tile |
@@ -141,16 +141,14 @@ class TileShape:
         self, arrays: Sequence[View], moved: Sequence[View], steps: Sequence[int]
     ) -> None:
         self.vector = self._vector_width(arrays, steps)
-        if self.vector > 1:
-            return
-        if self._may_run_through(moved):
+        if self.vector == 1 and not self._options.flat:
+            self.vector = self._vector_width(arrays, steps, is_short=True)
+            self._is_short_vector = self.vector > 1
+        if self.vector == 1 and self._may_run_through(moved):
             self._through_axes, self._row_axes = self._all_axes(), []
             self._columns = math.prod(axis.extent for axis in self._through_axes)
             self._is_ragged = True
             self.vector = self._vector_width(arrays, ())
-        elif not self._options.flat:
-            self.vector = self._vector_width(arrays, steps, is_short=True)
-            self._is_short_vector = self.vector > 1
 
     def _vector_width(
         self, arrays: Sequence[View], steps: Sequence[int], is_short: bool = False

@@ -32,7 +32,8 @@ NARROW_LIMIT = 2**31 - 2**20
 # 263 with pairs, 330 without.
 SHORT_VECTOR_BYTES = 4
 # Vectors run through odd rows of items this narrow. With them and without, in rows of 1001: fill of
-# f16 178, 196; scatter 203, 267. Scatter of f32 rows of 32001: 117, 114.
+# f16 178, 196; scatter 203, 267. Scatter of f32 rows of 32001: 117, 114. Short vectors come first:
+# fill of int8 rows of 300 takes 45 with those, and 62 with these.
 THROUGH_ITEM_BYTES = 2
 SCALAR_TILE = TileConfig(4, 8)
 # Fill of f32 rows of 32001, and index_fill of columns of 8191: (8, 4) 95, 201; (4, 8) 105, 222.
@@ -87,11 +88,10 @@ COORDINATE_ROWS = TileConfig(16, 4)  # nonzero of six axes: 172; (8, 4) 187, (16
 # With more items than this for each hit, select gives each lane a hit. By hit and by tile: 79 and
 # 115 at density 0.01, 252 and 192 at 0.5. The lines cross at 0.19; runs move that down.
 SPARSE_RATIO = 8
-SPARSE_ROW = 64  # likewise for rows of up to this many words, and for any that start unaligned
-# Other rows move in vectors, but each tile of x costs a program: 65 for a fiftieth of 500 MiB. So
-# they too go by hit if x has this many bytes for each selected item.
-SPARSE_BYTES = 256
-# Such items move in words, unless very sparse. Half of int8 and f16: 142, 207; by tile 196, 243.
+# Longer rows that start aligned could move in vectors, so x must also have this many bytes for each
+# selected item. Of 512 MiB, by tile 97; by hit, int8 at 0.03 85, at 0.06 131; f32 at 0.12 73.
+SPARSE_ROW, SPARSE_BYTES = 64, 32
+# Narrow items move in words, unless very sparse. Half of int8 and f16: 142, 207; by tile 196, 243.
 NARROW_ITEM_BYTES, NARROW_SPARSE_RATIO = 2, 16
 # Select of int8 in runs: (4, 4) 107, (2, 8) 107, (4, 2) 111. The limit lets an SM hold 12 programs.
 NARROW_SELECT, NARROW_SELECT_REGISTERS = TileConfig(4, 4), 40
@@ -188,7 +188,8 @@ ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
 # 3 of f32: 32, 98; in tiles of rows 85, 124.
 LONG_ROW, FEW_LONG_ROWS = 2**14, 32
 # Rows whose items lie apart in x are totalled row-major. Add into transposed f32, directly and so:
-# a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537.
+# a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537. Rows with runs of even
+# three items are quicker without: f16 330, 552.
 REARRANGED_BYTES, BYTES_PER_REARRANGED_UPDATE = 2**22, 32
 REPLICATED_ITEMS = 2**19  # fewer queue for less time than the two more launches would take
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
@@ -196,9 +197,9 @@ FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
 REPLICA_WORDS = 2**19  # all replicas stay in the L2
 UPDATES_PER_REPLICA_WORD = 16  # so that clearing and folding them costs little
 FOLD, FOLDED_REPLICAS = TileConfig(4, 16), 16
-# So many items are sorted into segments, which takes the host about 90. The second is for sums of
-# f32, whose atomics come in vectors. By atomics and so, bf16: 15M 104, 111; 27M 191, 108. f32: 36M
-# 83, 113; 56M 505, 330.
+# So many items are sorted into segments, which takes the host about 90. The second is for sums in
+# f32, whose atomics come in vectors. By atomics and so, f32: 36M 83, 113; 56M 505, 330. bf16 into a
+# large x, which atomics must widen: 15M 104, 111; 27M 191, 108. Into a small one: 28M 66, 84.
 SEGMENTED_ITEMS = (24 * 2**20, 48 * 2**20)
 SEGMENTED_ROW = 32  # at least. Sums of 34M f32 in rows of 16: 96, 168
 VECTOR_SEGMENTS_PER_UPDATE = 4  # without vectors, one. With four, max of rows of 33: 551, 736

@@ -59,10 +59,12 @@ def most_widened(access: Access, out: View) -> int:
 def row_major_pays(access: Access, form: Accumulation, out: View) -> bool:
     """Whether a row's items lie apart in `out`, and there is an update for each sector."""
     plan, last = access.plan, len(out.shape) - 1
+    row = [plan.sources[axis][0] for axis in access.row_axes]
     nbytes = out.size * form.dtype.itemsize
     return (
         out.permutation is not None
-        and out.order[-1] != last == plan.sources[-1][0]
+        and out.order[-1] not in row
+        and plan.sources[-1][0] == last
         and len(plan.shape) - 1 not in access.keyed
         and out.dtype not in COMPLEX
         and tuning.REARRANGED_BYTES

@@ -7,13 +7,14 @@ import math
 from typing import NamedTuple
 
 from maskops._core.access import Access
-from maskops._core.dtypes import COMPLEX, FLOAT32, part_of
+from maskops._core.dtypes import COMPLEX, FLOAT32
 from maskops._core.group_plan import Reduction, Segments
 from maskops._core.view import ALIGNMENT, View
 from maskops._plan import tuning
 from maskops._plan.elementwise import copy
 from maskops._plan.groups import by_offsets
 from maskops._plan.groups.groupings import list_buckets
+from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.direct import start_from_x
 from maskops._plan.indices.sharing import IndexWork
 from maskops._plan.indices.sorting import sorted_updates
@@ -33,11 +34,10 @@ class Rows(NamedTuple):
         return abs(self.out.item_strides[-1]) > 1
 
 
-def rows_that_pay(access: Access, kind: str, out: View) -> Rows | None:
-    has_vector_atomics = kind in ("add", "subtract") and part_of(out.dtype) == FLOAT32
-    if math.prod(access.plan.shape) < tuning.SEGMENTED_ITEMS[has_vector_atomics]:
+def rows_that_pay(access: Access, form: Accumulation, out: View) -> Rows | None:
+    if math.prod(access.plan.shape) < tuning.SEGMENTED_ITEMS[_atomics_are_quick(form, out)]:
         return None
-    if kind == "multiply" and out.dtype in COMPLEX:  # the halves of x's item would have to meet
+    if form.codec.OPERATION == "multiply" and out.dtype in COMPLEX:  # x's halves would have to meet
         return None
     rows = _as_rows(access, out)
     pays = (
@@ -60,6 +60,12 @@ def reduce(trace: Trace, work: IndexWork, access: Access, kind: str, rows: Rows,
     by_offsets.reduce(trace, segments, [Reduction(kind, values, axis, None, None, totals, start)])
     if rows.lie_apart:
         copy(trace, totals, rows.out)
+
+
+def _atomics_are_quick(form: Accumulation, out: View) -> bool:
+    """Sums in float32 come in vectors. Narrower items must be widened, which is cheap in the L2."""
+    is_cached = not form.encoded or out.size * FLOAT32.itemsize <= tuning.TARGET_BAND_BYTES
+    return form.codec.OPERATION == "add" and form.dtype == FLOAT32 and is_cached
 
 
 def _as_rows(access: Access, out: View) -> Rows | None:

@@ -40,7 +40,7 @@ def update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out:
             access = replace(access, values=in_memory(trace, access.values))
         if not repeats:
             write_directly(trace, work.check, access, form, out)
-        elif rows := by_segments.rows_that_pay(access, how.kind, out):
+        elif rows := by_segments.rows_that_pay(access, form, out):
             by_segments.reduce(trace, work, access, how.kind, rows, out)
         else:
             _reduce(trace, work, access, form, how.deterministic, out)

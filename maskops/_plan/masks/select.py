@@ -83,9 +83,10 @@ def _goes_by_hit(plan: MaskPlan, x: View, out: View) -> bool:
     slabs, width = math.prod(x.shape[: plan.first]), math.prod(x.shape[plan.last :])
     if plan.batch_dims or (plan.flat and slabs * width != 1):  # which may end inside a row
         return False
+    ratio = tuning.SPARSE_RATIO
     if width > tuning.SPARSE_ROW and _has_aligned_rows(plan, x):
-        return out.size * tuning.SPARSE_BYTES < x.nbytes
-    return out.size * tuning.SPARSE_RATIO < x.size
+        ratio = max(ratio, tuning.SPARSE_BYTES // x.dtype.itemsize)
+    return out.size * ratio < x.size
 
 
 def _has_aligned_rows(plan: MaskPlan, x: View) -> bool:

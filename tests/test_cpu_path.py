@@ -1,5 +1,6 @@
 """The NumPy back end's shortcuts, on both sides of each choice, and its scratch."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -10,7 +11,8 @@ import maskops
 from maskops._core.dtypes import FLOAT8_NAMES, by_name, has_signed_zeros
 from maskops._core.view import address_of
 from maskops._numpy.routines import filling, reductions, updates
-from maskops._numpy.routines.items import sort_stably, stable_order
+from maskops._numpy.routines.halves import converted
+from maskops._numpy.routines.items import stable_order
 from maskops._numpy.routines.zeros import Ordering
 from tests import calls, group_reference, index_reference
 from tests.caches import clear_programs, count_programs
@@ -163,7 +165,7 @@ def test_the_last_of_crossed_indices_wins(layout, shapes):
             check_get(PATH, random_bits(x.shape), tuple(key))
 
 
-@pytest.mark.parametrize("size", [3, 2000, 100_000])
+@pytest.mark.parametrize("size", [3, 500, 2000, 100_000])
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 def test_narrow_sums_round_once_across_blocks(block, size, dtype):
     x, key = np.ones(size, dtype), np.tile([-1, 0, size - 1], 40)
@@ -181,7 +183,7 @@ def test_a_wide_value_rounds_once(key):
     assert run(PATH, at("add"), x, key, value) == 1 + 2.0**-10
 
 
-@pytest.mark.parametrize("updates", [10, 100_000])
+@pytest.mark.parametrize("updates", [10, 20_000, 100_000])
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
 @pytest.mark.parametrize("kind", REDUCTIONS)
 def test_other_items_keep_their_bits(updates, dtype, kind):
@@ -200,7 +202,7 @@ def test_any_byte_but_zero_is_true(kind):
 
 @pytest.mark.parametrize("stray", [50, -51, 2**63 - 1, -(2**63)])
 @pytest.mark.parametrize("shape", [(50,), (50, 2)])
-@pytest.mark.parametrize("updates", [2, 100])
+@pytest.mark.parametrize("updates", [2, 10, 100])
 @pytest.mark.parametrize("dtype", ["bool", "float16", "float32"])
 def test_a_stray_in_the_last_block_is_refused(block, stray, shape, updates, dtype):
     key = np.r_[np.zeros(updates - 1, int), stray]
@@ -282,7 +284,6 @@ def test_sort_is_stable(limit):
     keys = np.random.default_rng(0).choice([0, 1, limit // 2, limit - 1], 511)
     order = sorted(range(511), key=keys.__getitem__)
     assert stable_order(keys, limit).tolist() == order
-    assert [found.tolist() for found in sort_stably(keys, limit)] == [order, sorted(keys)]
 
 
 @pytest.mark.parametrize("op", ["sum", "min", "max", "argmin", "argmax"])
@@ -352,6 +353,37 @@ def test_a_few_updates_that_repeat_their_targets(block, kind, layout, row):
     check_update(PATH, kind, x, key, draw(choices, (10, 9, *row), "float16", 1))
 
 
+@pytest.mark.parametrize("targets_per_update", [1, 3, 9])
+@pytest.mark.parametrize(
+    ("dtype", "count"), [("float8_e5m2", 257), ("float8_e5m2", 70_000), ("float16", 70_000)]
+)
+def test_more_updates_than_an_item_can_number(dtype, count, targets_per_update):
+    x = draw([-2, 1, 3], count * targets_per_update, by_name(dtype))
+    key, values = random_indices(count, 2 * len(x)) - len(x), draw([-1, 0.25, 2], count, x.dtype, 1)
+    key[0] = key[-1]
+    sums = x.astype(np.float32)
+    np.add.at(sums, key, values.astype(np.float32))
+    assert_same_bits(run(PATH, at("add"), x, key, values), sums.astype(x.dtype))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_all_halves_widen_as_numpy_does(layout, repeats):
+    bits = np.arange(2**16, dtype=np.uint16).repeat(repeats).reshape(256, -1)
+    halves = LAYOUTS[layout](bits.view(np.float16))
+    assert_same_bits(converted(halves, np.dtype(np.float32)), halves.astype(np.float32))
+
+
+@pytest.mark.parametrize("kind", ["min", "max"])
+@pytest.mark.parametrize("zeros", [*itertools.product([0.0, -0.0, None], repeat=3)], ids=str)
+def test_zeros_that_meet_in_later_blocks(block, kind, zeros):
+    loser = np.float32(1 if kind == "min" else -1)
+    x, values, key = np.full(50, loser), np.full(200, loser), np.arange(200) % 50
+    x[20], values[70], values[170] = (loser if zero is None else zero for zero in zeros)
+    values[[3, 199]] = -loser
+    check_update(PATH, kind, x, key, values)
+
+
 @pytest.mark.parametrize("dtype", [d for d in NARROW if has_signed_zeros(d)], ids=str)
 @pytest.mark.parametrize("kind", ["min", "max"])
 def test_the_order_of_all_bit_patterns(dtype, kind):
@@ -369,7 +401,7 @@ def test_the_order_of_all_bit_patterns(dtype, kind):
 
 
 @pytest.mark.parametrize("place", [0, 50, -1])
-@pytest.mark.parametrize("shape", [(5,), (5, 2), (5000,)], ids=str)
+@pytest.mark.parametrize("shape", [(5,), (5, 2), (1000,), (5000,)], ids=str)
 @pytest.mark.parametrize("dtype", ["int32", "float16", "float32"])
 @pytest.mark.parametrize("unique", [False, True])
 def test_a_negative_index_that_must_not_wrap_is_refused(block, place, shape, dtype, unique):

@@ -14,6 +14,7 @@ BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 
 # In the order of their DLPack codes.

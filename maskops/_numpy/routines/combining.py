@@ -4,14 +4,16 @@ NumPy's own ufunc runs on the items themselves. Two things are added: a narrow f
 targets accumulates in float32, and zeros of both signs get an order.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, FLOAT32
-from maskops._numpy.routines.items import Array, greatest, lean, without_repeats
-from maskops._numpy.routines.updates import Updates
+from maskops._core.dtypes import BOOL, FLOAT16, FLOAT32
+from maskops._numpy.routines.halves import converted
+from maskops._numpy.routines.items import Array, greatest, lean, rows_at, without_repeats
+from maskops._numpy.routines.updates import Block, Updates
 from maskops._numpy.routines.zeros import (
     Ordering,
     holds_zero,
@@ -30,6 +32,7 @@ UFUNCS = {
 
 _UPDATES_PER_COUNTER = 64  # with fewer, `bincount` loses to `ufunc.at`, whose counters are narrower
 _TARGETS_PER_UPDATE = 8  # past this, work on each update costs less than a pass over the targets
+_HALVES_PER_UPDATE = 2  # past this, only the updated items of a float16 table are converted
 
 
 @np.errstate(all="ignore")
@@ -56,7 +59,7 @@ def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     # For single items, `ufunc.at` beats a read and a write.
     if unique and (table.ndim > len(updates.key) or is_narrow):
         for key, rows in updates.blocks():
-            table[key] = combine(kind, table[key], rows)
+            table[key] = combine(kind, rows_at(table, key), rows)
     elif table.dtype == BOOL:  # `ufunc.at` has no quick loop for bools
         _apply_at("max" if kind in ("add", "max") else "min", table.view(np.uint8), updates)
     elif orders_zeros(kind, table):
@@ -67,7 +70,7 @@ def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     elif kind in ("min", "max") or not is_narrow:
         _apply_at(kind, table, updates)
     else:
-        _on_targets(_widened_at, kind, table, updates)
+        _widened_at(kind, table, updates)
 
 
 def _are_few(values: Array, items: Array) -> bool:
@@ -104,43 +107,61 @@ def _may_be_wrong(kind: str, outcome: Array, items: Array, values: Array) -> boo
 def _extremes_at(kind: str, table: Array, updates: Updates) -> None:
     if _are_few(table, updates.rows):  # the outcome is quicker to scan than the values
         _apply_at(kind, outcome := table.copy(), updates)
-        if not _may_be_wrong(kind, outcome, table, updates.rows):
+        if _may_be_wrong(kind, outcome, table, updates.rows):
+            _ordered_at(kind, table, updates.blocks_at(table))
+        else:
             table[...] = outcome
-            return
-    elif not _zeros_may_tie(table, updates.rows):
+    elif not _are_few(updates.rows, table):
+        _apply_until_zeros_tie(kind, table, updates.blocks_at(table))
+    elif _zeros_may_tie(table, updates.rows):
+        with updates.by_target(table) as (touched, own):
+            _ordered_at(kind, touched, own.blocks_at(touched))
+    else:
         _apply_at(kind, table, updates)
-        return
-    _on_targets(_ordered_at, kind, table, updates)
 
 
-def _on_targets(
-    apply_at: Callable[[str, Array, Updates], None], kind: str, table: Array, updates: Updates
-) -> None:
-    """For an `apply_at` that passes over its whole table. A few updates get small ones."""
-    if not _are_few(updates.rows, table):
-        apply_at(kind, table, updates)
-        return
-    for key, own in updates.by_target(table.shape):
-        apply_at(kind, touched := table[key], own)
-        table[key] = touched
+def _apply_until_zeros_tie(kind: str, table: Array, blocks: Iterator[Block]) -> None:
+    """A block is scanned as it is applied, so that the values come from memory once."""
+    has_met_zero = False
+    for items, places, given in blocks:
+        values = lean(given)
+        meets_zero = not has_met_zero and holds_zero(values, negative=False)
+        has_met_zero |= meets_zero
+        if holds_zero(values, negative=True) or (meets_zero and holds_zero(table, negative=True)):
+            _ordered_at(kind, table, chain([(items, places, values)], blocks))
+            return
+        UFUNCS[kind].at(items, places, values)
+
+
+def _ordered_at(kind: str, table: Array, blocks: Iterator[Block]) -> None:
+    ordering = Ordering(kind, table.dtype)
+    ordering.encode(table)
+    for items, places, values in blocks:
+        UFUNCS[kind].at(signed_bits(items), places, ordering.of(lean(values)))
+    ordering.decode(table)
 
 
 def _widened_at(kind: str, table: Array, updates: Updates) -> None:
-    sums = table.astype(FLOAT32)
-    is_number = sums == sums  # a NaN stays one, and would lose its payload on the way back
-    _apply_at(kind, sums, updates)
-    np.copyto(table, sums, "unsafe", np.count_nonzero(is_number) == sums.size or is_number)
-
-
-def _ordered_at(kind: str, table: Array, updates: Updates) -> None:
-    ordering = Ordering(kind, table.dtype)
-    ordering.encode(table)
-    for items, places, values in updates.blocks_at(signed_bits(table)):
-        UFUNCS[kind].at(items, places, ordering.of(lean(values)))
-    ordering.decode(table)
+    """The sums have a row for each update if those are few, and else for each target."""
+    if _are_few(updates.rows, table):
+        with updates.by_target(table) as (touched, own):
+            _apply_at(kind, sums := converted(touched, FLOAT32), own)
+            touched[...] = sums
+    elif table.dtype == FLOAT16 and updates.rows.size * _HALVES_PER_UPDATE < table.size:
+        sums = np.empty_like(table, FLOAT32)
+        for key, _ in updates.blocks():
+            sums[key] = converted(rows_at(table, key), FLOAT32)
+        _apply_at(kind, sums, updates)
+        for key, _ in updates.blocks():
+            table[key] = rows_at(sums, key).astype(FLOAT16)
+    else:
+        sums = converted(table, FLOAT32)
+        is_number = sums == sums  # a NaN stays one, and would lose its payload on the way back
+        _apply_at(kind, sums, updates)
+        np.copyto(table, sums, "unsafe", np.count_nonzero(is_number) == sums.size or is_number)
 
 
 def _apply_at(kind: str, table: Array, updates: Updates) -> None:
     at = UFUNCS[kind].at
     for items, places, values in updates.blocks_at(table):
-        at(items, places, lean(values).astype(table.dtype, copy=False))
+        at(items, places, converted(lean(values), table.dtype))

@@ -58,6 +58,13 @@ def lean(values: Array) -> Array:
     return values.reshape(()) if values.size == 1 else values
 
 
+def rows_at(table: Array, key: Key) -> Array:
+    """`table[key]`. `take` is a quarter quicker, but would copy a strided table."""
+    if len(key) == 1 and table.flags.c_contiguous and key[0].dtype == np.intp:
+        return table.take(key[0], 0)
+    return table[key]
+
+
 def least(integers: Array) -> int:
     """Of at least one. `argmin` starts several µs sooner than `min`, but copies a strided array."""
     return int(integers.item(integers.argmin()) if integers.flags.c_contiguous else integers.min())
@@ -71,22 +78,15 @@ def stable_order(keys: Array, limit: int) -> Array:
     """Of keys that lie from 0 to before `limit`."""
     if limit <= 2**16:  # NumPy sorts narrow keys by radix
         return np.argsort(keys.astype(np.min_scalar_type(limit - 1), copy=False), kind="stable")
-    return sort_stably(keys, limit)[0]
-
-
-def sort_stably(keys: Array, limit: int) -> tuple[Array, Array]:
-    """`stable_order`, and the keys in it."""
     shift = len(keys).bit_length()
     if limit << shift > 2**63:
-        order = np.argsort(keys, kind="stable")
-        return order, keys[order]
+        return np.argsort(keys, kind="stable")
     # With its position in its low bits no key repeats, so the much quicker unstable sort will do.
-    tagged, order = keys.astype(np.int64, copy=False) << shift, np.arange(len(keys))
-    tagged |= order
+    tagged = keys.astype(np.int64, copy=False) << shift
+    tagged |= np.arange(len(keys))
     tagged.sort()
-    np.bitwise_and(tagged, (1 << shift) - 1, out=order)
-    tagged >>= shift
-    return order, tagged
+    tagged &= (1 << shift) - 1
+    return tagged
 
 
 def flags_of(mask: Array) -> Array:

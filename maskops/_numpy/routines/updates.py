@@ -1,14 +1,14 @@
 """A reduction's updates, in blocks whose scratch stays in the cache."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskops._core.shapes import Shape, dense_strides
+from maskops._core.shapes import Shape
 from maskops._core.view import address_of
 from maskops._numpy.routines.items import (
     LOWEST_ADDRESS,
@@ -17,13 +17,15 @@ from maskops._numpy.routines.items import (
     Key,
     greatest,
     least,
-    sort_stably,
+    rows_at,
 )
+from maskops._symbolic.integers import ceil_div
+
+Block = tuple[Array, Key, Array]  # the operands of `ufunc.at`
 
 BLOCK_ITEMS = 2**16
 _BLOCK_OVER_FEW = 16  # so few items are done before their places would be worked out
 _SHORT_LOOP = 12  # starting one over fewer items costs more than a pass for each of them
-_ITEMS_PER_NUMBER = 8  # what sorting by target adds to an update's room in the cache
 
 
 class Updates(NamedTuple):
@@ -42,32 +44,26 @@ class Updates(NamedTuple):
             yield key, rows
             self.check(key)  # only now is it in the cache, and a refused result is never seen
 
-    def blocks_at(self, table: Array) -> Iterator[tuple[Array, Key, Array]]:
-        """Operands for `ufunc.at`."""
+    def blocks_at(self, table: Array) -> Iterator[Block]:
         if table.ndim > 1 and self.rows.size * _BLOCK_OVER_FEW > BLOCK_ITEMS:
             return self._flat_blocks(table)
         return ((table, key, values) for key, values in self.blocks())
 
-    def by_target(self, shape: Shape) -> Iterator[tuple[Key, "Updates"]]:
-        """A few rows at a time, and all their updates, as of a table that has just those rows.
+    @contextmanager
+    def by_target(self, table: Array) -> Iterator[tuple[Array, "Updates"]]:
+        """A small table with a copy of each update's row, and the updates as of that table.
 
         Where the key repeats a row, the last copy gets the updates, and so wins when written back.
         """
         self.check(self.key)
-        shape, listed = shape[: len(self.key)], self.key[0].shape
-        numbers = _offsets(self.key, shape, dense_strides(shape)).reshape(-1)
-        order, numbers = sort_stably(numbers, math.prod(shape))
-        step = BLOCK_ITEMS // (self.rows.size // len(order) + _ITEMS_PER_NUMBER) + 1
-        starts = numbers.searchsorted(numbers[::step]).tolist() if step < len(order) else [0]
-        for start, stop in itertools.pairwise([*dict.fromkeys(starts), len(order)]):
-            own, places = numbers[start:stop], np.arange(stop - start)
-            (repeats,) = (own[:-1] == own[1:]).nonzero()
-            if len(repeats):
-                places[repeats] = own.searchsorted(own[repeats], "right") - 1
-            rows = self.rows[_unravelled(order[start:stop], listed)]
-            yield _unravelled(own, shape), Updates((places,), rows, wraps=True)
+        key = tuple(positions.ravel() for positions in self.key)
+        first_items: Any = (..., *[0] * (table.ndim - len(key)))
+        touched = rows_at(table, key)
+        places = _last_of_each(table[first_items].view(f"u{table.itemsize}"), key)
+        yield touched, Updates((places,), self.rows.reshape(touched.shape), wraps=True)
+        table[key] = touched
 
-    def _flat_blocks(self, table: Array) -> Iterator[tuple[Array, Key, Array]]:
+    def _flat_blocks(self, table: Array) -> Iterator[Block]:
         """Items, places and values on one axis each, where `ufunc.at` is several times as quick.
 
         They follow the table's memory: axes that are slower than the key's are cut into bands, and
@@ -114,8 +110,17 @@ def _grid(axes: Sequence[int], shape: Shape, steps: Sequence[int]) -> Array:
     return reduce(np.add.outer, [np.arange(shape[a]) * steps[a] for a in axes] or [np.array(0)])
 
 
-def _unravelled(numbers: Array, shape: Shape) -> Key:
-    return np.unravel_index(numbers, shape) if len(shape) > 1 else (numbers,)
+def _last_of_each(cells: Array, key: Key) -> Array:
+    """For each update, the number of its target's last. Overwrites the targets' cells.
+
+    All numbers are written there and read back, in as many digits as the narrow cells need.
+    """
+    numbers = np.arange(len(key[0]))
+    digits = numbers.view(cells.dtype).reshape(len(numbers), -1).T
+    for digit in digits[: ceil_div((len(numbers) - 1).bit_length(), 8 * cells.itemsize)]:
+        cells[key] = digit
+        digit[...] = rows_at(cells, key)
+    return numbers
 
 
 def _offsets(key: Key, shape: Sequence[int], steps: Sequence[int]) -> Array:

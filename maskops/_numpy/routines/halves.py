@@ -1,12 +1,13 @@
 """Widen float16 by a table. NumPy does it bit by bit, which takes 2.6 times as long."""
 
-from functools import cache
-
 import numpy as np
 
 from maskops._core.dtypes import FLOAT16, FLOAT32, DType
 from maskops._numpy.routines.items import Array
 from maskops._numpy.routines.updates import BLOCK_ITEMS, item_blocks
+
+with np.errstate(invalid="ignore"):  # some processors flag a signalling NaN
+    _ALL_HALVES = np.arange(2**16, dtype=np.uint16).view(FLOAT16).astype(FLOAT32)
 
 
 def converted(items: Array, dtype: DType) -> Array:
@@ -14,14 +15,9 @@ def converted(items: Array, dtype: DType) -> Array:
     if not (items.dtype == FLOAT16 and dtype == FLOAT32 and items.ndim):
         return items.astype(dtype, copy=False)
     if items.size <= BLOCK_ITEMS:
-        return _all_halves().take(items.view(np.uint16), mode="wrap")
+        return _ALL_HALVES.take(items.view(np.uint16), mode="wrap")
     wide = np.empty_like(items, FLOAT32)
     with item_blocks(items.view(np.uint16), wide) as blocks:
         for bits, out in blocks:
-            _all_halves().take(bits, out=out, mode="wrap")
+            _ALL_HALVES.take(bits, out=out, mode="wrap")
     return wide
-
-
-@cache
-def _all_halves() -> Array:
-    return np.arange(2**16, dtype=np.uint16).view(FLOAT16).astype(FLOAT32)

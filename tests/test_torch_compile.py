@@ -160,12 +160,14 @@ def test_numpy_scalars_under_a_dispatch_mode(path):
     assert got.tolist() == [2, 0.5]
 
 
-@pytest.fixture
-def reusing(path, monkeypatch):
+@pytest.fixture(params=["plain", "interpreted"])
+def reusing(request, path, monkeypatch):
     """A compiler that offers x for every update, and the addresses of those that it gave."""
     from maskops.adapters import _torch_compile
 
-    if not path.on_gpu:
+    if request.param == "interpreted":
+        if path.on_gpu:
+            pytest.skip("the interpreter takes CPU arrays")
         pytest.importorskip("maskops._plan.backend")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setattr("maskops._dispatch.staging._FEWEST_ITEMS", 0)

@@ -59,6 +59,7 @@ class Framework(Allocator, ABC):
     # Its arrays are ready for, and may be freed on, `current_stream`. Otherwise `read` makes them
     # ready for that stream, and a call that reads them waits for its kernels.
     has_own_stream = True
+    adopts_numpy_arrays = True
 
     @abstractmethod
     def read(self, array: Any) -> Reading:

@@ -40,6 +40,7 @@ class StagedArray:
 
 class _Staged(Framework):
     strides_count_items = True
+    adopts_numpy_arrays = False
 
     def read(self, array: StagedArray) -> Reading:
         return array.type, array, 0, array.shape, array.strides

@@ -9,7 +9,7 @@ import numpy as np
 from maskops._core.dtypes import BOOL, DType, bits_dtype
 from maskops._core.rank_table import ENTRY_BITS
 from maskops._core.shapes import Shape, span
-from maskops._core.view import CPU, View
+from maskops._core.view import CPU, View, empty_numpy
 from maskops._numpy.routines import items, rank_tables
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum
@@ -58,13 +58,29 @@ def view_of(
     return view
 
 
+def has_memory(out: View) -> bool:
+    """Or else it is a result that waits to adopt a routine's array."""
+    return type(out.address) is not int
+
+
+def memory_of(trace: Trace, out: View) -> Value | None:
+    """Raw items that a routine may fill, and that `deliver` then need not copy."""
+    return raw(trace, out) if has_memory(out) else None
+
+
+def blank(trace: Trace, out: View) -> Value:
+    """`memory_of`, for a routine that never makes its own."""
+    if has_memory(out):
+        return raw(trace, out)
+    return run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), out.permutation)
+
+
 def deliver(trace: Trace, out: View, made: Value) -> None:
-    """A result has no address, and takes the array. A temporary may have other views."""
     made = run(trace, np.ndarray.view, made, out.dtype)
-    if type(out.address) is int:
-        out.owner = made
-    else:
+    if has_memory(out):  # NumPy skips a copy of an array onto itself
         trace.call(operator.setitem, array(trace, out), ..., made)
+    else:
+        out.owner = made
 
 
 def _array_as(trace: Trace, view: View, dtype: DType) -> Value:

@@ -1,4 +1,8 @@
-"""The back end's methods. A routine makes each result itself, and the waiting view adopts it."""
+"""The back end's methods.
+
+Some of NumPy's functions can only make their own result. Where the framework can adopt that, a
+result has no memory until its routine has run.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +20,18 @@ from maskops._core.rank_table import CHUNK_ENTRIES, chunk_count
 from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
 from maskops._numpy import groups, indexing
-from maskops._numpy.arrays import array, deliver, flags, halves, raw, run, view_of
+from maskops._numpy.arrays import (
+    array,
+    blank,
+    deliver,
+    flags,
+    halves,
+    has_memory,
+    memory_of,
+    raw,
+    run,
+    view_of,
+)
 from maskops._numpy.routines import filling, masks, rank_tables
 from maskops._numpy.routines.items import copy_of
 from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
@@ -47,7 +62,9 @@ class NumPyBackend(Backend):
         return view_of(trace, items, given.shape, dtype, given.permutation).broadcast(view.shape)
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
-        return View.dense(0, shape, dtype, CPU, order)
+        if self.subject.framework.adopts_numpy_arrays:
+            return View.dense(0, shape, dtype, CPU, order)
+        return self._trace.empty(shape, dtype, order)
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
         return self._trace.temporary(shape, dtype)
@@ -80,7 +97,7 @@ class NumPyBackend(Backend):
 
     def scatter(self, hits: ScannedMask, plan: MaskPlan, source: View, out: View) -> None:
         trace = self._trace
-        given = raw(trace, plan.x), out.permutation, hits.mask.owner, raw(trace, source)
+        given = raw(trace, plan.x), blank(trace, out), hits.mask.owner, raw(trace, source)
         if plan.batch_dims:
             self._make(out, masks.scatter_batches, *given, plan.batch_dims)
         else:
@@ -93,7 +110,8 @@ class NumPyBackend(Backend):
             found = flags(trace, plan.mask)
             if order and all(plan.mask.strides) and plan.mask.order != order:
                 found = run(trace, copy_of, found, order)  # cheaper than rearranging the result
-            self._make(out, filling.fill, raw(trace, plan.x), order, found, raw(trace, plan.value))
+            given = raw(trace, plan.x), blank(trace, out), order, found, raw(trace, plan.value)
+            self._make(out, filling.fill, *given)
 
     def nonzero(
         self, hits: ScannedMask, paddings: Sequence[View], outs: Sequence[View], batch_dims: int = 0
@@ -174,18 +192,18 @@ class NumPyBackend(Backend):
         groups.repeat(self._trace, runs, leaves, count)
 
     def adopt(self, out: View, flat: View) -> None:
-        if flat is not out:
+        if flat is not out and not has_memory(out):
             self._make(out, np.ndarray.reshape, flat.owner, out.shape)
 
     def _select(self, found: Value, plan: MaskPlan, padding: View | None, out: View) -> None:
         trace, axis = self._trace, plan.compact_axis
         given, filler = (raw(trace, plan.x), found), padding and raw(trace, padding)
         if not padding:
-            self._make(out, masks.select, *given, plan.first, plan.flat)
+            self._make(out, masks.select, *given, plan.first, plan.flat, memory_of(trace, out))
         elif plan.batch_dims:
             self._make(out, masks.select_batches, *given, plan.batch_dims, out.shape, filler)
         else:
-            selected = run(trace, masks.select, *given, plan.first, plan.flat)
+            selected = run(trace, masks.select, *given, plan.first, plan.flat, None)
             self._make(out, masks.resized, selected, axis, out.shape[axis], filler)
 
     def _make(self, out: View, routine: Callable[..., Any], *arguments: Any) -> None:

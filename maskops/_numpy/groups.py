@@ -13,7 +13,7 @@ from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments, 
 from maskops._core.index_plan import Bounds
 from maskops._core.view import CPU, View
 from maskops._numpy import indexing
-from maskops._numpy.arrays import array, deliver, flags, raw, run, view_of
+from maskops._numpy.arrays import array, deliver, flags, memory_of, raw, run, view_of
 from maskops._numpy.routines import groups, reductions
 from maskops._ops.backend import Transfer
 from maskops._program.trace import Trace
@@ -89,7 +89,7 @@ def repeat(
     for x, axis, fill_value, out in leaves:
         given, padding = (raw(trace, x), counts, axis), fill_value and raw(trace, fill_value)
         if padding is None:
-            deliver(trace, out, run(trace, groups.repeat, *given, out.shape))
+            deliver(trace, out, run(trace, groups.repeat, *given, out.shape, memory_of(trace, out)))
         else:
             deliver(trace, out, run(trace, groups.repeat_into, *given, padding))
     if count:

@@ -1,18 +1,25 @@
 """Plan indexed reads and updates."""
 
+import operator
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from maskops._core.access import Access
-from maskops._core.dtypes import bits_dtype
 from maskops._core.index_plan import IndexPlan
 from maskops._core.shapes import is_contiguous
-from maskops._core.view import View, empty_numpy
-from maskops._numpy.arrays import array, deliver, flags, raw, run, view_of
+from maskops._core.view import View
+from maskops._numpy.arrays import (
+    array,
+    blank,
+    deliver,
+    flags,
+    has_memory,
+    memory_of,
+    raw,
+    run,
+    view_of,
+)
 from maskops._numpy.routines import indexing as routines
 from maskops._numpy.routines.combining import combine
-from maskops._numpy.routines.items import copy_of
 from maskops._numpy.routines.targets import Checker, Targets
 from maskops._ops.backend import Transfer
 from maskops._program.trace import Trace
@@ -23,15 +30,18 @@ def gather(trace: Trace, leaves: Sequence[Transfer]) -> None:
     def checker(access: Access) -> Checker:
         if access.where:  # a read visits every position, even one that it does not want
             return "we"
-        if access.plan.bounds.mode == "raise":
-            return "NumPy" if access.plan.bounds.wrap and _numpy_can_check(access.plan) else "we"
-        return "take" if all(_source_for_take(other) for other, _ in leaves) else "we"
+        bounds, all_take = access.plan.bounds, all(_source_for_take(other) for other, _ in leaves)
+        if bounds.mode != "raise":
+            return "take" if all_take else "we"
+        if all_take and has_memory(leaves[0].out):  # a pass of ours spares a copy of the result
+            return "we"
+        return "NumPy" if bounds.wrap and _numpy_can_check(access.plan) else "we"
 
     for group in _with_same_updates(leaves):
         with trace.releasing([out for _, out in group]):
             targets = _targets(trace, group[0].access, checker(group[0].access))
             for access, out in group:
-                deliver(trace, out, _gather(trace, access, targets))
+                deliver(trace, out, _gather(trace, access, targets, out))
 
 
 def update(trace: Trace, leaves: Sequence[Transfer], kind: str, unique: bool = False) -> None:
@@ -43,7 +53,10 @@ def update(trace: Trace, leaves: Sequence[Transfer], kind: str, unique: bool = F
         with trace.releasing([out for _, out in group]):
             targets = _targets(trace, group[0].access, checker(group[0].access.plan))
             for access, out in group:
-                deliver(trace, out, _update(trace, kind, unique, access, targets, out).owner)
+                result = _with_memory(trace, out)
+                _update(trace, kind, unique, access, targets, result)
+                if result is not out:
+                    deliver(trace, out, result.owner)
 
 
 def check(trace: Trace, access: Access) -> None:
@@ -80,19 +93,23 @@ def _targets(trace: Trace, access: Access, checker: Checker) -> Value | None:
     return run(trace, Targets, given, wheres, axes, window_axes, plan.bounds, checker)
 
 
-def _gather(trace: Trace, access: Access, targets: Value | None) -> Value:
+def _gather(trace: Trace, access: Access, targets: Value | None, out: View) -> Value:
     plan = access.plan
     if not plan.indices:
         window = raw(trace, plan.window(plan.x).view)
         if targets is None:
-            return run(trace, np.ndarray.copy, window)
+            trace.call(operator.setitem, result := blank(trace, out), ..., window)
+            return result
         fills = raw(trace, access.values)
         return run(trace, routines.read_window, window, targets, access.keyed_shape, fills)
     source = _source_for_take(access)
     table, axis = raw(trace, source or _table_of(access, plan.x)), source and plan.first
     may_skip = bool(access.where) or plan.bounds.mode == "drop"
     given = raw(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
-    return run(trace, routines.gather, table, axis, targets, plan.shape, access.keyed, given)
+    memory = memory_of(trace, out)
+    return run(
+        trace, routines.gather, table, axis, targets, plan.shape, access.keyed, given, memory
+    )
 
 
 def _source_for_take(access: Access) -> View | None:
@@ -110,11 +127,14 @@ def _source_for_take(access: Access) -> View | None:
 
 
 def _update(
-    trace: Trace, kind: str, unique: bool, access: Access, targets: Value | None, out: View
-) -> View:
+    trace: Trace, kind: str, unique: bool, access: Access, targets: Value | None, result: View
+) -> None:
+    """Under a compiler, `result` may have x's own memory."""
+    plan = access.plan
     if targets is None:
-        return _update_whole_window(trace, kind, access, out)
-    plan, result = access.plan, _copy(trace, access.plan.x, out)
+        _update_whole_window(trace, kind, access, result)
+        return
+    _copy(trace, plan.x, result)
     read = raw if kind == "set" else array  # the values may have the accumulator's dtype
     rows = read(trace, _by_update(access, access.values, access.row_axes))
     if plan.indices:
@@ -123,30 +143,31 @@ def _update(
     else:
         window = read(trace, _by_update(access, plan.window(result).view, access.row_axes))
         trace.call(routines.update_window, kind, window, targets, rows)
-    return result
 
 
-def _update_whole_window(trace: Trace, kind: str, access: Access, out: View) -> View:
-    plan, order = access.plan, out.permutation
+def _update_whole_window(trace: Trace, kind: str, access: Access, result: View) -> None:
+    plan = access.plan
     if is_left_blank := _is_large_box(plan):
-        blank = run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), order)
-        result = view_of(trace, blank, out.shape, out.dtype, order)
-        for part, kept in zip(_around(plan, result), _around(plan, plan.x), strict=True):
-            trace.call(np.copyto, raw(trace, part), raw(trace, kept))
+        for kept, part in zip(_around(plan, plan.x), _around(plan, result), strict=True):
+            _copy(trace, kept, part)
     else:
-        result = _copy(trace, plan.x, out)
+        _copy(trace, plan.x, result)
     window = plan.window(result).view
     if kind == "set":
-        trace.call(np.copyto, raw(trace, window), raw(trace, access.values))
+        _copy(trace, access.values, window)
     else:  # in place is quicker, but an extreme may need the items again
         items = plan.window(plan.x).view if is_left_blank or kind in ("min", "max") else window
         trace.call(combine, kind, *(array(trace, view) for view in (items, access.values, window)))
-    return result
 
 
-def _copy(trace: Trace, x: View, out: View) -> View:
-    order = out.permutation
-    return view_of(trace, run(trace, copy_of, raw(trace, x), order), out.shape, out.dtype, order)
+def _with_memory(trace: Trace, out: View) -> View:
+    if has_memory(out):
+        return out
+    return view_of(trace, blank(trace, out), out.shape, out.dtype, out.permutation)
+
+
+def _copy(trace: Trace, source: View, target: View) -> None:
+    trace.call(operator.setitem, raw(trace, target), ..., raw(trace, source))
 
 
 def _is_large_box(plan: IndexPlan) -> bool:

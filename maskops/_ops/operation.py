@@ -31,6 +31,9 @@ class ArrayType(NamedTuple):
 class Source(Protocol):
     """The framework that an array came from."""
 
+    # As results, without a copy. Or else it allocates them, as it does on a GPU.
+    adopts_numpy_arrays: bool
+
     def fetch(
         self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device
     ) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """JAX arrays outside a trace. They come and go through DLPack."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from maskops._core.dtypes import INT64, DType, supported
 from maskops._core.errors import BadValueError
 from maskops._core.rank_table import PackedMask
-from maskops._core.view import Device
+from maskops._core.shapes import Shape, Strides
+from maskops._core.view import Device, address_of
 from maskops._dispatch.framework import Reading, TracerFound
 from maskops._ops.operation import ArrayType
 from maskops.adapters._dlpack import LEGACY_STREAM
@@ -17,8 +19,12 @@ from maskops.adapters._producer import Producer
 
 SHARDED = "is sharded over several devices; call maskops on each shard, inside jax.shard_map"
 
+_HOST_ALIGNMENT = 64  # `device_put` copies a NumPy array that has less
+
 
 class Jax(Producer):
+    adopts_numpy_arrays = False
+
     def read(self, array: Any) -> Reading:
         if isinstance(array, jax.core.Tracer):
             raise TracerFound
@@ -33,6 +39,16 @@ class Jax(Producer):
 
     def array_type(self, key: Any) -> ArrayType:
         return super().array_type(key[0])._replace(index_dtype=key[1], is_weak=key[2])
+
+    def empty(
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
+    ) -> tuple[Any, int]:
+        if device.kind != "cpu":
+            return super().empty(shape, strides, dtype, order, device)
+        memory = np.empty(math.prod(shape) * dtype.itemsize + _HOST_ALIGNMENT, np.uint8)
+        start, steps = -address_of(memory) % _HOST_ALIGNMENT, [s * dtype.itemsize for s in strides]
+        array = np.ndarray(shape, dtype, memory, start, steps)
+        return array, address_of(array)
 
     def export(self, result: Any, subject: Any) -> Any:
         if jax.dtypes.canonicalize_dtype(result.dtype) != result.dtype:  # JAX would narrow it

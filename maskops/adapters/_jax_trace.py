@@ -1,6 +1,5 @@
 """Calls under JAX's transformations: one primitive, with rules for `vmap` and for each platform."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -23,7 +22,7 @@ from maskops._core.errors import (
 )
 from maskops._core.shapes import dense_strides
 from maskops._core.trees import map_arrays
-from maskops._core.view import CPU, Device, address_of
+from maskops._core.view import CPU, Device
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.dispatch import Signature, dispatch
 from maskops._dispatch.registry import framework_of
@@ -216,15 +215,11 @@ def _by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **op
             values[place] = _dlpack.address_of(buffer)
         allocator = GivenResults(0 if device == CPU else context.stream, addresses)
         try:
-            results = dispatch(signature, values, allocator)
+            dispatch(signature, values, allocator)
         except RefusalError as refusal:
             raise refusal.for_function(call.operation.name) from None
         finally:
             allocator.free_scratch()
-        for address, result in zip(addresses, results, strict=keeps_results):
-            if result is not None and result.size:  # NumPy has made its own
-                dense = np.ascontiguousarray(result)
-                ctypes.memmove(address, address_of(dense), dense.nbytes)
 
     return buffer_callback(callback, list(shapes), **options)
 

@@ -1,15 +1,17 @@
 """torch tensors, on the CPU and on CUDA devices."""
 
+import ctypes
+import mmap
 import operator
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from maskops._core.dtypes import NAMES, DType, bits_dtype, by_name, unsupported
+from maskops._core.dtypes import NAMES, DType, by_name, unsupported
 from maskops._core.errors import BadSettingError, BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
@@ -19,6 +21,7 @@ from maskops._ops.operation import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
 _BYTE, _BOOL = torch.uint8, torch.bool
+_HUGE_BYTES = 2**22  # from here on, NumPy too asks for huge pages
 
 _COMPLEX = frozenset(dtype for dtype in _NAMES if dtype.is_complex)
 _INEXACT = _COMPLEX | {dtype for dtype in _NAMES if dtype.is_floating_point}
@@ -36,6 +39,7 @@ def _private(path: str) -> Any:
 
 # What compiled torch code calls. The public functions go through the dispatcher, or build a Stream
 # object, which is most of their time.
+_empty_on_cpu = _private("_dynamo.guards._empty_strided_cpu")
 _empty_on_current_device = _private("_dynamo.guards._empty_strided_cuda")
 _current_raw_stream: Callable[[int], int]
 _current_ordinal: Callable[[], int]
@@ -48,6 +52,7 @@ else:  # no tensor is on a GPU, and no stream but the default one is current
 
 class Torch(Framework):
     strides_count_items = True
+    adopts_numpy_arrays = False  # a tensor on NumPy's memory cannot be resized
 
     def read(self, array: Any) -> Reading:
         if type(array) is not torch.Tensor:
@@ -84,13 +89,6 @@ class Torch(Framework):
             raise BadValueError(f"is on {name}; expected the CPU or an NVIDIA GPU")
         return ArrayType(by_name(_NAMES[dtype]), place, has_gradient, uint8_may_be_a_mask=True)
 
-    def export(self, result: Any, subject: Any = None) -> Any:
-        if type(result) is not np.ndarray:
-            return result
-        # Copied, since a tensor on NumPy's memory cannot be resized.
-        bits = torch.from_numpy(result.view(bits_dtype(result.dtype)))
-        return bits.view(to_torch(result.dtype)).clone()
-
     def current_stream(self, device: Device) -> int:
         return _current_raw_stream(device.ordinal)
 
@@ -99,8 +97,10 @@ class Torch(Framework):
     ) -> tuple[Any, int]:
         kind, ordinal = device
         if kind == "cpu":
-            return super().empty(shape, strides, dtype, order, device)
-        if _current_ordinal() == ordinal:
+            tensor = _empty_on_cpu(shape, strides, to_torch(dtype))
+            if sys.platform == "linux" and tensor.nbytes >= _HUGE_BYTES:
+                _ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        elif _current_ordinal() == ordinal:
             tensor = _empty_on_current_device(shape, strides, to_torch(dtype))
         else:
             tensor = torch.empty_strided(shape, strides, dtype=to_torch(dtype), device=str(device))
@@ -125,6 +125,13 @@ def carries_gradient(tensor: torch.Tensor) -> bool:
 def to_torch(dtype: DType) -> torch.dtype:
     theirs: torch.dtype = getattr(torch, dtype.name)
     return theirs
+
+
+def _ask_for_huge_pages(address: int, nbytes: int) -> None:
+    """Small ones, each with a fault at its first write, make a copy take five times as long."""
+    skipped = -address % mmap.PAGESIZE
+    span = ctypes.c_void_p(address + skipped), ctypes.c_size_t(nbytes - skipped)
+    ctypes.CDLL(None).madvise(*span, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is harmless
 
 
 def _check_subclass(tensor: torch.Tensor) -> None:

@@ -16,7 +16,7 @@ from maskops._core.shapes import Shape, Strides
 from maskops._core.trees import first_leaf, map_arrays
 from maskops._core.view import Device, View
 from maskops._dispatch.containers import plain_tree
-from maskops._dispatch.dispatch import dispatch, interpreting
+from maskops._dispatch.dispatch import dispatch
 from maskops._dispatch.framework import Allocator, Reading
 from maskops._dispatch.registry import add_framework, framework_of
 from maskops._dispatch.signature import flatten
@@ -76,7 +76,6 @@ def _offers_x(name: str, arguments: Sequence[Any], tensors: list[torch.Tensor]) 
         and not torch.compiler._is_exporting_flag  # Dynamo 2.11 takes `is_exporting()` as true
         and not torch._C._are_functorch_transforms_active()
         and isinstance(arguments[0], torch.Tensor)
-        and (tensors[0].is_cuda or interpreting())
         and may_reuse_x(name, arguments, [tensor.numel() for tensor in tensors])
     )
 
@@ -130,9 +129,10 @@ def _run(
     values: list[Any] = []
     try:
         flatten(arguments, signature, values)
-        return list(map(FRAMEWORK.export, dispatch(tuple(signature), values, allocator)))
+        results = dispatch(tuple(signature), values, allocator)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
+    return [torch.from_numpy(out) if type(out) is np.ndarray else out for out in results]
 
 
 @torch.library.custom_op("maskops::call", mutates_args=())

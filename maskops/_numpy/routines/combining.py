@@ -12,7 +12,14 @@ import numpy as np
 from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, FLOAT16, FLOAT32
 from maskops._numpy.routines.halves import converted
-from maskops._numpy.routines.items import Array, greatest, lean, rows_at, without_repeats
+from maskops._numpy.routines.items import (
+    Array,
+    apart_from,
+    greatest,
+    lean,
+    rows_at,
+    without_repeats,
+)
 from maskops._numpy.routines.updates import Block, Updates
 from maskops._numpy.routines.zeros import (
     Ordering,
@@ -37,13 +44,12 @@ _HALVES_PER_UPDATE = 2  # past this, only the updated items of a float16 table a
 
 @np.errstate(all="ignore")
 def combine(kind: str, items: Array, values: Array, out: Array | None = None) -> Array:
-    """Each item with its one value. Without `out`, the items may be overwritten.
-
-    Only a kind that is no extreme may have the items as its `out`.
-    """
+    """Each item with its one value. Without `out`, the items may be overwritten."""
     ufunc, orders = UFUNCS[kind], orders_zeros(kind, items)
     if out is None:
         out = np.empty_like(items) if orders else items
+    elif orders:  # their signs are needed afterwards
+        items = apart_from(out, items)
     # With values of their own dtype, narrow floats work in float32 and round once anyway.
     wide = None if values.dtype == items.dtype else FLOAT32
     ufunc(items, values, out=out, dtype=wide, casting="unsafe")

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from maskops._core.shapes import Shape
-from maskops._core.view import empty_numpy
-from maskops._numpy.routines.items import Array, copy_of, dense
+from maskops._numpy.routines.items import Array, apart_from, dense
 from maskops._numpy.routines.updates import item_blocks
 
 # What these cost, in blended items.
@@ -17,13 +16,16 @@ _LONE_WRITE = 6  # of an item without its neighbours
 _LOOP = 20  # starting NumPy's innermost one
 
 
-def fill(items: Array, order: Shape | None, flags: Array, value: Array) -> Array:
-    """`order` lists the result's axes from slowest to fastest."""
+def fill(items: Array, out: Array, order: Shape | None, flags: Array, value: Array) -> Array:
+    """`out`, or a new array like it. `order` lists its axes from slowest to fastest."""
     if items.size and not any(value.strides) and (key := _quicker_key(flags, order)):
-        filled = copy_of(items, order)
-        filled[key] = value.flat[0]
-        return filled
-    return _blend(items, order, flags, value)
+        out[...] = items
+        out[key] = value.flat[0]
+    elif items.itemsize > 4:
+        return dense(np.where(flags, value, items), order)
+    else:
+        _blend(items, flags, value, out)
+    return out
 
 
 def _quicker_key(flags: Array, order: Shape | None) -> tuple[Any, ...] | None:
@@ -43,14 +45,10 @@ def _quicker_key(flags: Array, order: Shape | None) -> tuple[Any, ...] | None:
     return (*[slice(None)] * before, distinct) if is_quicker else None
 
 
-def _blend(items: Array, order: Shape | None, flags: Array, value: Array) -> Array:
+def _blend(items: Array, flags: Array, value: Array, out: Array) -> None:
     """`np.where` branches on each flag. Arithmetic is up to 20 times as quick on narrow items."""
-    if items.itemsize > 4:
-        return dense(np.where(flags, value, items), order)
-    filled = empty_numpy(items.shape, items.dtype, order)
-    with item_blocks(items, flags, value, filled) as blocks:
-        for old, hit, new, out in blocks:
-            np.bitwise_xor(old, new, out=out)
-            out *= hit
-            out ^= old
-    return filled
+    with item_blocks(apart_from(out, items), flags, value, out) as blocks:
+        for old, hit, new, filled in blocks:
+            np.bitwise_xor(old, new, out=filled)
+            filled *= hit
+            filled ^= old

@@ -8,7 +8,9 @@ from maskops._core.dtypes import DType
 from maskops._core.group_plan import total_of
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.shapes import Shape
-from maskops._numpy.routines.items import Array, stable_order
+from maskops._numpy.routines.items import Array, stable_order, take_into
+
+_WIDE_ROW = 64  # bytes, from which an index for each costs less than a copy of it
 
 
 def group(
@@ -57,10 +59,14 @@ def group(
             order[places[(given < -rows) | (given >= rows)]] = rows
 
 
-def repeat(x: Array, counts: Array, axis: int, shape: Shape) -> Array:
+def repeat(x: Array, counts: Array, axis: int, shape: Shape, out: Array | None) -> Array:
     """The counts fill `shape` exactly, so all examples share them."""
-    shared = counts[(0,) * (counts.ndim - 1)] if all(shape) else 0
-    return np.ascontiguousarray(x.repeat(np.asarray(shared, np.intp), axis)).reshape(shape)
+    shared = np.asarray(counts[(0,) * (counts.ndim - 1)] if all(shape) else 0, np.intp)
+    if out is not None and x.nbytes > _WIDE_ROW * x.shape[axis]:
+        return take_into(out, x, np.arange(x.shape[axis]).repeat(shared), axis, "clip").reshape(
+            shape
+        )
+    return np.ascontiguousarray(x.repeat(shared, axis)).reshape(shape)
 
 
 def repeat_into(x: Array, counts: Array, axis: int, padding: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from maskops._core.shapes import Shape
 from maskops._numpy.routines.combining import combine, combine_at
-from maskops._numpy.routines.items import Array, Key, lean, without_repeats
+from maskops._numpy.routines.items import Array, Key, lean, take_into, without_repeats
 from maskops._numpy.routines.targets import Subset, Targets
 from maskops._numpy.routines.updates import Updates
 
@@ -21,6 +21,7 @@ def gather(
     shape: Shape,
     keyed: Shape,
     fills: Array | None,
+    out: Array | None,
 ) -> Array:
     """A row-major array of `shape`. With an `axis`, the table is dense and has its key's there."""
     key, active = targets.key, targets.active
@@ -31,7 +32,7 @@ def gather(
             result = np.empty(shape, table.dtype)
         elif axis is not None:
             positions = key[0].astype(np.intp, copy=False)
-            result = table.take(positions, axis, mode=targets.take_mode).reshape(shape)
+            result = take_into(out, table, positions, axis, targets.take_mode).reshape(shape)
         else:
             rows = table[_lean_key(key)]
             rows = np.moveaxis(rows, range(len(keyed)), keyed) if keyed else rows.reshape(shape)

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from maskops._core.view import address_of, empty_numpy
 
 Array = NDArray[Any]
 Key = tuple[Array, ...]  # index arrays of one shape
+TakeMode = Literal["raise", "clip", "wrap"]
 
 # All addresses as one buffer, so that an array at any of them takes one call into NumPy. It is
 # writeable, or `take`, `repeat`, `bincount` and `argmax` would copy their operands.
@@ -40,6 +41,11 @@ def dense(items: Array, order: Shape | None) -> Array:
     return items if is_dense else copy_of(items, order)
 
 
+def apart_from(out: Array, items: Array) -> Array:
+    """Items that last while `out` is written. A compiler may have given both the same memory."""
+    return items.copy("K") if np.may_share_memory(items, out) else items
+
+
 def with_address(items: Array, order: Shape | None) -> tuple[Array, int]:
     items = dense(items, order)
     return items, address_of(items)
@@ -63,6 +69,16 @@ def rows_at(table: Array, key: Key) -> Array:
     if len(key) == 1 and table.flags.c_contiguous and key[0].dtype == np.intp:
         return table.take(key[0], 0)
     return table[key]
+
+
+def take_into(
+    out: Array | None, table: Array, positions: Array, axis: int, mode: TakeMode
+) -> Array:
+    """`out` is dense. To raise, `take` would fill a copy of it, so then it makes its own."""
+    if out is None or mode == "raise":
+        return table.take(positions, axis, mode=mode)
+    shape = (*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :])
+    return table.take(positions, axis, out.reshape(shape), mode)
 
 
 def least(integers: Array) -> int:

@@ -1,4 +1,4 @@
-"""The mask functions but the fill. An `order` lists the result's axes from slowest to fastest."""
+"""The mask functions but the fill."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from maskops._core.dtypes import DType
 from maskops._core.shapes import Shape
-from maskops._numpy.routines.items import Array, copy_of
+from maskops._numpy.routines.items import Array, take_into
 
 
 def count_all(flags: Array) -> int:
@@ -38,12 +38,12 @@ def list_offsets(flags: Array, shape: Shape, dtype: DType) -> Array:
     return offsets
 
 
-def select(items: Array, flags: Array, first: int, flat: bool) -> Array:
-    """The flags lie over the axes from `first` on."""
+def select(items: Array, flags: Array, first: int, flat: bool, out: Array | None) -> Array:
+    """The flags lie over the axes from `first` on. The result may be `out`."""
     if items.ndim > flags.ndim and items.flags.c_contiguous:
         # Unlike indexing, this copies whole rows, and gives a row-major result at once.
         merged = items.reshape(*items.shape[:first], flags.size, *items.shape[first + flags.ndim :])
-        selected = merged.compress(flags.ravel(), axis=first)
+        selected = take_into(out, merged, np.flatnonzero(flags), first, "clip")
     else:
         selected = np.ascontiguousarray(items[_key(first, flags)])
     return selected.reshape(-1) if flat else selected
@@ -68,7 +68,7 @@ def resized(items: Array, axis: int, size: int, padding: Array) -> Array:
 
 def scatter(
     items: Array,
-    order: Shape | None,
+    out: Array,
     flags: Array,
     source: Array,
     first: int,
@@ -76,24 +76,24 @@ def scatter(
     flat: bool,
 ) -> Array:
     """`listed` is the shape that the flags select. Hits past the source's end keep their items."""
-    result, key = copy_of(items, order), _key(first, flags)
-    axis, shape = first, listed
+    out[...] = items
+    key, axis, shape = _key(first, flags), first, listed
     if flat:
         source, axis, shape = source.reshape(-1), 0, (math.prod(listed),)
     if source.shape[axis] < shape[axis]:
-        kept = result[key].reshape(shape)[_along(axis, source.shape[axis], None)]
+        kept = out[key].reshape(shape)[_along(axis, source.shape[axis], None)]
         source = np.concatenate([source, kept], axis)
-    result[key] = source[_along(axis, 0, shape[axis])].reshape(listed)
-    return result
+    out[key] = source[_along(axis, 0, shape[axis])].reshape(listed)
+    return out
 
 
 def scatter_batches(
-    items: Array, order: Shape | None, flags: Array, source: Array, batch_dims: int
+    items: Array, out: Array, flags: Array, source: Array, batch_dims: int
 ) -> Array:
-    result = copy_of(items, order)
+    out[...] = items
     kept, taken = _within_batches(flags, batch_dims, source.shape[batch_dims])
-    result[kept] = source[taken]
-    return result
+    out[kept] = source[taken]
+    return out
 
 
 def nonzero(

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from maskops._core.index_plan import Bounds
-from maskops._numpy.routines.items import Array, Key, greatest, least, without_repeats
+from maskops._numpy.routines.items import Array, Key, TakeMode, greatest, least, without_repeats
 
 # Who deals with a position that is out of range: a pass of ours; NumPy's own check, after which
 # ours only runs to word the error; or the mode of `take`, if the positions suit it.
@@ -50,7 +50,7 @@ class Targets:
 
     active: Subset | None = None  # None if every update takes part
     has_strays = False  # some that take no part are out of range
-    take_mode: Literal["raise", "clip", "wrap"] = "raise"
+    take_mode: TakeMode = "wrap"  # which reads a negative position as indexing does
     wraps = True  # or else a negative position is left for its reader to refuse
 
     def __init__(
@@ -66,7 +66,7 @@ class Targets:
         self._wanted = active = _all_of(wheres) if wheres else None
         self.key: Key = tuple(given)
         if checker == "NumPy":
-            self.wraps = bounds.wrap
+            self.take_mode, self.wraps = "raise", bounds.wrap
         elif checker == "take" and self._suits_take():
             self.take_mode = "wrap" if bounds.mode == "wrap" else "clip"
             active = given[0] < axes[0][0] if bounds.mode == "drop" else None

@@ -1,7 +1,8 @@
 """The time on CPU arrays over that of plain NumPy.
 
 NumPy's side copies x where ours must, and gives its result the same layout. It is spared our other
-promises: it rounds a narrow float at each step, and may take either zero.
+promises: it rounds a narrow float at each step, and may take either zero. Our side is on NumPy's
+arrays too, unless the case names another framework.
 """
 
 import argparse
@@ -14,8 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import ml_dtypes
 import numpy as np
+import torch
 from numpy import s_
 
 import maskops
@@ -295,6 +298,37 @@ def _groups() -> Iterator[Case]:
     )
 
 
+def _frameworks() -> Iterator[Case]:
+    x, mask = _normal(4 * M), _draw.random(4 * M) < 0.5
+    rows = x.reshape(-1, 256)
+    index = _draw.integers(0, len(rows), len(rows), np.int32)
+    calls: dict[str, tuple[Any, Any, tuple[Any, ...]]] = {
+        "add": (
+            lambda x, index: at(x)[index].add(1),
+            lambda x, index: np.add.at(x.copy(), index, np.float32(1)),
+            (x, index),
+        ),
+        "get, rows": (lambda x, index: at(x)[index].get(), partial(np.take, axis=0), (rows, index)),
+        "get, parts of rows": (
+            lambda x, index: at(x)[index, 1:].get(),
+            lambda x, index: x[index, 1:],
+            (rows, index),
+        ),
+        "select": (maskops.masked_select, np.ndarray.__getitem__, (x, mask)),
+        "fill": (
+            lambda x, mask: maskops.masked_fill(x, mask, 0),
+            lambda x, mask: np.where(mask, 0, x),
+            (x, mask),
+        ),
+        "repeat, rows": (lambda x: maskops.repeat(x, 2, 0), lambda x: x.repeat(2, 0), (rows,)),
+    }
+    for name, (ours, plain, operands) in calls.items():
+        tensors = map(torch.from_numpy, operands)
+        yield f"torch: {name}", partial(ours, *tensors), partial(plain, *operands)
+        on_jax = partial(ours, *jax.device_put(operands, jax.devices("cpu")[0]))
+        yield f"JAX: {name}", lambda f=on_jax: f().block_until_ready(), partial(plain, *operands)
+
+
 def _best_seconds(*pair: Call) -> list[float]:
     """The two take turns, so that a busy machine slows both."""
     turns, end = [], time.perf_counter() + 0.3
@@ -308,7 +342,7 @@ def main() -> None:
     parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
     parser.add_argument("--output", type=Path)
     options, results = parser.parse_args(), []
-    for cases in (_masks, _moves, _reductions, _groups):
+    for cases in (_masks, _moves, _reductions, _groups, _frameworks):
         for name, *pair in cases():
             if re.search(options.filter, name):
                 ours, plain = (round(1e6 * seconds) for seconds in _best_seconds(*pair))

@@ -10,6 +10,7 @@ from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, FLOAT32, DType, is_float
 from maskops._core.shapes import Shape
 from maskops._numpy.routines.combining import UFUNCS
+from maskops._numpy.routines.halves import converted
 from maskops._numpy.routines.items import Array, truth_of
 from maskops._numpy.routines.zeros import holds_zero, orders_zeros, sign_zeros, signed_bits
 
@@ -184,7 +185,7 @@ def _widened(items: Array) -> Array:
     """Narrow floats as float32, and bools as 0 or 1."""
     if items.dtype == BOOL:
         return truth_of(items)
-    return items.astype(FLOAT32) if is_narrow_float(items.dtype) else items
+    return converted(items, FLOAT32) if is_narrow_float(items.dtype) else items
 
 
 def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:

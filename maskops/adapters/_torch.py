@@ -49,6 +49,9 @@ if torch.backends.cuda.is_built():
 else:  # no tensor is on a GPU, and no stream but the default one is current
     _current_raw_stream, _current_ordinal = lambda _: 0, lambda: 0
 
+if sys.platform == "linux":
+    _madvise = ctypes.CDLL(None).madvise
+
 
 class Torch(Framework):
     strides_count_items = True
@@ -131,7 +134,7 @@ def _ask_for_huge_pages(address: int, nbytes: int) -> None:
     """Small ones, each with a fault at its first write, make a copy take five times as long."""
     skipped = -address % mmap.PAGESIZE
     span = ctypes.c_void_p(address + skipped), ctypes.c_size_t(nbytes - skipped)
-    ctypes.CDLL(None).madvise(*span, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is harmless
+    _madvise(*span, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is harmless
 
 
 def _check_subclass(tensor: torch.Tensor) -> None:

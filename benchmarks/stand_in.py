@@ -76,7 +76,7 @@ def stand_in() -> Iterator[StandInDriver]:
         (launcher, "_load"): fake.load,
         (dispatch, "_trees"): {},
         (registry, "_registered"): registry._registered | {torch.Tensor: _PosingTorch()},
-        (_torch, "_empty_on_current_device"): torch._C._dynamo.guards._empty_strided_cpu,
+        (_torch, "_empty_on_current_device"): _torch._empty_on_cpu,
         (_torch, "_current_raw_stream"): int,
         (_torch, "_current_ordinal"): int,
     }

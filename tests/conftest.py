@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from maskops._dispatch import staging
 from maskops._plan import tuning
 from tests import guards
 from tests.caches import clear_programs
@@ -58,6 +59,13 @@ def path(request, monkeypatch):
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         guards.confine_interpreter(monkeypatch)
     return request.param
+
+
+@pytest.fixture
+def always_reuse(monkeypatch):
+    """Let compilers offer x's memory for every update, however small x is."""
+    monkeypatch.setattr(staging, "_FEWEST_ITEMS", 0)
+    monkeypatch.setattr(staging, "_REUSE_RATIO", 0)
 
 
 @pytest.fixture

@@ -467,16 +467,20 @@ def test_300_shapes_need_few_traces(name):
     assert 0 < count_programs() <= 8
 
 
-def scratch(function, *arguments, **options):
-    """The most bytes held at once, besides the result."""
+def second_call(function, *arguments, **options):
+    """Its result, and the most bytes that NumPy held at once."""
     function(*arguments, **options)
     tracemalloc.start()
     try:
-        result = function(*arguments, **options)
-        arrays = result if isinstance(result, list) else [result]
-        return tracemalloc.get_traced_memory()[1] - sum(a.nbytes for a in arrays)
+        return function(*arguments, **options), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def scratch(function, *arguments, **options):
+    """The most bytes held at once, besides the result."""
+    result, held = second_call(function, *arguments, **options)
+    return held - sum(a.nbytes for a in (result if isinstance(result, list) else [result]))
 
 
 @pytest.mark.parametrize("kind", ["add", "multiply", "max"])

@@ -1,7 +1,6 @@
 """On the CPU, a result is written straight into the framework's memory, which may be x's own."""
 
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,10 @@ from numpy import s_
 
 import maskops
 from maskops import at
-from maskops._dispatch import staging
 from tests import guards
 from tests.checks import assert_same_bits
 from tests.data import random_bits, random_indices, random_mask
-from tests.test_cpu_path import KEYS, REDUCTIONS, draw
+from tests.test_cpu_path import KEYS, REDUCTIONS, draw, second_call
 
 ROWS = 512
 X = random_bits((ROWS, 1024))
@@ -38,16 +36,6 @@ def jax():
     jax = pytest.importorskip("jax")
     with jax.default_device(jax.devices("cpu")[0]):
         yield jax
-
-
-def second_call(function, *operands):
-    """Its result, and the most that NumPy held meanwhile."""
-    function(*operands)
-    tracemalloc.start()
-    try:
-        return function(*operands), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -79,9 +67,8 @@ def test_xlas_buffer_is_written_directly(jax, name):
 
 @pytest.mark.parametrize("name", ["whole", "box", *KEYS])
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_an_update_of_xs_own_memory(jax, monkeypatch, name, dtype):
-    monkeypatch.setattr(staging, "_FEWEST_ITEMS", 0)
-    monkeypatch.setattr(staging, "_REUSE_RATIO", 0)
+@pytest.mark.usefixtures("always_reuse")
+def test_an_update_of_xs_own_memory(jax, name, dtype):
     key = (KEYS | {"whole": s_[:], "box": s_[1:, :-1]})[name]
     x = draw([0.0, -0.0, 2], (12, 10, 3), dtype)
     for values in (draw([0.0, -0.0, -1], x[key].shape, dtype, seed=1), -0.0, 0.0, 5):

@@ -161,7 +161,7 @@ def test_numpy_scalars_under_a_dispatch_mode(path):
 
 
 @pytest.fixture(params=["plain", "interpreted"])
-def reusing(request, path, monkeypatch):
+def reusing(request, path, monkeypatch, always_reuse):
     """A compiler that offers x for every update, and the addresses of those that it gave."""
     from maskops.adapters import _torch_compile
 
@@ -170,8 +170,6 @@ def reusing(request, path, monkeypatch):
             pytest.skip("the interpreter takes CPU arrays")
         pytest.importorskip("maskops._plan.backend")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
-    monkeypatch.setattr("maskops._dispatch.staging._FEWEST_ITEMS", 0)
-    monkeypatch.setattr("maskops._dispatch.staging._REUSE_RATIO", 0)
     given, init = [], _torch_compile._InPlace.__init__
     monkeypatch.setattr(
         _torch_compile._InPlace,

@@ -21,7 +21,6 @@ jnp = jax.numpy
 from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
 
 from maskops._cuda import launcher, triton_api  # noqa: E402
-from maskops._dispatch import staging  # noqa: E402
 from maskops._plan.indices import by_segments  # noqa: E402
 from maskops._plan.indices.direct import is_in_place  # noqa: E402
 from maskops.adapters import _dlpack, _jax_trace, _xla  # noqa: E402
@@ -103,12 +102,6 @@ UPDATES = {
     "x is the values, reshaped": lambda x, i, **mode: at(x)[::-1, None].set(x[:, None], **mode),
     "bool": lambda x, i, **mode: at(x)[x[:, 0] > 4].set(0, **mode),
 }
-
-
-@pytest.fixture
-def always_reuse(monkeypatch):
-    monkeypatch.setattr(staging, "_FEWEST_ITEMS", 0)
-    monkeypatch.setattr(staging, "_REUSE_RATIO", 0)
 
 
 @pytest.mark.usefixtures("always_reuse")

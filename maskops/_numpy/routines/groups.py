@@ -63,9 +63,8 @@ def repeat(x: Array, counts: Array, axis: int, shape: Shape, out: Array | None) 
     """The counts fill `shape` exactly, so all examples share them."""
     shared = np.asarray(counts[(0,) * (counts.ndim - 1)] if all(shape) else 0, np.intp)
     if out is not None and x.nbytes > _WIDE_ROW * x.shape[axis]:
-        return take_into(out, x, np.arange(x.shape[axis]).repeat(shared), axis, "clip").reshape(
-            shape
-        )
+        rows = np.arange(x.shape[axis]).repeat(shared)
+        return take_into(out, x, rows, axis, "clip").reshape(shape)
     return np.ascontiguousarray(x.repeat(shared, axis)).reshape(shape)
 
 

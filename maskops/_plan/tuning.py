@@ -240,8 +240,7 @@ SEGMENT_UNROLL = 4  # sum of short segments: 4 200, 8 210
 # An SM holds too few programs of one warp, but a tile lasts as long as its longest segment. Uniform
 # and Zipf edges, on an H200: (2, 1) 442, 622; (1, 1) 488, 586.
 VECTOR_SEGMENTS = TileConfig(2, 1)
-# The later levels have few segments to work on, and wait for each load.
-VECTOR_SLOTS, VECTOR_SLOT_UNROLL = TileConfig(4, 2), 8
+VECTOR_SLOTS = TileConfig(4, 2)  # for the later levels, which have few segments to work on
 # Told no limit, the assembler saves registers by issuing these loads one at a time. The second
 # level of Zipf edges, on an H200 and the GPU alone: 23; 89 with no limit, and unrolled by 4.
 VECTOR_SEGMENT_REGISTERS = 255
@@ -250,6 +249,11 @@ VECTOR_SEGMENT_REGISTERS = 255
 # 602; 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than no bands.
 LINE_BYTES, BANDED_FROM_BYTES, BANDED_ROWS, BANDED_READS = 128, 2**25, 2**20, 4
 # Beside indices, ids use atomics if rows are this narrow, or all entries this small. By atomics and
+# Wide rows without vectors, in short and in long segments. Add of int32 rows of 33, with 1 and
+# 8,000 to a target: (4, 4) 251, 164; (4, 2) 224, 128; (4, 1), unrolled by 8, 282, 106.
+# Short ones of narrow items do without: max of bf16 (4, 4) 180, (4, 2) 198.
+ROW_SEGMENTS, LONG_ROW_SEGMENTS = TileConfig(4, 2), TileConfig(4, 1)
 # sorted, the mean of f32: 5M x 4 268, 327; 5M x 8 376, 290; 500K x 64 88, 110; 1M x 64 167, 115.
+WAITING_SEGMENT_UNROLL = 8  # where there are too few lanes to hide the wait for each load
 PICKED_ROW_BYTES, PICKED_BYTES = 16, 2**27
 CHECKING_PROGRAMS = 1024

@@ -93,6 +93,13 @@ def _is_narrow(leaf: Reduction) -> bool:
     return math.prod(x.shape[axis + 1 :]) < tuning.NARROW_SEGMENT_ROW or x.item_strides[axis] == 1
 
 
+def _tile_for_rows(x: View, are_long: bool) -> tuning.TileConfig:
+    """If they do not come in vectors."""
+    if are_long:
+        return tuning.LONG_ROW_SEGMENTS
+    return tuning.ROW_SEGMENTS if x.dtype.itemsize > tuning.NARROW_ITEM_BYTES else tuning.SEGMENTS
+
+
 def _band(x: View, axis: int, entries: int) -> int:
     """How many columns of all rows to finish first, so that the L2 holds them; or 0 for all."""
     rows, row = x.shape[axis], slice(axis + 1, None)
@@ -133,15 +140,14 @@ class _Fold:
     def launch(self, owners: View | None) -> None:
         levels, segments = self._levels, self._ending.out.shape[self._leaf.axis]
         are_long = levels[0] >= tuning.MANY_LANES_FROM * segments
-        lanes = tuning.MANY_LANES if are_long else tuning.FEW_LANES
         for level in range(len(levels)):
             long: Any = ()
             own = self._owners_on(level, owners) if level else None
-            tiling, short = self._job(level, own, self._ending.arrays, lanes)
+            tiling, short = self._job(level, own, self._ending.arrays, are_long)
             bands, long_tiles = tiling.bands, 0
             if levels[level + 1 :]:
                 own = self._owners_on(level + 1, owners)
-                long_tiling, long = self._job(level, own, (), tuning.MANY_LANES, tiling.warps)
+                long_tiling, long = self._job(level, own, (), are_long=True, warps=tiling.warps)
                 long_tiles = ceil_div(long_tiling.count, bands)
             band_tiles = long_tiles + ceil_div(tiling.count, bands)
             launch(
@@ -189,7 +195,7 @@ class _Fold:
         level: int,
         owners: View | None,
         results: Sequence[View],
-        lanes: int,
+        are_long: bool,
         warps: int | None = None,
     ) -> tuple[Tiling, kernels.Job]:
         """With a position for each of the `owners`, or else for each segment."""
@@ -198,7 +204,7 @@ class _Fold:
         x, slots = None if level else self._x, self._slots if owners else None
         walked = [view for view in (x, slots, *results) if view]
         is_narrow, number = _is_narrow(self._leaf), counting_strides(shape, [axis])
-        lanes = lanes if is_narrow else 1
+        lanes = (tuning.MANY_LANES if are_long else tuning.FEW_LANES) if is_narrow else 1
         has_rows = not is_narrow and (not x or (x.item_strides[-1] == 1 and not x.immediate))
         gathers_rows = x and has_rows and segments.indices
         tiling = Tiling(
@@ -206,7 +212,7 @@ class _Fold:
             [*(view.along(axis, shape[axis]) for view in walked), *([owners] if owners else [])],
             [number, *(lined_up(view, shape).item_strides for view in lines)],
             TileOptions(
-                scalar=tuning.SEGMENTS,
+                scalar=tuning.SEGMENTS if is_narrow else _tile_for_rows(self._x, are_long),
                 vector=tuning.VECTOR_SLOTS if level else tuning.VECTOR_SEGMENTS,
                 warps=warps,
                 vectors=has_rows,
@@ -235,7 +241,8 @@ class _Fold:
                 HAS_WHERE=where is not None,
             )
         part = part_of(self._leaf.x.dtype)
-        unroll = tuning.VECTOR_SLOT_UNROLL if level and tiling.vector > 1 else tuning.SEGMENT_UNROLL
+        waits = level > 0 if tiling.vector > 1 else are_long and not is_narrow
+        unroll = tuning.WAITING_SEGMENT_UNROLL if waits else tuning.SEGMENT_UNROLL
         return tiling, kernels.Job(
             tiling.space(),
             tiling.strides(number),

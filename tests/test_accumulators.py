@@ -88,22 +88,34 @@ def test_leaves_share_their_places(path):
     )
 
 
+@pytest.mark.parametrize(("ranked_from", "kernel"), [(2**30, "combine_all"), (0, "merge")])
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize(
     ("operation", "dtype"),
     [("add", "float32"), ("subtract", "int8"), ("max", "f2"), ("multiply", "i8"), ("add", "f8")],
 )
 def test_rows_that_lie_apart_are_totalled_row_major(
-    path, tune, caplog, operation, dtype, deterministic
+    path, tune, caplog, operation, dtype, deterministic, ranked_from, kernel
 ):
     tune(**COMPACT, REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0, FIXED_POINT_ITEMS=0)
-    key = KEYS["rows"]
-    for shape in [(90, 17), (90, 5, 6)]:
+    tune(RANKED_BYTES=ranked_from)
+    rows = KEYS["rows"]
+    for shape, key in [((90, 17), rows), ((90, 5, 6), rows), ((90, 17), s_[rows, 2:15])]:
         x = LAYOUTS["column-major"](exact_operands(shape, dtype, operation))
         values = exact_operands(x[key].shape, dtype, operation, seed=1)
         with caplog.at_level("DEBUG", "maskops"):
             check_update(path, operation, x, key, values, deterministic=deterministic)
-        assert launched(caplog)[-1] == "combine_all"
+        assert launched(caplog)[-1] == kernel
+
+
+@pytest.mark.parametrize(("count", "kernel"), [(10, "accumulate"), (30, "merge")])
+def test_few_rows_that_lie_apart_need_no_totals(path, tune, caplog, count, kernel):
+    tune(WIDENED_ITEMS=0, REARRANGED_BYTES=0, RANKED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
+    x = LAYOUTS["column-major"](exact_operands((300, 7), "float32", "add"))
+    x[::2, 3], key = -0.0, random_indices(count, 300)
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "add", x, key, exact_operands((count, 7), "float32", "add", seed=1))
+    assert launched(caplog)[-1] == kernel
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

@@ -178,3 +178,15 @@ def test_contiguous_loads_are_16_bytes_wide(variants, kernel, call):
     assert re.search(r"ld\.global\S*\.v4\.b32", ptx)
     declared = len(re.findall(r"'(?!constexpr)[*\w]+'", repr(variant.types)))
     assert 0 <= len(re.findall(r"^\s*\.param ", ptx, re.M)) - declared <= HIDDEN_PARAMETERS
+
+
+def test_lanes_run_along_rows_that_span_axes(variants):
+    """Else each lane fetches a sector of its own. The rows have gaps, so no access may be wide."""
+    from maskops._cuda.triton_api import compile_variant
+
+    x = np.moveaxis(random_bits((64, 9, 8))[..., :5], 0, -1)
+    maskops.masked_scatter(x, random_mask((9, 1, 1)), X)
+    (binary,) = (compile_variant(v, 90) for v in variants if v.kernel.__name__ == "scatter")
+    (layout,) = re.findall(r"tt\.store .*, (#\w+)> ", binary.stages["ttgir"])
+    assert re.search(rf"^{layout} = .* order = \[1, 0\]", binary.stages["ttgir"], re.M)
+    assert not re.search(r"(ld|st)\.global\S*\.v\d", binary.stages["ptx"])

@@ -56,6 +56,33 @@ def test_transposed_tiles(path, shape, dtype):
 
 
 @pytest.mark.sampled
+@pytest.mark.parametrize("dtype", WORDS, ids=str)
+@pytest.mark.parametrize("shape", [(13, 5, 70), (7, 37, 17), (11, 3, 23, 8), (90, 19, 2)])
+def test_transposed_tiles_whose_rows_span_axes(path, shape, dtype):
+    """Triton is told that such rows are contiguous. A vector would read into their gaps."""
+    stored = random_bits((shape[-1], *shape[:-2], shape[-2] + 3), dtype)
+    x = np.moveaxis(stored[..., :-3], 0, -1)
+    check_mask_functions(path, x, random_mask(shape))
+    check_mask_functions(path, x, random_mask(shape[0]), axis=0)
+    check_mask_functions(path, x, random_mask((shape[0], *[1] * (x.ndim - 1))))
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("banded_from", [0, 2**30])
+@pytest.mark.parametrize("shape", [(1101, 3), (1104, 8), (601, 17)])
+@pytest.mark.parametrize("count", [70, 400])
+def test_merges_of_values_that_cross_x(path, tune, caplog, count, shape, banded_from, dtype):
+    tune(ONE_LAUNCH_ATOMICS=0, ONE_LAUNCH_VISITS=0, BANDED_CROSSING_BYTES=banded_from)
+    tune(WIDENED_ITEMS=0, ITEMS_PER_UPDATED_ITEM=0, REARRANGED_BYTES=0, RANKED_BYTES=0)
+    x, key = LAYOUTS["column-major"](random_bits(shape, dtype)), random_indices(count, shape[0])
+    for operation in ("set", "max"):
+        with caplog.at_level("DEBUG", "maskops"):
+            check_update(path, operation, x, key, random_bits(x[key].shape, dtype, seed=1))
+        assert caplog.messages[-1].endswith("merge")
+
+
+@pytest.mark.sampled
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
 @pytest.mark.parametrize("shape", [(2, 1100), (7, 520), (16, 270), (70, 130), (520, 7), (1100, 2)])
 def test_transposed_tiles_of_indexed_columns(path, tune, shape, dtype):

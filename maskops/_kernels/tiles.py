@@ -53,6 +53,7 @@ class Tile(NamedTuple):
 class RowStride(NamedTuple):
     COORDINATE: tl.constexpr
     step: tl.tensor
+    LEADS: tl.constexpr = False  # an array is contiguous here, so lanes should run along the rows
 
 
 class Strides(NamedTuple):
@@ -164,6 +165,10 @@ def offsets(tile: Tile, strides: Strides) -> tl.tensor:
     total = tl.zeros([1, 1], tile.column.dtype)
     for i in tl.static_range(len(strides.rows)):
         total += tile.row_coordinates[strides.rows[i].COORDINATE] * strides.rows[i].step
+        if strides.rows[i].LEADS:
+            # Rows that span several axes are so only piece by piece, which Triton would not notice.
+            # It takes this for the layout alone: with nothing aligned, it forms no vectors.
+            total = tl.max_contiguous(total, [1, total.shape[1]])
     if len(strides.column) > 0:
         total += tile.column * strides.column[0]
     return total

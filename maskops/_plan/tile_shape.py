@@ -7,7 +7,7 @@ Each tile shape is a kernel to compile and a program to trace, so there are few:
 | One axis | A run of it |
 | Dense rows of narrow items, which no vector fits | A run through them all |
 | An operand lies across the columns | Transposing, in one of five proportions |
-| Very narrow rows | A few columns |
+| Very narrow rows | Two or four columns |
 | Rows that the tuned tile fits | That tile |
 | Any other rows | Flat: one vector wide, and a row is cut into as many as it takes |
 """
@@ -27,6 +27,7 @@ from maskops._symbolic.integers import ceil_div, minimum
 class TileOptions(NamedTuple):
     scalar: tuning.TileConfig | None = None  # for accesses without vectors
     vector: tuning.TileConfig | None = None  # for those with vectors
+    transposing: tuple[tuning.TileConfig, ...] = ()  # for long rows, and for short ones
     warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
     vectors: bool = True
     ragged: bool = False  # the kernel uses `visit_own_tile`, so vectors need not fit the space
@@ -186,10 +187,13 @@ class TileShape:
             per_thread = config.per_thread
             if not options.vector:  # short vectors get as many items as scalars would
                 per_thread = max(per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
+        elif self.transposed:
+            long, short = options.transposing or [tuning.TRANSPOSED_TILE] * 2
+            config = short if self._columns <= tuning.TRANSPOSED_SHORT_SIDES[-1][1] else long
+            per_thread = config.per_thread
         else:
             has_rows = self._row_axes and not (options.flat or options.warps)
-            scalar = options.scalar or (tuning.ROW_TILE if has_rows else tuning.SCALAR_TILE)
-            config = tuning.TRANSPOSED_TILE if self.transposed else scalar
+            config = options.scalar or (tuning.ROW_TILE if has_rows else tuning.SCALAR_TILE)
             per_thread = config.per_thread
         self.warps = options.warps or config.warps
         items = tuning.TileConfig(self.warps, per_thread).items * self.vector
@@ -203,7 +207,7 @@ class TileShape:
         elif options.columns:
             columns = max(options.columns, self.vector)
         elif self.vector == 1 and not options.flat and self._columns <= tuning.NARROW_COLUMNS:
-            columns = tuning.NARROW_COLUMNS
+            columns = 2 if self._columns == 2 else tuning.NARROW_COLUMNS
         else:
             columns = items if options.long_rows else items // per_thread
             if options.flat or self._is_short_vector or not self._fits(columns, items // columns):

@@ -56,11 +56,14 @@ COLUMN_TILE, FEWEST_COLUMNS, COLUMNS_PER_READ = TileConfig(8, 8), 256, 8
 # Transposed select: (4, 16) 203, (4, 8) 207, (4, 32) 275; with 16 rows 210.
 TRANSPOSED_TILE = TileConfig(4, 16)
 TRANSPOSED_ROWS = 32
+# For long and for short rows; of wider items, and of bytes. With 4, 8 and 16 to a thread: f32 rows
+# of 4096 at 0.9 take 148, 189, 251; int8 rows of 17 at 0.02 take 171, 139, 105.
+TRANSPOSED_SCATTER = (TileConfig(4, 4), TileConfig(4, 8)), (TileConfig(4, 8), TileConfig(4, 16))
 # Columns of a transposed x, gathered without and with transposing tiles: 33 of them 145, 302;
 # 4096 229, 132.
 TRANSPOSED_READS = 64
 # Rows this narrow get a tile of their own, which spares a division for each item. Select of
-# 32M x 3: 238, and 255 in flat tiles.
+# 32M x 3: 238, and 255 in flat tiles. Pairs have theirs: fill of bf16 75, and 118 in that of four.
 NARROW_COLUMNS = 4
 FLAT_PER_THREAD = 8  # the same select: 4 272, 8 255, 16 286
 # A tile's side, for an axis up to this long. Get of 17 columns: 38 by 16, 50 by 32, 84 by 64. Of
@@ -146,6 +149,14 @@ TARGETS_PER_UPDATE = 2
 SPARSE_TARGETS_PER_UPDATE = 16
 # More updates need this many times the targets. Put of a fiftieth of 21M: 197 hashed, 165 by rank.
 FEW_HASHES, MANY_HASHES_COST = 2**16, 4
+# A set of bytes merges slowly. Into int8, by rank and hashed: 340K 52, 35; 650K of Zipf 88, 96.
+FEW_HASHES_OF_BYTES = 2**19
+# Where rows of values cross the result's, vectors run through it only for few updates. Set of
+# 2M x 17 f16, transposed, with and without: an eighth 84, 99; a quarter 131, 108; all 536, 109.
+TARGETS_PER_CROSSING_UPDATE = 5
+# From a column of values this large on, such tiles go by bands of targets. Set of a quarter of f32,
+# without and with: 1M x 33 168, 135; 30K x 1001 106, 121.
+BANDED_CROSSING_BYTES = 3 * 2**18
 # Values that lie this far apart within a row are not merged. Set of 64 bf16 rows: 168; merged 599.
 SPREAD_BYTES = 32
 SLOTS_PER_UPDATE = 2  # at least. The same put: 2 123, 4 124
@@ -191,6 +202,9 @@ LONG_ROW, FEW_LONG_ROWS = 2**14, 32
 # a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537. Rows with runs of even
 # three items are quicker without: f16 330, 552.
 REARRANGED_BYTES, BYTES_PER_REARRANGED_UPDATE = 2**22, 32
+# From this size on, the GPU hides the eight launches that total them by rank. Add into 1M x 33 f32,
+# directly and so: a fiftieth 134, 125; a tenth 294, 148. A quarter, by item and so: 241, 188.
+RANKED_BYTES, ITEMS_PER_RANKED_ITEM = 2**26, 16
 REPLICATED_ITEMS = 2**19  # fewer queue for less time than the two more launches would take
 # Accumulate into 256 bins: 1024 replicas 254, 256 replicas 284.
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024
@@ -236,7 +250,12 @@ SLOT_WORDS = 2**22  # blocks grow to keep the slots within this
 FEW_LANES, MANY_LANES, MANY_LANES_FROM = 4, 32, 48  # the last is a mean length
 # Sum of short segments, and Zipf max: (4, 4) 208, 166; (4, 2) 240, 140; (8, 2) 258, 148.
 SEGMENTS = TileConfig(4, 4)
+# Wide rows without vectors, in short and in long segments. Add of int32 rows of 33, with 1 and
+# 8,000 to a target: (4, 4) 251, 164; (4, 2) 224, 128; (4, 1), unrolled by 8, 282, 106.
+# Short ones of narrow items do without: max of bf16 (4, 4) 180, (4, 2) 198.
+ROW_SEGMENTS, LONG_ROW_SEGMENTS = TileConfig(4, 2), TileConfig(4, 1)
 SEGMENT_UNROLL = 4  # sum of short segments: 4 200, 8 210
+WAITING_SEGMENT_UNROLL = 8  # where there are too few lanes to hide the wait for each load
 # An SM holds too few programs of one warp, but a tile lasts as long as its longest segment. Uniform
 # and Zipf edges, on an H200: (2, 1) 442, 622; (1, 1) 488, 586.
 VECTOR_SEGMENTS = TileConfig(2, 1)
@@ -249,11 +268,6 @@ VECTOR_SEGMENT_REGISTERS = 255
 # 602; 1M x 64 1489, 1446. For 2 reads of 312K x 64: 118, 121. Half a line is slower than no bands.
 LINE_BYTES, BANDED_FROM_BYTES, BANDED_ROWS, BANDED_READS = 128, 2**25, 2**20, 4
 # Beside indices, ids use atomics if rows are this narrow, or all entries this small. By atomics and
-# Wide rows without vectors, in short and in long segments. Add of int32 rows of 33, with 1 and
-# 8,000 to a target: (4, 4) 251, 164; (4, 2) 224, 128; (4, 1), unrolled by 8, 282, 106.
-# Short ones of narrow items do without: max of bf16 (4, 4) 180, (4, 2) 198.
-ROW_SEGMENTS, LONG_ROW_SEGMENTS = TileConfig(4, 2), TileConfig(4, 1)
 # sorted, the mean of f32: 5M x 4 268, 327; 5M x 8 376, 290; 500K x 64 88, 110; 1M x 64 167, 115.
-WAITING_SEGMENT_UNROLL = 8  # where there are too few lanes to hide the wait for each load
 PICKED_ROW_BYTES, PICKED_BYTES = 16, 2**27
 CHECKING_PROGRAMS = 1024

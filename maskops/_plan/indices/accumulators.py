@@ -6,7 +6,7 @@
 | Each target that a rank table marks | They are fewer | It is merged with x |
 | Each update; repeats use their winner's | They are very few | It is applied to a copy of x |
 
-The first also serves any dtype whose rows lie apart in x, since the accumulator can be row-major.
+The first two also serve any dtype whose rows lie apart in x, since they can be row-major.
 """
 
 import math
@@ -36,15 +36,16 @@ from maskops._program.trace import Trace
 from maskops._symbolic.integers import maximum, minimum
 
 Reduce = Callable[[IndexWork, Access, View], None]  # into the view, which has the shape of x
-_ONE_PASS = TileOptions(ragged=True, flat=True)
 
 
 def reduce_encoded(
     trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
 ) -> None:
     if out.size <= most_widened(access, out):
-        reduce_by_item(trace, work, access, form, reduce, out, out.permutation)
-    elif places.hashing_pays(access, is_in_place(access, out), table_is_slow=True):
+        _by_item(trace, work, access, form, reduce, out, out.permutation)
+    elif places.hashing_pays(
+        access, is_in_place(access, out), table_is_slow=True, few=tuning.FEW_HASHES
+    ):
         _by_update(trace, work, access, form, reduce, out)
     else:
         _by_rank(trace, work, access, form, reduce, out)
@@ -57,23 +58,36 @@ def most_widened(access: Access, out: View) -> int:
 
 
 def row_major_pays(access: Access, form: Accumulation, out: View) -> bool:
-    """Whether a row's items lie apart in `out`, and there is an update for each sector."""
+    """Whether a row's items lie apart in `out`, and enough of them are updated."""
     plan, last = access.plan, len(out.shape) - 1
     row = [plan.sources[axis][0] for axis in access.row_axes]
-    nbytes = out.size * form.dtype.itemsize
-    return (
+    nbytes, updated = out.size * form.dtype.itemsize, math.prod(plan.shape)
+    if not (
         out.permutation is not None
         and out.order[-1] not in row
         and plan.sources[-1][0] == last
         and len(plan.shape) - 1 not in access.keyed
         and out.dtype not in COMPLEX
-        and tuning.REARRANGED_BYTES
-        <= nbytes
-        <= tuning.BYTES_PER_REARRANGED_UPDATE * math.prod(plan.shape)
-    )
+        and nbytes >= tuning.REARRANGED_BYTES
+    ):
+        return False
+    # The others have better ways for few updates than atomics on a copy of x.
+    if nbytes >= tuning.RANKED_BYTES and not (form.encoded or is_in_place(access, out)):
+        return out.size <= tuning.ITEMS_PER_RANKED_ITEM * updated
+    return nbytes <= tuning.BYTES_PER_REARRANGED_UPDATE * updated
 
 
-def reduce_by_item(
+def reduce_row_major(
+    trace: Trace, work: IndexWork, access: Access, form: Accumulation, reduce: Reduce, out: View
+) -> None:
+    is_small = out.size * form.dtype.itemsize < tuning.RANKED_BYTES
+    if is_small or out.size <= most_widened(access, out):
+        _by_item(trace, work, access, form, reduce, out, order=None)
+    else:
+        _by_rank(trace, work, access, form, reduce, out)
+
+
+def _by_item(
     trace: Trace,
     work: IndexWork,
     access: Access,
@@ -97,7 +111,8 @@ def reduce_by_item(
 
 
 def combine_totals(trace: Trace, x: View, totals: View, form: Accumulation, out: View) -> None:
-    tiling = Tiling(x.shape, [totals, x, out], options=_ONE_PASS, order=out.order)
+    options = TileOptions(ragged=True, flat=True)
+    tiling = Tiling(x.shape, [totals, x, out], options=options, order=out.order)
     tiling.launch(
         trace,
         kernels.combine_all,
@@ -117,7 +132,7 @@ def _by_rank(
     rows, step = _reduce_by_place(trace, access, form, reduce, ranks, count)
     if not access.plan.covers_x:
         start_from_x(trace, access, out)
-    merge = Merge(replace(access, values=rows), out, _ONE_PASS, Totals(form, count, step))
+    merge = Merge(replace(access, values=rows), out, totals=Totals(form, count, step))
     absent: dict[str, Any] = {"winners": None, "updates": None, "IN_RESULT": False}
     merge.tiling.launch(trace, merging.merge, sides=merge.sides, table=table, **absent)
 

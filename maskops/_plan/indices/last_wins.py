@@ -39,7 +39,7 @@ class _Winners(NamedTuple):
 
 
 def set_by_winners(trace: Trace, work: IndexWork, access: Access, out: View) -> None:
-    merge, is_alone = Merge(access, out, TileOptions(ragged=True)), len(work.leaves) == 1
+    merge, is_alone = Merge(access, out), len(work.leaves) == 1
     room = out if is_alone and merge.out_is_by_target and not is_in_place(access, out) else None
     winners = work.once(_find_winners, trace, work.check, access, is_alone, room)
     if not access.plan.covers_x:

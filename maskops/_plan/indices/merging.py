@@ -6,6 +6,7 @@ from maskops._core.access import Access
 from maskops._core.shapes import span
 from maskops._core.view import View
 from maskops._kernels import last_wins as kernels
+from maskops._plan import tuning
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.launch import Number
 from maskops._plan.offsets import as_words, row_major_walk
@@ -28,10 +29,10 @@ class Merge:
         self,
         access: Access,
         result: View,
-        options: TileOptions,
+        options: TileOptions | None = None,
         totals: Totals | None = None,
     ) -> None:
-        plan = access.plan
+        plan, options = access.plan, options or _tile_options(access, result, totals is not None)
         x, out = (as_words(plan.reachable(*plan.window(array))) for array in (plan.x, result))
         values = as_words(plan.reachable(access.values, [0] * len(plan.indices)))
         base = [access.target_base[axis] for axis in plan.unlisted]
@@ -72,3 +73,20 @@ class Merge:
             codec=totals.form.codec if totals else (),
             REDUCES=totals is not None,
         )
+
+
+def are_columns(access: Access, out: View) -> bool:
+    """Whether an indexed axis is the fastest in memory."""
+    return any(index.axis in out.order[-1:] for index in access.plan.indices)
+
+
+def _tile_options(access: Access, out: View, flat: bool) -> TileOptions:
+    """Rows of values that lie across `out` should be read by one tile, or else by neighbours."""
+    values = access.values
+    has_runs = any(values.item_strides[a] == 1 and values.shape[a] > 1 for a in access.row_axes)
+    if not (has_runs and are_columns(access, out)):
+        return TileOptions(ragged=True, flat=flat)
+    return TileOptions(
+        ragged=access.targets > tuning.TARGETS_PER_CROSSING_UPDATE * access.updates,
+        banded=access.updates * values.dtype.itemsize >= tuning.BANDED_CROSSING_BYTES,
+    )

@@ -35,13 +35,13 @@ class Hashed(NamedTuple):
         return replace(access, where=(*access.where, survivors))
 
 
-def hashing_pays(access: Access, avoid_table: bool, table_is_slow: bool) -> bool:
+def hashing_pays(access: Access, avoid_table: bool, table_is_slow: bool, few: int) -> bool:
     """Whether a table with something for each target would cost more than one of the updates."""
     x, pays, sparse = access.plan.x, avoid_table, tuning.SPARSE_TARGETS_PER_UPDATE * access.updates
     if table_is_slow and access.targets > sparse:
         # A merge of narrow items is slow for each of them, and not just for each target.
         visits = x.size if x.dtype.itemsize <= tuning.NARROW_ITEM_BYTES else access.targets
-        pays |= access.updates <= tuning.FEW_HASHES or visits > tuning.MANY_HASHES_COST * sparse
+        pays |= access.updates <= few or visits > tuning.MANY_HASHES_COST * sparse
     return pays and access.targets * access.updates < 2**61  # both fit one word
 
 

@@ -10,9 +10,10 @@ from maskops._core.view import View
 from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
 from maskops._plan.indices import atomics, by_segments, fixed_point, last_wins, places, words
-from maskops._plan.indices.accumulators import reduce_by_item, reduce_encoded, row_major_pays
+from maskops._plan.indices.accumulators import reduce_encoded, reduce_row_major, row_major_pays
 from maskops._plan.indices.codecs import Accumulation, accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x, write_directly
+from maskops._plan.indices.merging import are_columns
 from maskops._plan.indices.runs import reduce_sorted
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.staging import in_memory
@@ -57,8 +58,9 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
         and last_wins.try_in_one_launch(trace, check, access, out)
     ):
         return
+    few = tuning.FEW_HASHES_OF_BYTES if out.dtype.itemsize == 1 else tuning.FEW_HASHES
     if order_matters and places.hashing_pays(
-        access, in_place or _values_lie_across(access, out), _merge_is_slow(access, out)
+        access, in_place or _values_lie_across(access, out), _merge_is_slow(access, out), few
     ):
         hashed = places.copy_and_hash(trace, work, access, out)
         apply(check, hashed.without_losers(access), None, out)
@@ -70,12 +72,7 @@ def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View
 
 def _merge_is_slow(access: Access, out: View) -> bool:
     """Whether a copy and a few writes beat it. They do, unless they scatter multi-byte items."""
-    return last_wins.is_by_rank(access) or not _are_columns(access, out) or out.dtype.itemsize == 1
-
-
-def _are_columns(access: Access, out: View) -> bool:
-    """Whether an indexed axis is the fastest in memory."""
-    return any(index.axis in out.order[-1:] for index in access.plan.indices)
+    return last_wins.is_by_rank(access) or not are_columns(access, out) or out.dtype.itemsize == 1
 
 
 def _values_lie_across(access: Access, out: View) -> bool:
@@ -84,7 +81,7 @@ def _values_lie_across(access: Access, out: View) -> bool:
     return (
         values.order[-1] in access.keyed
         and tuning.SPREAD_BYTES // values.dtype.itemsize <= access.updates <= 2 * access.targets
-        and not _are_columns(access, out)
+        and not are_columns(access, out)
         and out.nbytes >= tuning.WIDE_ROW_BYTES * access.targets
     )
 
@@ -100,7 +97,7 @@ def _one_pass_pays(access: Access, out: View) -> bool:
 def _products_are_sorted(access: Access, out: View) -> bool:
     """Their atomics are slow where they meet. But so are runs that read columns, item by item."""
     return access.targets < tuning.PRODUCT_TARGETS and not (
-        _are_columns(access, out)
+        are_columns(access, out)
         and out.size > access.targets
         and access.updates <= tuning.PRODUCTS_PER_COLUMN * access.targets
     )
@@ -129,7 +126,7 @@ def _reduce(
     if in_order and operation == "add" and fixed_point.pays(access, form):
         fixed_point.add(trace, work.check, access, form, out)
     elif row_major_pays(access, form, out):
-        reduce_by_item(trace, work, access, form, reduce, out, order=None)
+        reduce_row_major(trace, work, access, form, reduce, out)
     elif not in_order and words.pays(access, form, out):
         words.reduce(trace, work.check, access, form, out)
     elif form.encoded:

@@ -46,9 +46,10 @@ class CompactSide(NamedTuple):
         reach: int,
         scatters: bool,
     ) -> tuple[Tiling, kernels.Compact]:
-        by_rank = self.step == 1
+        by_rank, of_bytes = self.step == 1, self.within.dtype.itemsize == 1
         options = TileOptions(
             scalar=tuning.SCATTER_TILE if scatters else tuning.SELECT_TILE,
+            transposing=tuning.TRANSPOSED_SCATTER[of_bytes] if scatters else (),
             # Vectors of x pay beside a gather by rank. Beside a store by rank they would not.
             vectors=scatters or not by_rank,
             ragged=scatters,

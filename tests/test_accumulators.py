@@ -9,7 +9,7 @@ import pytest
 from numpy import s_
 
 import maskops
-from maskops._plan.indices import atomics
+from maskops._plan.indices import atomics, update
 from maskops._plan.tuning import SORT, TileConfig
 from tests import guards, index_reference
 from tests.checks import assert_same_bits, at, check_update, run
@@ -116,6 +116,17 @@ def test_few_rows_that_lie_apart_need_no_totals(path, tune, caplog, count, kerne
     with caplog.at_level("DEBUG", "maskops"):
         check_update(path, "add", x, key, exact_operands((count, 7), "float32", "add", seed=1))
     assert launched(caplog)[-1] == kernel
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+@pytest.mark.parametrize(("run", "count", "is_row_major"), [(2, 40, 1), (3, 20, 1), (3, 9, 0), (4, 40, 0)])
+def test_rows_with_short_runs(path, tune, monkeypatch, dtype, run, count, is_row_major):
+    tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
+    monkeypatch.setattr(update, "reduce_row_major", spy := Mock(wraps=update.reduce_row_major))
+    x = np.moveaxis(exact_operands((17, 40, run), dtype, "add"), 0, -1)
+    values = exact_operands((count, run, 17), dtype, "add", seed=1)
+    check_update(path, "add", x, random_indices(count, 40), values)
+    assert spy.called == is_row_major
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

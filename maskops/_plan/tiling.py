@@ -23,7 +23,7 @@ class Tiling(TileShape):
         for coordinate, (_, axis, scale) in enumerate(axes):
             stride = strides[axis]
             if axis in (self._cross_axis, self._column_axis) and stride == 1:
-                leads = addresses and axis == self._cross_axis
+                leads = addresses and self._options.leads and axis == self._cross_axis
                 rows.append(tiles.RowStride(Constant(coordinate), Constant(scale), leads))
             elif stride:
                 step = Number(stride * scale, multiple=multiple)

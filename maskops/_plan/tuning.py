@@ -202,6 +202,7 @@ LONG_ROW, FEW_LONG_ROWS = 2**14, 32
 # a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537. Rows with runs of even
 # three items are quicker without: f16 330, 552.
 REARRANGED_BYTES, BYTES_PER_REARRANGED_UPDATE = 2**22, 32
+REARRANGED_RUN = 3
 # From this size on, the GPU hides the eight launches that total them by rank. Add into 1M x 33 f32,
 # directly and so: a fiftieth 134, 125; a tenth 294, 148. A quarter, by item and so: 241, 188.
 RANKED_BYTES, ITEMS_PER_RANKED_ITEM = 2**26, 16

@@ -64,13 +64,15 @@ def row_major_pays(access: Access, form: Accumulation, out: View) -> bool:
     nbytes, updated = out.size * form.dtype.itemsize, math.prod(plan.shape)
     if not (
         out.permutation is not None
-        and out.order[-1] not in row
         and plan.sources[-1][0] == last
         and len(plan.shape) - 1 not in access.keyed
         and out.dtype not in COMPLEX
         and nbytes >= tuning.REARRANGED_BYTES
     ):
         return False
+    if out.order[-1] in row:
+        run = minimum(*map(abs, plan.window(out).steps), out.size)
+        return run <= tuning.REARRANGED_RUN and out.size <= tuning.ITEMS_PER_UPDATED_ITEM * updated
     # The others have better ways for few updates than atomics on a copy of x.
     if nbytes >= tuning.RANKED_BYTES and not (form.encoded or is_in_place(access, out)):
         return out.size <= tuning.ITEMS_PER_RANKED_ITEM * updated

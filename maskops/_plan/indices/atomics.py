@@ -67,7 +67,7 @@ def accumulate(
     if has_bands := _bands_pay(access, sums, window):
         options = TileOptions(scalar=tuning.BANDS, vectors=False, flat=True)
     else:
-        options = _tile_options(access, window, operation)
+        options = _tile_options(access, window, operation)._replace(leads=False)
     reach = tuning.REPLICA_WORDS if has_replicas else 0
     order = memory_order(sums, window, steps)
     tiling = KeyedTiling(

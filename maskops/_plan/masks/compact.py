@@ -50,6 +50,7 @@ class CompactSide(NamedTuple):
         options = TileOptions(
             scalar=tuning.SCATTER_TILE if scatters else tuning.SELECT_TILE,
             transposing=tuning.TRANSPOSED_SCATTER[of_bytes] if scatters else (),
+            leads=scatters,
             # Vectors of x pay beside a gather by rank. Beside a store by rank they would not.
             vectors=scatters or not by_rank,
             ragged=scatters,

@@ -240,3 +240,12 @@ ALWAYS_IN_SEGMENTS = {
     "VECTOR_SEGMENTS_PER_UPDATE": 99,
     "UPDATES_PER_TRANSPOSED_SEGMENT": 0,
 }
+# Likewise, under which small updates of a permuted x are totalled and merged as large ones are.
+ALWAYS_REARRANGED = {
+    "ONE_LAUNCH_ATOMICS": 0,
+    "ONE_LAUNCH_VISITS": 0,
+    "WIDENED_ITEMS": 0,
+    "REARRANGED_BYTES": 0,
+    "RANKED_BYTES": 0,
+    "BANDED_CROSSING_BYTES": 0,
+}

@@ -119,7 +119,9 @@ def test_few_rows_that_lie_apart_need_no_totals(path, tune, caplog, count, kerne
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
-@pytest.mark.parametrize(("run", "count", "is_row_major"), [(2, 40, 1), (3, 20, 1), (3, 9, 0), (4, 40, 0)])
+@pytest.mark.parametrize(
+    ("run", "count", "is_row_major"), [(2, 40, 1), (3, 20, 1), (3, 9, 0), (4, 40, 0)]
+)
 def test_rows_with_short_runs(path, tune, monkeypatch, dtype, run, count, is_row_major):
     tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
     monkeypatch.setattr(update, "reduce_row_major", spy := Mock(wraps=update.reduce_row_major))
@@ -127,6 +129,16 @@ def test_rows_with_short_runs(path, tune, monkeypatch, dtype, run, count, is_row
     values = exact_operands((count, run, 17), dtype, "add", seed=1)
     check_update(path, "add", x, random_indices(count, 40), values)
     assert spy.called == is_row_major
+
+
+@pytest.mark.parametrize(("run", "kernel"), [(2, "combine_all"), (5, "accumulate")])
+def test_rows_with_runs_by_two_indices(path, tune, caplog, run, kernel):
+    tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
+    x = np.moveaxis(exact_operands((9, 6, 7, run), "float32", "add"), 0, -1)
+    key = random_indices(50, 6), random_indices(50, 7)
+    with caplog.at_level("DEBUG", "maskops"):
+        check_update(path, "add", x, key, exact_operands(x[key].shape, "float32", "add", seed=1))
+    assert launched(caplog)[-1] == kernel
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

@@ -18,7 +18,7 @@ import maskops
 from tests import index_reference, reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_mask
-from tests.paths import ALL_PATHS, ALWAYS_IN_SEGMENTS, DLPACK_PATHS, on
+from tests.paths import ALL_PATHS, ALWAYS_IN_SEGMENTS, ALWAYS_REARRANGED, DLPACK_PATHS, on
 
 pytestmark = on(ALL_PATHS + DLPACK_PATHS)
 
@@ -298,5 +298,33 @@ def test_masks(path, explore):
             check(path, "masked_fill", x, mask, 1, axis=axis)
             check(path, "nonzero", mask, as_tuple=as_tuple)
             return 5
+
+        return check_one
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_updates_of_permuted_arrays(path, explore, tune, batch):
+    tune(**ALWAYS_REARRANGED)
+
+    @explore
+    def _(draw):
+        shape = draw(hnp.array_shapes(min_dims=2, max_dims=4, min_side=2, max_side=7))
+        order, dtype = draw(st.permutations(range(len(shape)))), draw(dtypes)
+        indexed = draw(st.sets(st.integers(0, len(shape) - 2), min_size=1))
+        count, rest = draw(st.integers(2, 40)), draw(st.sampled_from([np.s_[:], np.s_[1:]]))
+        real_only = ["multiply", "max"] * (dtype != "complex128")
+        method = draw(st.sampled_from(["set", "add", *real_only]))
+
+        def check_one(number):
+            rng = np.random.default_rng(number)
+            key = tuple(
+                rng.integers(0, n, count) if axis in indexed else rest
+                for axis, n in enumerate(shape)
+            )
+            stored = exact_operands(shape, dtype, method, 2 * number).transpose(order).copy()
+            x = stored.transpose(np.argsort(order))
+            values = exact_operands(x[key].shape, dtype, method, 2 * number + 1)
+            check_update(path, method, x, key, values)
+            return 1
 
         return check_one

@@ -58,7 +58,7 @@ def most_widened(access: Access, out: View) -> int:
 
 
 def row_major_pays(access: Access, form: Accumulation, out: View) -> bool:
-    """Whether a row's items lie apart in `out`, and enough of them are updated."""
+    """Whether a row lies in `out` by single items or short runs, and enough are updated."""
     plan, last = access.plan, len(out.shape) - 1
     row = [plan.sources[axis][0] for axis in access.row_axes]
     nbytes, updated = out.size * form.dtype.itemsize, math.prod(plan.shape)
@@ -71,9 +71,9 @@ def row_major_pays(access: Access, form: Accumulation, out: View) -> bool:
     ):
         return False
     if out.order[-1] in row:
-        run = minimum(*map(abs, plan.window(out).steps), out.size)
-        return run <= tuning.REARRANGED_RUN and out.size <= tuning.ITEMS_PER_UPDATED_ITEM * updated
-    # The others have better ways for few updates than atomics on a copy of x.
+        is_short = any(abs(step) <= tuning.REARRANGED_RUN for step in plan.window(out).steps)
+        return is_short and out.size <= tuning.ITEMS_PER_UPDATED_ITEM * updated
+    # Encoded items have their own ways for few updates, and in place there is no copy to spare.
     if nbytes >= tuning.RANKED_BYTES and not (form.encoded or is_in_place(access, out)):
         return out.size <= tuning.ITEMS_PER_RANKED_ITEM * updated
     return nbytes <= tuning.BYTES_PER_REARRANGED_UPDATE * updated

@@ -28,7 +28,7 @@ class TileOptions(NamedTuple):
     scalar: tuning.TileConfig | None = None  # for accesses without vectors
     vector: tuning.TileConfig | None = None  # for those with vectors
     transposing: tuple[tuning.TileConfig, ...] = ()  # for long rows, and for short ones
-    leads: bool = True  # see `RowStride.LEADS`
+    leads: bool = True  # mark `RowStride.LEADS`; atomics and select are a tenth slower with it
     warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
     vectors: bool = True
     ragged: bool = False  # the kernel uses `visit_own_tile`, so vectors need not fit the space

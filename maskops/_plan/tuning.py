@@ -199,9 +199,10 @@ ATOMIC_COLUMNS = (4, 32)  # in a tile of narrow rows, and of others
 # 3 of f32: 32, 98; in tiles of rows 85, 124.
 LONG_ROW, FEW_LONG_ROWS = 2**14, 32
 # Rows whose items lie apart in x are totalled row-major. Add into transposed f32, directly and so:
-# a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537. Rows with runs of even
-# three items are quicker without: f16 330, 552.
+# a quarter of 2.7M x 17 868, 354; all of 6.5M x 8, but sorted, 484, 537.
 REARRANGED_BYTES, BYTES_PER_REARRANGED_UPDATE = 2**22, 32
+# So are rows in runs this short, given about as many updates as targets. In runs of 2: 1120, 334;
+# a quarter 347, 661. In runs of 3: 769, 338. Of int8 in runs of 8: 309, 368.
 REARRANGED_RUN = 3
 # From this size on, the GPU hides the eight launches that total them by rank. Add into 1M x 33 f32,
 # directly and so: a fiftieth 134, 125; a tenth 294, 148. A quarter, by item and so: 241, 188.

@@ -15,7 +15,7 @@ from tests.data import (
     random_indices,
     random_mask,
 )
-from tests.paths import KERNEL_PATHS, on
+from tests.paths import ALWAYS_REARRANGED, KERNEL_PATHS, on
 
 pytestmark = on(KERNEL_PATHS)
 WORDS = WIDTHS[:4]
@@ -73,8 +73,7 @@ def test_transposed_tiles_whose_rows_span_axes(path, shape, dtype):
 @pytest.mark.parametrize("shape", [(1101, 3), (1104, 8), (601, 17)])
 @pytest.mark.parametrize("count", [70, 400])
 def test_merges_of_values_that_cross_x(path, tune, caplog, count, shape, banded_from, dtype):
-    tune(ONE_LAUNCH_ATOMICS=0, ONE_LAUNCH_VISITS=0, BANDED_CROSSING_BYTES=banded_from)
-    tune(WIDENED_ITEMS=0, ITEMS_PER_UPDATED_ITEM=0, REARRANGED_BYTES=0, RANKED_BYTES=0)
+    tune(**ALWAYS_REARRANGED | {"BANDED_CROSSING_BYTES": banded_from}, ITEMS_PER_UPDATED_ITEM=0)
     x, key = LAYOUTS["column-major"](random_bits(shape, dtype)), random_indices(count, shape[0])
     for operation in ("set", "max"):
         with caplog.at_level("DEBUG", "maskops"):

@@ -123,6 +123,18 @@ def put_along(rows: int, width: int, count: int) -> Workload:
     return Workload(inputs, maskops.put_along_axis, peers["torch.compile"], floor, peers)
 
 
+def sort_columns(rows: int, width: int) -> Workload:
+    x, index = normal(rows, width), normal(rows, width).argsort(0).contiguous()
+    peers = {
+        "torch, rewritten": lambda x, index: x.T.contiguous().gather(1, index.T.contiguous()).T,
+        "torch.compile": lambda x, index: x.gather(0, index),
+        "cupy": lambda x, index: cupy.take_along_axis(x, index, 0),
+        "jax": lambda x, index: jnp.take_along_axis(x, index, 0, mode="promise_in_bounds"),
+    }
+    ours = partial(maskops.take_along_axis, axis=0)
+    return Workload((x, index), ours, peers["torch.compile"], index.nbytes + 2 * x.nbytes, peers)
+
+
 def get_columns(rows: int, widths: tuple[int, ...]) -> Workload:
     """Reorders a table. A width of 0 stands for a 1-D column."""
     columns = [normal(rows, width) if width else normal(rows) for width in widths]
@@ -224,6 +236,8 @@ CASES = [
          lambda: dropping(take_along(4096, 4096, 64)), 0.55),
     Case("along: take a permutation of each row of f32 8192 x 4096, drop",
          lambda: dropping(take_along(8192, 4096, 4096)), 1),
+    Case("along: take a permutation of each column of f32 40001 x 1001, drop",
+         lambda: dropping(sort_columns(40001, 1001))),
     Case("along: put 512 into each row of f32 256 x 151936, drop",
          lambda: dropping(put_along(256, 151936, 512)), 0.95),
     *(Case(f"tree: get {rows:,} rows of 8 f32 {kind}", partial(get_columns, rows, widths), 1)

@@ -240,6 +240,16 @@ ALWAYS_IN_SEGMENTS = {
     "VECTOR_SEGMENTS_PER_UPDATE": 99,
     "UPDATES_PER_TRANSPOSED_SEGMENT": 0,
 }
+# Likewise, under which small keys along an earlier axis go by bands of columns, as large ones do.
+IN_COLUMN_BANDS = {
+    "ONE_LAUNCH_ATOMICS": 0,
+    "ONE_LAUNCH_VISITS": 0,
+    "PRODUCT_TARGETS": 0,
+    "TARGET_BAND_BYTES": 512,
+    "LINE_BYTES": 4,
+    "BAND_COLUMNS": 4,
+    "BYTES_PER_BANDED_UPDATE": 2**10,
+}
 # Likewise, under which small updates of a permuted x are totalled and merged as large ones are.
 ALWAYS_REARRANGED = {
     "ONE_LAUNCH_ATOMICS": 0,

@@ -1,12 +1,16 @@
 """Gather and scatter along an axis, wrapping, and subtraction. test_random.py has many more."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import maskops as mo
+from maskops._plan.tiling import Tiling
+from tests import index_reference
 from tests.checks import assert_same_bits, at, check_get, check_update, run
-from tests.data import LAYOUTS, random_bits, random_indices
-from tests.paths import KERNEL_PATHS, on
+from tests.data import LAYOUTS, exact_operands, random_bits, random_indices, random_mask
+from tests.paths import IN_COLUMN_BANDS, KERNEL_PATHS, on
 
 X = random_bits((4, 5, 6))
 
@@ -32,6 +36,84 @@ def test_large_rows(path, tune, dtype):
     tune(UNWAITED_ITEMS=2000)
     x, index = random_bits((5, 3001), dtype), random_indices((5, 2000), 3001)
     assert_same_bits(run(path, mo.take_along_axis, x, index), np.take_along_axis(x, index, 1))
+
+
+@pytest.fixture
+def kernels_in_column_bands(monkeypatch):
+    names, launch = set(), Tiling.launch
+
+    def spy(tiling, trace, kernel, /, **named):
+        if tiling.space().ROWS_FIRST:
+            names.add(kernel.fn.__name__)
+        launch(tiling, trace, kernel, **named)
+
+    monkeypatch.setattr(Tiling, "launch", spy)
+    return names
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize(
+    ("shape", "axis", "count", "layout"),
+    [
+        ((70, 101), 0, 150, "cropped"),
+        ((2, 70, 7, 15), 1, 67, "offset"),
+        ((9, 1100), 0, 5, "offset"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("method", "dtype", "kernels"),
+    [
+        ("get", "int8", {"gather"}),
+        ("set", "float16", {"find_winners", "merge"}),
+        ("add", "float32", {"accumulate"}),
+        ("max", "float16", {"accumulate"}),
+        ("multiply", "int32", {"accumulate"}),
+    ],
+)
+def test_column_bands(
+    path, tune, kernels_in_column_bands, method, dtype, kernels, shape, axis, count, layout
+):
+    tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": 6000, "BAND_COLUMNS": 16}, UNWAITED_ITEMS=3000)
+    x = LAYOUTS[layout](exact_operands(shape, dtype, method))
+    index = random_indices((*shape[:axis], count, *shape[axis + 1 :]), shape[axis])
+    key, where = [*np.indices(shape, sparse=True)], random_mask(index.shape, 0.9)
+    key[axis] = index
+    values = [exact_operands(index.shape, dtype, method, seed=1)] * (method != "get")
+    refer = partial(index_reference.update, method) if values else index_reference.get
+
+    def along(x, index, where, *values):
+        return getattr(mo.at(x).along(index, axis), method)(*values, where=where)
+
+    pair = run(path, along, x, index, where, *values), refer(x, tuple(key), *values, where=where)
+    assert_same_bits(*(map(index_reference.with_plain_nan, pair) if method == "max" else pair))
+    assert kernels_in_column_bands >= kernels
+    index.flat[-2], where.flat[-2] = 999, True
+    with pytest.raises(IndexError, match="index 999"):
+        run(path, along, x, index, where, *values)
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("has_one_value", [False, True])
+def test_column_bands_of_direct_writes(path, tune, kernels_in_column_bands, has_one_value):
+    tune(**IN_COLUMN_BANDS)
+    x, index = random_bits((30, 101)), random_bits((30, 101), "int32").argsort(0)
+    values, expected = 7 if has_one_value else random_bits(x.shape, seed=1), x.copy()
+    np.put_along_axis(expected, index, values, 0)
+
+    def put(x, index, values):
+        return mo.at(x).along(index, 0).set(values, unique_indices=True)
+
+    assert_same_bits(run(path, put, x, index, values), expected)
+    assert kernels_in_column_bands == (set() if has_one_value else {"apply"})
+
+
+@on(KERNEL_PATHS[:1])
+def test_no_column_bands_where_an_operand_keeps_rows_short(path, tune, kernels_in_column_bands):
+    tune(**IN_COLUMN_BANDS)
+    x, index = np.zeros((30, 50, 2), "int32"), random_indices((30, 50, 2), 30)
+    got = run(path, lambda x, i, v: mo.at(x).along(i, 0).add(v), x, index, np.int32([1, 2]))
+    assert (got.sum(0) == [30, 60]).all()
+    assert not kernels_in_column_bands
 
 
 @on(KERNEL_PATHS[:1])

@@ -71,6 +71,8 @@ def launch_every_kernel():
         maskops.index_put(np.zeros(2**15, "f"), index[:9], X[:9])
         patch.setattr(tuning, "TARGET_BAND_BYTES", 2**12)
         maskops.index_put(np.zeros(2**15, "i"), index, index.astype("i"))
+        columns = maskops.at(np.zeros((9, 2**11), "i8")).along(np.zeros((64, 2**11), int), 0)
+        columns.multiply(3)
         patch.setattr(tuning, "BANDED_SUM_BYTES", (0, 2**20))
         patch.setattr(tuning, "WIDENED_INTEGERS", 0)
         patch.setattr(tuning, "PRODUCT_TARGETS", 0)

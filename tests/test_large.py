@@ -51,6 +51,20 @@ def test_many_atomics_in_words_and_bands(path, operation, dtype, draw):
 
 
 @on(GPU_PATHS[1:])
+@pytest.mark.parametrize("shape", [(9001, 1001), (3, 3_000_001)])
+@pytest.mark.usefixtures("path")
+def test_many_items_in_column_bands(shape):
+    x, values = (torch.randint(-99, 99, shape, dtype=torch.int32, device="cuda") for _ in range(2))
+    index = (shape[0] ** torch.rand(shape, device="cuda")).long() - 1
+    columns = maskops.at(x).along(index, 0)
+    assert torch.equal(columns.get(), x.gather(0, index))
+    assert torch.equal(columns.add(values), x.scatter_add(0, index, values))
+    rows = torch.arange(shape[0], device="cuda")[:, None].expand(shape)
+    last = torch.full_like(index, -1).scatter_reduce(0, index, rows, "amax")
+    assert torch.equal(columns.set(values), values.gather(0, last.clamp(0)).where(last >= 0, x))
+
+
+@on(GPU_PATHS[1:])
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(
     ("targets", "width", "updates"),

@@ -18,7 +18,14 @@ import maskops
 from tests import index_reference, reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_mask
-from tests.paths import ALL_PATHS, ALWAYS_IN_SEGMENTS, ALWAYS_REARRANGED, DLPACK_PATHS, on
+from tests.paths import (
+    ALL_PATHS,
+    ALWAYS_IN_SEGMENTS,
+    ALWAYS_REARRANGED,
+    DLPACK_PATHS,
+    IN_COLUMN_BANDS,
+    on,
+)
 
 pytestmark = on(ALL_PATHS + DLPACK_PATHS)
 
@@ -166,11 +173,16 @@ def test_indexing(path, explore, tune, batch):
 
 
 @pytest.mark.parametrize("batch", range(6))
-def test_trees_along_an_axis(path, explore):
+def test_trees_along_an_axis(path, explore, tune, batch):
     @explore
     def _(draw):
         shape = draw(shapes(min_dims=1, min_side=1).filter(lambda s: np.prod(s) < 2200))
         axis, count = draw(st.integers(0, len(shape) - 1)), draw(st.integers(0, 5))
+        if batch % 3 == 2:  # a longer last axis, and an L2 that not even bytes would fit
+            shape, count = (*shape[:3], draw(st.integers(33, 70))), count + 1
+            axis = min(axis, len(shape) - 2)
+            tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": int(np.prod(shape[axis:])) - 1})
+            assume(np.prod(shape) < 4400)
         indexed = (*shape[:axis], count, *shape[axis + 1 :])
         assume(np.prod(indexed) < 2200)
         cut = st.tuples(*(st.sampled_from([n, n, 1]) for n in indexed))

@@ -12,7 +12,7 @@ from maskops import Mask, at
 from tests import calls
 from tests.checks import assert_same_bits, fetch, map_arrays
 from tests.data import CHUNK, random_mask
-from tests.paths import has_gpu
+from tests.paths import IN_COLUMN_BANDS, has_gpu
 
 jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -219,3 +219,19 @@ def test_torch_takes_host_operands_of_any_kind():
         assert torch.vmap(partial(fill, mask=mask))(x).tolist() == [[9, 0, 0]] * 2
     with pytest.raises(TypeError, match="x must be a tensor too"):
         torch.vmap(partial(fill, np.zeros(3)))(x == 0)
+
+
+@pytest.mark.parametrize("batch", [1, 300])
+def test_single_items_of_a_batch_that_is_the_fastest_axis(framework, tune, batch):
+    tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": 600 if batch > 1 else 100})
+    x = np.arange(30 * batch, dtype=np.int32).reshape(5, 6, batch)
+    member = np.arange(batch, dtype=np.int32)
+    key = member % 5, member % 6
+
+    def get_and_add(x, i, j):
+        return at(x)[i, j].get(mode="drop"), at(x)[i, j].add(j, mode="drop")
+
+    expected = np.moveaxis(x, 2, 0).copy()
+    expected[(member, *key)] += key[1]
+    got = framework.run(get_and_add, [(2, 0, 0)], x, *key)
+    assert_same_bits(tuple(got), (x[(*key, member)], expected))

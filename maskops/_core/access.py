@@ -69,6 +69,11 @@ class Access:
         return plan.mask is None and any(n > 1 for n in plan.listed_shape)
 
     @property
+    def values_vary(self) -> bool:
+        """Whether two updates of one target could bring different values."""
+        return any(self.values.strides[axis] for axis in self.plan.listing)
+
+    @property
     def order_strides(self) -> Strides:
         """Number the positions of the index arrays, in the order in which the last one wins."""
         return counting_strides(self.plan.shape, self.plan.listing)

@@ -28,7 +28,9 @@ class TileOptions(NamedTuple):
     scalar: tuning.TileConfig | None = None  # for accesses without vectors
     vector: tuning.TileConfig | None = None  # for those with vectors
     transposing: tuple[tuning.TileConfig, ...] = ()  # for long rows, and for short ones
-    leads: bool = True  # mark `RowStride.LEADS`; atomics and select are a tenth slower with it
+    # Mark `RowStride.LEADS`. Atomics and select are a tenth slower with it: in the former, Triton
+    # then passes the values through shared memory once more.
+    leads: bool = True
     warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
     vectors: bool = True
     ragged: bool = False  # the kernel uses `visit_own_tile`, so vectors need not fit the space

@@ -172,6 +172,14 @@ BANDS, BAND_PROGRAMS = TileConfig(8, 4), 528
 # into 640M, with 305 MiB of tables, 5349 and 6629; 24M into 60M, with 107 MiB, 2145 and 1972.
 SPLIT_BANDS = 4
 MOST_BANDS = 32  # each reads all indices again, which in the end costs more than the misses
+# Along axis 0 of f32 40001 x 1001, without and with bands of columns: get 1277, 493; add 2732, 816;
+# set 2557, 1467. Two lose: a get by sorted indices 323, 414; a set of f16 230001 x 100 1009, 1217.
+BAND_COLUMNS = 32  # get of f32 200001 x 128: 16 337, 32 344, 64 582
+FEW_BAND_ROWS = 4  # in a wider tile. Get of 2 x 16M: 174, and 772 in the usual one
+COLUMN_BANDS = TileConfig(8, 4)  # get of i64: 462; (8, 8) 588
+# A band's hot targets share few lines, so a tile must merge many rows. Add with Zipf, and of 2
+# rows: (32, 4) 1450, 376; (16, 4) 1925, 385; (32, 8) 1092, 570. Without bands 1525, 431.
+ATOMIC_COLUMN_BANDS = TileConfig(32, 4)
 
 # Reductions
 
@@ -203,6 +211,7 @@ LONG_ROW, FEW_LONG_ROWS = 2**14, 32
 REARRANGED_BYTES, BYTES_PER_REARRANGED_UPDATE = 2**22, 32
 # So are rows in runs this short, given about as many updates as targets. In runs of 2: 1120, 334;
 # a quarter 347, 661. In runs of 3: 769, 338. Of int8 in runs of 8: 309, 368.
+# Sorted indices gain less, or lose: f16 370, 333; f64 492, 603.
 REARRANGED_RUN = 3
 # From this size on, the GPU hides the eight launches that total them by rank. Add into 1M x 33 f32,
 # directly and so: a fiftieth 134, 125; a tenth 294, 148. A quarter, by item and so: 241, 188.

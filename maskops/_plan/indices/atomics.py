@@ -11,7 +11,7 @@ from maskops._kernels import terms as term_kernels
 from maskops._kernels.words import Tail
 from maskops._plan import tuning
 from maskops._plan.elementwise import set_words
-from maskops._plan.indices.bands import band_arguments, count_bands
+from maskops._plan.indices.bands import band_arguments, column_bands, count_bands
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling, memory_order
@@ -176,6 +176,8 @@ def _bands_pay(access: Access, sums: View, window: View) -> bool:
 
 def _tile_options(access: Access, window: View, operation: str) -> TileOptions:
     """A tile that holds pieces of many rows can merge those that share a target."""
+    if by_columns := column_bands(access, window, tuning.ATOMIC_COLUMN_BANDS):
+        return by_columns
     options = TileOptions(scalar=tuning.ATOMICS, vector=tuning.VECTOR_ATOMICS, flat=True)
     if operation == "multiply":
         options = TileOptions(scalar=tuning.PRODUCTS, vectors=False, flat=True)

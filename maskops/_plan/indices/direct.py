@@ -6,6 +6,7 @@ from maskops._core.view import View
 from maskops._kernels import updates as kernels
 from maskops._plan import tuning
 from maskops._plan.elementwise import copy
+from maskops._plan.indices.bands import column_bands
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling, memory_order
@@ -47,6 +48,9 @@ def apply(
     if pairs := halves and form is not None and form.codec.OPERATION == "multiply":
         window, values = (v.with_axes(v.shape[:-1], v.strides[:-1]) for v in (window, values))
     options = TileOptions(flat=form is not None)
+    # One value may come with repeats, whose stores would queue at a band's few hot lines.
+    if form or access.values_vary:
+        options = column_bands(access, window, tuning.COLUMN_BANDS) or options
     order = memory_order(out, window, steps)
     tiling = KeyedTiling(access, window.shape, steps, window, [values], (), options, order=order)
     check.launch(

@@ -10,6 +10,7 @@ from maskops._kernels import indices as kernels
 from maskops._kernels.leaves import Leaf, gather_leaves
 from maskops._ops.backend import Transfer
 from maskops._plan import tuning
+from maskops._plan.indices.bands import column_bands
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.keys import KeyedTiling, memory_order
 from maskops._plan.indices.sharing import IndexWork, share_index_work
@@ -54,6 +55,8 @@ def _gather(check: BoundsCheck, access: Access, out: View) -> None:
 
 def _tile_options(access: Access, x: View, steps: Sequence[int], ends_in_key: bool) -> TileOptions:
     """Where reads share sectors, they should meet in a cache."""
+    if by_columns := column_bands(access, x, tuning.COLUMN_BANDS):
+        return by_columns
     is_large = x.size >= tuning.UNWAITED_ITEMS
     if access.keyed_window_axes and access.updates == x.size:
         return TileOptions(scalar=tuning.ALONG_TILE if is_large else None, flat=True)

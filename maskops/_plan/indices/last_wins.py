@@ -4,13 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 from maskops._core.access import Access, Pick
+from maskops._core.dtypes import INT32
 from maskops._core.index_plan import Bounds, plan_index
 from maskops._core.rank_table import table_words
 from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import last_wins as kernels
 from maskops._plan import tuning
 from maskops._plan.elementwise import copy, set_words
-from maskops._plan.indices.bands import Visit, count_bands
+from maskops._plan.indices.bands import Visit, column_bands, count_bands
 from maskops._plan.indices.bounds import BoundsCheck
 from maskops._plan.indices.direct import is_in_place
 from maskops._plan.indices.keys import target_tiling
@@ -26,6 +27,7 @@ from maskops._plan.launch import (
     pointer,
     word_type,
 )
+from maskops._plan.offsets import as_words
 from maskops._plan.tile_shape import TileOptions
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, maximum
@@ -39,9 +41,10 @@ class _Winners(NamedTuple):
 
 
 def set_by_winners(trace: Trace, work: IndexWork, access: Access, out: View) -> None:
-    merge, is_alone = Merge(access, out), len(work.leaves) == 1
+    by_columns = _column_bands(access)
+    merge, is_alone = Merge(access, out, by_columns), len(work.leaves) == 1
     room = out if is_alone and merge.out_is_by_target and not is_in_place(access, out) else None
-    winners = work.once(_find_winners, trace, work.check, access, is_alone, room)
+    winners = work.once(_find_winners, trace, work.check, access, is_alone, room, by_columns)
     if not access.plan.covers_x:
         copy(trace, access.plan.x, out)
     merge.tiling.launch(
@@ -63,8 +66,21 @@ def is_by_rank(access: Access) -> bool:
     )
 
 
+def _column_bands(access: Access) -> TileOptions | None:
+    """For the winners, and then for the values that they name. Places by rank have no columns."""
+    if is_by_rank(access):
+        return None
+    window = access.plan.window(as_words(access.plan.x)).view
+    return column_bands(access, window, tuning.COLUMN_BANDS, least_itemsize=INT32.itemsize)
+
+
 def _find_winners(
-    trace: Trace, check: BoundsCheck, access: Access, is_alone: bool, room: View | None
+    trace: Trace,
+    check: BoundsCheck,
+    access: Access,
+    is_alone: bool,
+    room: View | None,
+    by_columns: TileOptions | None,
 ) -> _Winners:
     """`room` is a result that could hold them."""
     plan, itemsize, by_rank = access.plan, access.plan.x.dtype.itemsize, is_by_rank(access)
@@ -82,8 +98,8 @@ def _find_winners(
     if is_split:
         access = _split(trace, check, access, bands)
     table = mark_targets(trace, check, access, is_split) if by_rank else ()
-    order = access.order_strides
-    visit = Visit(access, 1 if is_split else bands, [order], [access.values] * carries_values)
+    order, values = access.order_strides, [access.values] * carries_values
+    visit = Visit(access, 1 if is_split else bands, [order], values, by_columns)
     set_words(trace, address, places, place_size, 2**64 - 1)
     visit.launch(
         check,

@@ -49,7 +49,7 @@ def update_leaf(trace: Trace, work: IndexWork, access: Access, how: Update, out:
 
 def _set(trace: Trace, work: IndexWork, access: Access, repeats: bool, out: View) -> None:
     plan, check = access.plan, work.check
-    order_matters = repeats and any(access.values.strides[axis] for axis in plan.listing)
+    order_matters = repeats and access.values_vary
     in_place = is_in_place(access, out)
     may_merge = not in_place and (order_matters or (plan.indices and plan.covers_x))
     if (

@@ -71,12 +71,12 @@ def launch_every_kernel():
         maskops.index_put(np.zeros(2**15, "f"), index[:9], X[:9])
         patch.setattr(tuning, "TARGET_BAND_BYTES", 2**12)
         maskops.index_put(np.zeros(2**15, "i"), index, index.astype("i"))
-        columns = maskops.at(np.zeros((9, 2**11), "i8")).along(np.zeros((64, 2**11), int), 0)
-        columns.multiply(3)
         patch.setattr(tuning, "BANDED_SUM_BYTES", (0, 2**20))
         patch.setattr(tuning, "WIDENED_INTEGERS", 0)
         patch.setattr(tuning, "PRODUCT_TARGETS", 0)
         maskops.at(np.zeros(2**13 + 1, "i1"))[index].add(1)
+        columns = maskops.at(np.zeros((9, 2**11), "i8")).along(np.zeros((64, 2**11), int), 0)
+        columns.multiply(3)
         patch.setattr(tuning, "SEGMENTED_ITEMS", (0, 0))
         maskops.at(ROWS)[index[:300]].subtract(ROWS[0])
         maskops.at(np.zeros(9, "i2"))[index[:9]].multiply(3)
@@ -127,6 +127,7 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch, tmp_path):
     launch_every_kernel()
     binaries = [compile_variant(variant, architecture) for variant in variants]
     assert {binary.name for binary in binaries} == kernel_names()
+    assert ("accumulate", tuning.ATOMIC_COLUMN_BANDS.warps) in {(v.name, v.warps) for v in variants}
     # A few spilled words stay in the L1. A spilled tile makes a kernel several times slower.
     assert [b.name for b in binaries if spilled_bytes(b, tmp_path / "cubin") > 128] == []
     for ptx in (binary.stages["ptx"] for binary in binaries):

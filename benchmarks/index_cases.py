@@ -97,17 +97,21 @@ def accumulate(
     )
 
 
+def _take_peers(axis: int) -> dict[str, Any]:
+    return {
+        "torch.compile": lambda x, index: x.gather(axis, index),
+        "cupy": lambda x, index: cupy.take_along_axis(x, index, axis),
+        "jax": lambda x, index: jnp.take_along_axis(x, index, axis, mode="promise_in_bounds"),
+    }
+
+
 def take_along(rows: int, width: int, count: int) -> Workload:
     """Distinct positions in each row."""
     x = normal(rows, width)
     index = (
         normal(rows, width).topk(count).indices if count < width else normal(rows, width).argsort()
     )
-    peers = {
-        "torch.compile": lambda x, index: x.gather(1, index),
-        "cupy": lambda x, index: cupy.take_along_axis(x, index, 1),
-        "jax": lambda x, index: jnp.take_along_axis(x, index, 1, mode="promise_in_bounds"),
-    }
+    peers = _take_peers(1)
     needed = torch.zeros_like(x, dtype=torch.bool).scatter_(1, index, True)
     floor = index.nbytes + sector_bytes(needed, 4) + 4 * index.numel()
     return Workload((x, index), maskops.take_along_axis, peers["torch.compile"], floor, peers)
@@ -127,9 +131,7 @@ def sort_columns(rows: int, width: int) -> Workload:
     x, index = normal(rows, width), normal(rows, width).argsort(0).contiguous()
     peers = {
         "torch, rewritten": lambda x, index: x.T.contiguous().gather(1, index.T.contiguous()).T,
-        "torch.compile": lambda x, index: x.gather(0, index),
-        "cupy": lambda x, index: cupy.take_along_axis(x, index, 0),
-        "jax": lambda x, index: jnp.take_along_axis(x, index, 0, mode="promise_in_bounds"),
+        **_take_peers(0),
     }
     ours = partial(maskops.take_along_axis, axis=0)
     return Workload((x, index), ours, peers["torch.compile"], index.nbytes + 2 * x.nbytes, peers)

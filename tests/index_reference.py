@@ -34,6 +34,13 @@ def _targets(shape, key, mode, wrap):
     return np.asarray(numbers[tuple(key)])
 
 
+def key_along(shape, index, axis):
+    """The key that NumPy's `take_along_axis` builds."""
+    key = [*np.indices(shape, sparse=True)]
+    key[axis] = index
+    return tuple(key)
+
+
 def indexed_shape(shape, key):
     return _targets(shape, key, "drop", True).shape
 

@@ -76,15 +76,14 @@ def test_column_bands(
     tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": 6000, "BAND_COLUMNS": 16}, UNWAITED_ITEMS=3000)
     x = LAYOUTS[layout](exact_operands(shape, dtype, method))
     index = random_indices((*shape[:axis], count, *shape[axis + 1 :]), shape[axis])
-    key, where = [*np.indices(shape, sparse=True)], random_mask(index.shape, 0.9)
-    key[axis] = index
+    key, where = index_reference.key_along(shape, index, axis), random_mask(index.shape, 0.9)
     values = [exact_operands(index.shape, dtype, method, seed=1)] * (method != "get")
     refer = partial(index_reference.update, method) if values else index_reference.get
 
     def along(x, index, where, *values):
         return getattr(mo.at(x).along(index, axis), method)(*values, where=where)
 
-    pair = run(path, along, x, index, where, *values), refer(x, tuple(key), *values, where=where)
+    pair = run(path, along, x, index, where, *values), refer(x, key, *values, where=where)
     assert_same_bits(*(map(index_reference.with_plain_nan, pair) if method == "max" else pair))
     assert kernels_in_column_bands >= kernels
     index.flat[-2], where.flat[-2] = 999, True

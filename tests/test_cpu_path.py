@@ -98,10 +98,9 @@ def test_unique_indices(block, dtype, kind, shape):
 def test_along_an_axis_keeps_the_order(block, layout, axis, kind):
     x = np.random.default_rng(0).standard_normal((4, 5, 6), np.float32)
     indices, values = LAYOUTS[layout](random_indices(x.shape, 3)), LAYOUTS[layout](x[::-1] * 100)
-    key = [*np.indices(x.shape)]
-    key[axis] = indices
+    key = index_reference.key_along(x.shape, indices, axis)
     got = getattr(maskops.at(x).along(indices, axis), kind)(values)
-    assert_same_bits(got, index_reference.update(kind, x, tuple(key), values))
+    assert_same_bits(got, index_reference.update(kind, x, key, values))
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "broadcast"])

@@ -98,11 +98,11 @@ def test_winners_that_might_be_kept_in_the_result(check_set, layout):
 )
 def test_along_an_axis(path, strategy, shapes):
     x, axis = random_bits(shapes[0]), shapes[0].index(500)
-    key = [*np.indices(x.shape, sparse=True)]
-    key[axis] = index = random_indices(shapes[1], 100) * 5
-    values = random_bits(x[tuple(key)].shape, seed=1)
+    index = random_indices(shapes[1], 100) * 5
+    key = index_reference.key_along(x.shape, index, axis)
+    values = random_bits(x[key].shape, seed=1)
     got = run(path, maskops.put_along_axis, x, index, values, axis)
-    assert_same_bits(got, index_reference.update("set", x, tuple(key), values))
+    assert_same_bits(got, index_reference.update("set", x, key, values))
 
 
 def test_leaves_share_their_winners(path, strategy, caplog):

@@ -214,13 +214,12 @@ def test_trees_along_an_axis(path, explore, tune, batch):
                 [],
             )
             for sides, dtype, arrange in leaves:
-                key = [*np.indices(sides, sparse=True)]  # what NumPy's take_along_axis builds
-                key[axis] = index
+                key = index_reference.key_along(sides, index, axis)
                 own = np.broadcast_shapes(*(part.shape for part in key))
                 xs.append(arrange(exact_operands(sides, dtype, kind, 2 * number)))
                 values.append(exact_operands(own, dtype, kind, 2 * number + 1))
                 wheres.append(random_mask(own, 0.7, number) if has_where else None)
-                given = xs[-1], tuple(key), *[values[-1]] * (method != "get")
+                given = xs[-1], key, *[values[-1]] * (method != "get")
                 refer = (
                     index_reference.get
                     if method == "get"

@@ -173,7 +173,8 @@ BANDS, BAND_PROGRAMS = TileConfig(8, 4), 528
 SPLIT_BANDS = 4
 MOST_BANDS = 32  # each reads all indices again, which in the end costs more than the misses
 # Along axis 0 of f32 40001 x 1001, without and with bands of columns: get 1277, 493; add 2732, 816;
-# set 2557, 1467. Two lose: a get by sorted indices 323, 414; a set of f16 230001 x 100 1009, 1217.
+# set 2557, 1467. Some lose: a get by sorted indices 323, 414, and their i64 max 668, 704; an int8
+# multiply 1707, 1766; a set of f16 230001 x 100 1009, 1217.
 BAND_COLUMNS = 32  # get of f32 200001 x 128: 16 337, 32 344, 64 582
 FEW_BAND_ROWS = 4  # in a wider tile. Get of 2 x 16M: 174, and 772 in the usual one
 COLUMN_BANDS = TileConfig(8, 4)  # get of i64: 462; (8, 8) 588

@@ -33,8 +33,8 @@ def members(ids, groups):
     return found
 
 
-def group_by(ids, groups, align=1, size=None, dtype="int64", mode=None):
-    order, ranks, offsets = [], np.full(ids.size, -1), [0]
+def group_by(ids, groups, align=1, size=None, dtype="int64", mode=None, fill_value=-(2**31)):
+    order, ranks, offsets = [], np.full(ids.size, fill_value), [0]
     for positions in (found := members(ids, groups)):
         for position in positions[:size]:
             ranks[position] = len(order)

@@ -85,6 +85,8 @@ def update(operation, x, key, values, *, where=None, mode="raise", wrap_negative
         result[list(last)] = values[list(last.values())]
         return result.reshape(x.shape)
     wide = np.float32 if is_float(x.dtype) and x.itemsize < 4 else x.dtype
+    if operation in ("add", "subtract") and x.dtype == np.float32:
+        wide = np.float64
     with np.errstate(all="ignore"):
         sums = result.astype(wide)
         for target, value in zip(targets, values.astype(wide), strict=True):

@@ -94,7 +94,7 @@ def test_unique_indices(block, dtype, kind, shape):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("axis", [0, 1, 2])
-@pytest.mark.parametrize("kind", ["set", "add"])
+@pytest.mark.parametrize("kind", ["set", "add", "multiply"])
 def test_along_an_axis_keeps_the_order(block, layout, axis, kind):
     x = np.random.default_rng(0).standard_normal((4, 5, 6), np.float32)
     indices, values = LAYOUTS[layout](random_indices(x.shape, 3)), LAYOUTS[layout](x[::-1] * 100)
@@ -105,9 +105,9 @@ def test_along_an_axis_keeps_the_order(block, layout, axis, kind):
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "broadcast"])
 @pytest.mark.parametrize("shape", [(30,), (5, 6), (3, 1, 4, 3)], ids=str)
-@pytest.mark.parametrize("kind", ["set", "add"])
+@pytest.mark.parametrize("kind", ["set", "add", "multiply"])
 def test_updates_keep_their_order_in_any_layout(block, layout, shape, kind):
-    """NumPy would follow the memory. Sums of such values tell the order by their rounding."""
+    """NumPy would follow the memory. Products of such values tell the order by their rounding."""
     arrange = LAYOUTS.get(layout, LAYOUTS["reversed"])
     values = np.random.default_rng(0).standard_normal((*shape, 2), np.float32)
     for dtype in "int32", "int64":
@@ -115,7 +115,7 @@ def test_updates_keep_their_order_in_any_layout(block, layout, shape, kind):
         if layout == "broadcast":
             index = np.broadcast_to(index.flat[0], shape)
         for key in (index,), (index, index):
-            x = np.zeros((2,) * len(key), np.float32)
+            x = np.ones((2,) * len(key), np.float32)
             check_update(PATH, kind, x, key, arrange(values[..., 0].copy()))
             check_update(PATH, kind, np.stack([x, x], -1), key, arrange(values))
 
@@ -131,6 +131,7 @@ def test_bands_keep_the_order_of_each_items_updates(block, layout, shape, listed
         values = normal(x[key].shape, np.float32)
         for own in values, values.copy("F"), values[..., :1]:
             check_update(PATH, "add", x, key, own)
+            check_update(PATH, "multiply", x, key, own)  # which rounds at each step
 
 
 @pytest.mark.parametrize("stray", [6, -7])

@@ -34,6 +34,27 @@ def test_random_calls(path, seed):
     check(path, ids, groups, mode="drop", dtype=draw.choice(["int32", "int64"]), **padding)
 
 
+@pytest.mark.parametrize("options", [{}, {"size": 1}, {"dtype": "int32"}], ids=str)
+@pytest.mark.parametrize("groups", [2, 300])
+def test_a_missing_rank_reads_nothing(path, groups, options):
+    def there_and_back(answers, ids):
+        ranks = maskops.group_by(ids, groups, mode="drop", **options).ranks
+        return maskops.at(answers)[ranks].get(mode="drop", fill_value=9)
+
+    ids = np.array([0, 700, 1])
+    assert run(path, there_and_back, np.array([10, 20, 30]), ids).tolist() == [10, 9, 20]
+    for fill_value in (-1, 2**31 - 1):
+        check(path, ids, groups, mode="drop", fill_value=fill_value, **options)
+
+
+def test_a_missing_rank_is_checked_and_must_fit(path):
+    mask = np.array([True, False])
+    with pytest.raises(IndexError, match="index -2147483648"):
+        run(path, lambda m: maskops.at(m)[maskops.Mask(m).ranks()].get(), mask)
+    with pytest.raises(ValueError, match="fill_value 2147483648 does not fit int32"):
+        run(path, maskops.group_by, mask, 2, dtype="int32", fill_value=2**31)
+
+
 @pytest.mark.parametrize("padding", [{}, {"align": 4}, {"size": 2}], ids=str)
 @pytest.mark.parametrize(("shape", "groups"), [((0,), 3), ((2, 0), 0), ((3,), 0), ((), 2)])
 def test_nothing_to_sort(path, shape, groups, padding):

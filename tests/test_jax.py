@@ -198,7 +198,7 @@ def test_result_is_committed_only_if_x_is(device):
 
 def test_mask_crosses_jit_boundaries(device):
     mask = jax.jit(lambda x: maskops.Mask(x > 1))(jnp.arange(4))
-    assert jax.jit(lambda mask: (~mask).ranks())(mask).tolist() == [0, 1, -1, -1]
+    assert jax.jit(lambda mask: (~mask).ranks(fill_value=-1))(mask).tolist() == [0, 1, -1, -1]
 
 
 @pytest.mark.parametrize("name", calls.SHAPED_BY_DATA)

@@ -160,7 +160,8 @@ def test_snapshots(call, length):
     words[0] = 1
     count, offsets, ranks = call(describe, words)
     assert (count, offsets.tolist()) == (length - 1, [0, length - 1])
-    for start in range(0, length, 2**27):
+    assert ranks[0] == -(2**63)  # -2**31 would be a valid index
+    for start in range(1, length, 2**27):
         part = ranks[start : start + 2**27]
         assert torch.equal(part, torch.arange(start - 1, start - 1 + len(part), device="cuda"))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from maskops import at
+from maskops import Mask, at
 from tests import calls
 from tests.checks import assert_same_bits, fetch
 from tests.test_package import python
@@ -30,10 +30,12 @@ def run_saved(version):
 
 
 def test_version_1():
-    (x, _, index), got = calls.inputs(1), run_saved(1)
+    (x, mask, index), got = calls.inputs(1), run_saved(1)
     assert_same_bits(got.pop("set"), at(x)[index, 1:4].set(2.5, mode="drop"))
     assert_same_bits(got.pop("min"), at(x)[3].min([1, 2, 3, 0, -1, -2]))
     assert len(got) == 22
+    kept = Mask(mask)  # a missing rank was -1 by default
+    assert_same_bits(got.pop("Mask"), (kept.count, (~kept).ranks(fill_value=-1), kept.offsets()))
     for name, result in got.items():
         assert_same_bits(result, calls.expected(name, 1))
 

@@ -25,7 +25,12 @@ def description(flags):
         return result
 
     rows = [0, *np.ravel(flags.sum(-1))]
-    return np.asarray(flags.sum()), ranks(flags, -1), ranks(~flags, 7), np.cumsum(rows, dtype="i4")
+    return (
+        np.asarray(flags.sum()),
+        ranks(flags, -(2**31)),
+        ranks(~flags, 7),
+        np.cumsum(rows, dtype="i4"),
+    )
 
 
 @pytest.mark.parametrize("layout", ["row-major", "column-major"])
@@ -179,7 +184,7 @@ def test_algebra(path, operator, shape):
     left, right = random_mask(shape), random_mask(shape, 0.3, 1)
     got = run(path, lambda a, b: operator(Mask(a), ~Mask(b)).ranks(dtype=np.int32), left, right)
     hits = operator(left, ~right)
-    assert_same_bits(got, np.where(hits, hits.cumsum().reshape(shape) - 1, -1).astype("i4"))
+    assert_same_bits(got, np.where(hits, hits.cumsum().reshape(shape) - 1, -(2**31)).astype("i4"))
 
 
 def test_algebra_needs_two_masks_of_one_shape(path):

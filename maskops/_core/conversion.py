@@ -3,6 +3,7 @@
 `_kernels.formats` is the same conversion on a GPU.
 """
 
+from bisect import bisect_left
 from functools import lru_cache
 from typing import Any
 
@@ -12,12 +13,16 @@ from numpy.typing import NDArray
 from maskops._core.dtypes import (
     BOOL,
     COMPLEX,
+    FLOAT16,
     FLOAT32,
     INTEGERS,
     DType,
+    bits_dtype,
+    float_limits,
     is_float,
     is_scale,
     is_time,
+    part_of,
 )
 
 _FLOAT8_PARTNERS = ("float32", "float16", "bfloat16")
@@ -40,6 +45,36 @@ def converts(source: DType, target: DType, is_weak: bool) -> bool:
     return True
 
 
+@lru_cache(maxsize=1024)
+def fitting_range(source: DType, target: DType) -> tuple[Any, Any] | None:
+    """The least and the greatest finite item of `source` that fit `target`. None if all items do.
+
+    Of complex dtypes, these are parts.
+    """
+    source, target = part_of(source), part_of(target)
+    if BOOL in (source, target) or source == target:
+        return None
+    own = float_limits(source) if is_float(source) else np.iinfo(source)
+    if target in INTEGERS:
+        low, high = max(own.min, np.iinfo(target).min), min(own.max, np.iinfo(target).max)
+    else:
+        high = _largest_that_rounds_into(target, own.max, source)
+        low = own.min if high == own.max else max(own.min, -high.item())
+    return None if (low, high) == (own.min, own.max) else (source.type(low), source.type(high))
+
+
+def _largest_that_rounds_into(target: DType, largest: Any, source: DType) -> Any:
+    """By bisection on the bits, which rise with a positive number."""
+    bits = bits_dtype(source)
+
+    def overflows(pattern: int) -> bool:
+        return not np.isfinite(convert_items(np.array([pattern], bits).view(source), target)[0])
+
+    last = int(np.array(largest, source).view(bits))
+    overflows_from = bisect_left(range(last), True, key=overflows) if overflows(last) else last + 1
+    return np.array(overflows_from - 1, bits).view(source)[()]
+
+
 def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize < 4 and is_float(dtype)
 
@@ -48,7 +83,7 @@ def convert_items(items: NDArray[Any], dtype: DType) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         if is_narrow_float(items.dtype):
             items = items.astype(FLOAT32)
-        elif is_narrow_float(dtype) and items.dtype != FLOAT32:
+        elif is_narrow_float(dtype) and dtype != FLOAT16 and items.dtype != FLOAT32:
             items = _rounded_to_odd(items)  # some releases of ml_dtypes would round twice
         return items.astype(dtype)
 

@@ -69,6 +69,11 @@ def has_signed_zeros(dtype: DType) -> bool:
     return is_float(dtype) and not (is_scale(dtype) or dtype.name.endswith("fnuz"))
 
 
+@cache
+def has_infinities(dtype: DType) -> bool:
+    return is_float(dtype) and bool(np.isinf(np.array(np.inf).astype(dtype)))
+
+
 def is_time(dtype: DType) -> bool:
     """datetime64 or timedelta64, which can only be moved."""
     return dtype.kind in "mM"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskops._core.access import Access
-from maskops._core.dtypes import BOOL, DType, float_limits, is_float
+from maskops._core.dtypes import BOOL, DType, float_limits, has_infinities, is_float
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.view import View
 
@@ -33,7 +33,7 @@ class Grouping(NamedTuple):
     outs: tuple[View, ...]  # order, ranks, offsets and counts
     align: int = 1
     size: int | None = None
-    needs_ranks: bool = True  # or they may be left unwritten
+    missing_rank: int | None = None  # None if the ranks may be left unwritten
     # Without padding or batches: an index for each id. It is checked, and replaces the id's
     # position in `order`, where one that is out of range stays so.
     reads: Access | None = None
@@ -86,7 +86,7 @@ def identity(kind: str, dtype: DType) -> View:
     elif kind in ("min", "max"):
         limits = float_limits(dtype) if is_float(dtype) else np.iinfo(dtype)
         value = limits.max if kind == "min" else limits.min
-        if is_float(dtype) and np.isinf(np.array(np.inf).astype(dtype)):
+        if has_infinities(dtype):
             value = np.inf if kind == "min" else -np.inf
     return View.of_bits(int.from_bytes(np.array(value, dtype).tobytes(), "little"), dtype)
 

@@ -15,6 +15,7 @@ from maskops._core.dtypes import (
     INTEGERS,
     DType,
     float_limits,
+    has_infinities,
     is_float,
     is_supported,
     is_time,
@@ -77,6 +78,14 @@ def as_array(values: Any, dtype: DType | type | None = None) -> NDArray[Any]:
         raise BadValueError(f"is not a rectangular list: {error}") from None
     except (TypeError, RuntimeError) as error:  # a framework will not give an item to NumPy
         raise BadTypeError(f"must be one array, or a list of numbers: {error}") from None
+
+
+def fitted(values: Any, name: str, dtype: DType) -> NDArray[Any]:
+    """`convert` for the argument `name`, into a row-major array."""
+    try:
+        return np.asarray(convert(values, dtype), order="C")
+    except RefusalError as refusal:
+        raise refusal.of_argument(name) from None
 
 
 def convert(values: Any, dtype: DType) -> NDArray[Any]:
@@ -150,7 +159,7 @@ def _to_integer(numbers: NDArray[Any], dtype: DType) -> NDArray[Any]:
 def _to_float(numbers: NDArray[Any], dtype: DType) -> NDArray[Any]:
     limits = float_limits(dtype)
     advice = f"use a value from {float(limits.min)!r} (its minimum) to {float(limits.max)!r}"
-    if np.isinf(np.asarray(math.inf).astype(dtype)):
+    if has_infinities(dtype):
         advice += ", or -inf or inf"
     if numbers.dtype == object:
         unbounded = (numbers != numbers) | (abs(numbers) == math.inf)

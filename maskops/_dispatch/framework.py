@@ -1,7 +1,7 @@
 """What maskops needs from a framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -60,6 +60,7 @@ class Framework(Allocator, ABC):
     # ready for that stream, and a call that reads them waits for its kernels.
     has_own_stream = True
     adopts_numpy_arrays = True
+    determinism_switch: Callable[[], bool] | None = None
 
     @abstractmethod
     def read(self, array: Any) -> Reading:

@@ -20,7 +20,7 @@ from maskops._kernels.tiles import (
     tile_at,
     whole_tile,
 )
-from maskops._kernels.words import Tail, multiply, reduce_in_words
+from maskops._kernels.words import Tail, add_float32, multiply, reduce_in_words
 
 
 class Sums(NamedTuple):
@@ -161,7 +161,9 @@ def _atomic(
     base: tl.tensor, offset: tl.tensor, work: tl.tensor, active: tl.tensor, OPERATION: tl.constexpr
 ) -> None:
     offset, active = tl.broadcast(offset, active)
-    if OPERATION == "add":
+    if OPERATION == "add" and base.dtype.element_ty == tl.float32:
+        add_float32(base + offset, work, active)
+    elif OPERATION == "add":
         tl.atomic_add(base + offset, work, mask=active, sem="relaxed")
     elif OPERATION == "min":
         tl.atomic_min(base + offset, work, mask=active, sem="relaxed")

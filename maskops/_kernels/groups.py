@@ -24,7 +24,12 @@ def list_buckets(
 
 @triton.jit
 def follow(
-    places: tl.tensor, ranks: tl.tensor, length: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr
+    places: tl.tensor,
+    ranks: tl.tensor,
+    missing: tl.tensor,
+    length: tl.tensor,
+    out: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
     """From the ranks of a pass's results to those of its items.
 
@@ -32,7 +37,8 @@ def follow(
     """
     index = _own_block(length, BLOCK)
     place = tl.load(places + index, mask=index < length, other=-1)
-    tl.store(out + index, tl.load(ranks + place, mask=place >= 0, other=-1), mask=index < length)
+    rank = tl.where(place >= 0, tl.load(ranks + place, mask=place >= 0), missing)
+    tl.store(out + index, rank, mask=index < length)
 
 
 @triton.jit
@@ -47,6 +53,7 @@ def spread(
     offsets: tl.tensor,
     places: tl.tensor,
     ranks: tl.tensor,
+    missing: tl.tensor,
     order: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -58,7 +65,7 @@ def spread(
     within -= tl.load(sorted_starts + target, mask=target >= 0)
     is_kept = (target >= 0) & (within < size)
     place = tl.load(offsets + (batch * (groups + 1) + group), mask=is_kept) + within
-    tl.store(ranks + index, tl.where(is_kept, place, -1), mask=index < length)
+    tl.store(ranks + index, tl.where(is_kept, place, missing), mask=index < length)
     tl.store(order + (batch * places + place), index - batch * (length // batches), mask=is_kept)
 
 

@@ -54,6 +54,7 @@ class Outs(NamedTuple):
     labels: tl.tensor | None  # absent ones get the length
     places: tl.tensor | None  # each target's
     buckets: Buckets | tl.tuple
+    no_place: tl.tensor  # an absent target's
 
 
 @triton.jit
@@ -142,7 +143,7 @@ def _place_tile(
     shifts = before + tl.cumsum(all_tiles - own, 0) - (all_tiles - own)  # from slots to places
     if outs.places is not None:
         place = slot + tl.gather(shifts, _digit_of(target, sort), 0)
-        place = tl.where(is_present, place, -1)
+        place = tl.where(is_present, place, outs.no_place)
         tl.store(outs.places + first + position, place, mask=position < sort.length - first)
     total = tl.sum(all_tiles, 0)
     if len(outs.buckets) > 0:

@@ -17,6 +17,7 @@ from maskops._core.dtypes import BOOL, DType
 from maskops._core.group_plan import Grouping, Reduction, Repetition, Segments, total_of
 from maskops._core.mask_plan import FillPlan, MaskPlan
 from maskops._core.rank_table import CHUNK_ENTRIES, chunk_count
+from maskops._core.scalars import fitted
 from maskops._core.shapes import Shape
 from maskops._core.view import CPU, View
 from maskops._numpy import groups, indexing
@@ -53,6 +54,9 @@ class NumPyBackend(Backend):
     def specialize(self, value: Any) -> Any:
         return self._trace.specialize(value)
 
+    def setting(self, read: Callable[[], Any]) -> Any:
+        return self._trace.setting(read)
+
     def place(self, view: View, name: str) -> View:
         return view
 
@@ -60,6 +64,9 @@ class NumPyBackend(Backend):
         trace, given = self._trace, view.without_repeats()
         items = run(trace, convert_items, array(trace, given), dtype)
         return view_of(trace, items, given.shape, dtype, given.permutation).broadcast(view.shape)
+
+    def check_fit(self, view: View, dtype: DType, name: str) -> None:
+        self._trace.call(fitted, array(self._trace, view.without_repeats()), name, dtype)
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         if self.subject.framework.adopts_numpy_arrays:

@@ -21,7 +21,7 @@ from maskops._symbolic.values import Value
 
 
 def group(trace: Trace, grouping: Grouping) -> None:
-    access, outs, align, size, _, reads = grouping
+    access, outs, align, size, missing_rank, reads = grouping
     for own in (access, reads):
         if own and own.plan.is_checked:
             indexing.check(trace, own)
@@ -29,7 +29,8 @@ def group(trace: Trace, grouping: Grouping) -> None:
     wheres = [flags(trace, where) for where in access.where]
     fields = [run(trace, np.empty, out.shape, out.dtype) for out in outs]
     picks = reads and (array(trace, reads.plan.indices[0].positions), reads.targets)
-    trace.call(groups.group, ids, access.plan.is_checked, wheres, picks, align, size, fields)
+    options = align, size, missing_rank
+    trace.call(groups.group, ids, access.plan.is_checked, wheres, picks, *options, fields)
     for out, field in zip(outs, fields, strict=True):
         deliver(trace, out, field)
 

@@ -59,6 +59,10 @@ class Backend(Protocol):
         """Look at an opaque result of `compute`, which ties a program to its value."""
         return value
 
+    def setting(self, read: Callable[[], Any]) -> Any:
+        """A setting of the process, which a program reads at each call and is tied to."""
+        return read()
+
     def will_wait(self, advice: str) -> None:
         """Say so before the first launch. `advice` tells the user how to do without the wait."""
         return
@@ -72,6 +76,9 @@ class Backend(Protocol):
     def convert(self, view: View, dtype: DType) -> View:
         """A placed view's items in another dtype, for use as values."""
         return view.converted(dtype)
+
+    def check_fit(self, view: View, dtype: DType, name: str) -> None:
+        """Raise if an item of a placed view does not fit `dtype`, as a Python scalar would."""
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         """A dense result. `order` lists its axes from slowest to fastest."""

@@ -87,6 +87,9 @@ class BatchingBackend(Backend):
     def specialize(self, value: Any) -> Any:
         return self._inner.specialize(value)
 
+    def setting(self, read: Callable[[], Any]) -> Any:
+        return self._inner.setting(read)
+
     def will_wait(self, advice: str) -> None:
         self._inner.will_wait(advice)
 
@@ -98,6 +101,9 @@ class BatchingBackend(Backend):
 
     def convert(self, view: View, dtype: DType) -> View:
         return self._through(view, lambda lifted: self._inner.convert(lifted, dtype))
+
+    def check_fit(self, view: View, dtype: DType, name: str) -> None:
+        self._inner.check_fit(self._lift(view) if view.batch else view, dtype, name)
 
     def bits(self, words: View, length: int, offset: int) -> View:
         return self._through(words, lambda lifted: self._inner.bits(lifted, length, offset))

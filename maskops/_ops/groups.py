@@ -23,6 +23,7 @@ from maskops._ops.options import (
     integer,
     is_integer,
     length,
+    missing_rank,
     position_dtype,
     result_size,
 )
@@ -31,7 +32,14 @@ from maskops._symbolic.integers import maximum, minimum
 
 @operation("group_by", first_argument("ids"))
 def group_by(
-    backend: Backend, ids: Any, groups: Any, align: Any, size: Any, dtype: str | None, mode: Any
+    backend: Backend,
+    ids: Any,
+    groups: Any,
+    align: Any,
+    size: Any,
+    dtype: str | None,
+    mode: Any,
+    fill_value: Any = -1,  # what a saved program of version 2 means by leaving it out
 ) -> list[View]:
     check_mode(mode, ("raise", "drop"))
     groups, align = length(backend, groups, "num_groups"), length(backend, align, "align")
@@ -43,10 +51,15 @@ def group_by(
     check_shape((places,), "the order")
     check_shape((groups + 1,), "the offsets")
     chosen = position_dtype(backend, dtype, maximum(places, ids.size))
+    if fill_value is None:
+        missing = missing_rank(backend, places)
+    else:
+        missing = integer(backend, fill_value, "fill_value")
+        operands.scalar(backend, missing, "fill_value", chosen)  # refuses one that does not fit
     access = access_by(backend, ids, groups, None, Bounds(mode, wrap=False, are_ids=True))
     shapes = (places,), ids.shape, (groups + 1,), (groups,)
     outs = [backend.empty(shape, chosen) for shape in shapes]
-    backend.group(Grouping(access, tuple(outs), align, size))
+    backend.group(Grouping(access, tuple(outs), align, size, missing))
     return outs
 
 

@@ -25,7 +25,7 @@ from maskops._ops.leaves import (
     opened,
 )
 from maskops._ops.operation import Operation, first_argument, operation
-from maskops._ops.options import check_mode, flag, integer, is_integer
+from maskops._ops.options import check_mode, flag, integer, is_deterministic, is_integer
 from maskops._symbolic.values import Value
 
 _X = first_argument("x")
@@ -96,7 +96,8 @@ def _update_at(
         accumulator = FLOAT32 if rounds_late else None
         operands_of_leaves.append(operands.values(backend, given, name, view.dtype, accumulator))
     wheres = _read_wheres(backend, x, views, where)
-    how = Update(kind, flag(backend, unique), flag(backend, deterministic))
+    read_option = is_deterministic if kind in ("add", "subtract") else flag
+    how = Update(kind, flag(backend, unique), read_option(backend, deterministic))
     bounds = _bounds(backend, mode, wrap)
     return _update(backend, leaves, views, walked, key, operands_of_leaves, wheres, bounds, how)
 

@@ -12,7 +12,14 @@ from maskops._core.view import View
 from maskops._ops import masks, operands
 from maskops._ops.backend import Backend
 from maskops._ops.operation import Operation, first_argument, operation
-from maskops._ops.options import check_holds, flag, index_dtype, length, position_dtype
+from maskops._ops.options import (
+    check_holds,
+    flag,
+    index_dtype,
+    length,
+    missing_rank,
+    position_dtype,
+)
 
 _MASK = first_argument("mask")
 _INTEGERS_BY_NAME = {dtype.name: dtype for dtype in INTEGERS}
@@ -66,7 +73,8 @@ def count(backend: Backend, mask: Any) -> list[View]:
 def ranks(backend: Backend, mask: Any, fill_value: Any, dtype: str | None = None) -> list[View]:
     view = operands.mask(backend, mask)
     chosen = position_dtype(backend, dtype, view.size)
-    fill = operands.scalar(backend, fill_value, "fill_value", chosen)
+    missing = missing_rank(backend, view.size) if fill_value is None else fill_value
+    fill = operands.scalar(backend, missing, "fill_value", chosen)
     out = backend.empty(view.shape, fill.dtype)
     backend.list_ranks(backend.scan(view, counted=False), fill, out)
     return [out]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.conversion import convert_items, converts
+from maskops._core.conversion import convert_items, converts, fitting_range
 from maskops._core.dtypes import BOOL, INT32, INTEGERS, DType, is_supported, is_time, supported
 from maskops._core.errors import (
     BadSettingError,
@@ -21,7 +21,7 @@ from maskops._core.errors import (
 )
 from maskops._core.limits import check_shape
 from maskops._core.rank_table import ENTRY_BITS, PackedMask, table_words
-from maskops._core.scalars import as_array, convert, scalar_encoder
+from maskops._core.scalars import as_array, fitted, scalar_encoder
 from maskops._core.shapes import classified, dense_strides
 from maskops._core.trees import map_tree
 from maskops._core.view import CPU, View, address_of
@@ -157,11 +157,13 @@ def _array_of_values(
     if view.device == CPU and not (view.shape or view.batch):
         if is_traced(backend, given):
             return View.of_bits(0, dtype)
-        converted = converted and dtype not in INTEGERS  # a weak one might wrap
+        converted = converted and not is_weak
         bits = backend.compute(_item_bits, view.address, view.dtype, name, dtype, converted)
         return backend.place(View.of_bits(bits, dtype), name)
     if converted:
         placed = array(backend, given, name)
+        if is_weak and fitting_range(view.dtype, dtype):
+            backend.check_fit(placed, dtype, name)
         return placed if view.dtype == dtype else backend.convert(placed, dtype)
     if _is_array_like(given) and not is_time(dtype):
         return _list_of_values(backend, given, name, dtype)
@@ -172,7 +174,7 @@ def _array_of_values(
 
 
 def _list_of_values(backend: Backend, given: Any, name: str, dtype: DType) -> View:
-    items = backend.compute(_fitted_items, _on_host(backend, given, name), name, dtype)
+    items = backend.compute(fitted, _on_host(backend, given, name), name, dtype)
     return _place(backend, _view_of(backend, items), name)
 
 
@@ -264,13 +266,6 @@ def _own_items(given: Any, name: str, empty_dtype: DType) -> NDArray[Any]:
         got = f"items of dtype {items.dtype}" if items.shape else type_name(given)
         raise BadTypeError(f"{name} must be an array or a list of 64-bit numbers, got {got}")
     return np.asarray(items, None if items.size else empty_dtype, order="C")
-
-
-def _fitted_items(given: Any, name: str, dtype: DType) -> NDArray[Any]:
-    try:
-        return np.asarray(convert(given, dtype), order="C")
-    except RefusalError as refusal:
-        raise refusal.of_argument(name) from None
 
 
 def _item_bits(address: int, given: DType, name: str, dtype: DType, converted: bool) -> int:

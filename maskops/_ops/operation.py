@@ -33,6 +33,7 @@ class Source(Protocol):
 
     # As results, without a copy. Or else it allocates them, as it does on a GPU.
     adopts_numpy_arrays: bool
+    determinism_switch: Callable[[], bool] | None  # whether its user wants all sums to repeat
 
     def fetch(
         self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device

@@ -67,6 +67,14 @@ def flag(backend: Backend, value: Any) -> bool:
     return bool(backend.specialize(backend.compute(bool, given)))
 
 
+def is_deterministic(backend: Backend, option: Any) -> bool:
+    """Whether a float sum must repeat: by the call's option, or by its framework's switch."""
+    if flag(backend, option):
+        return True
+    switch = backend.subject.framework.determinism_switch
+    return switch is not None and bool(backend.setting(switch))
+
+
 def check_mode(mode: Any, allowed: tuple[str, ...]) -> None:
     if not isinstance(mode, str) or mode not in allowed:
         raise BadValueError(f"mode must be {' or '.join(map(repr, allowed))}, got {mode!r}")
@@ -81,6 +89,11 @@ def position_dtype(backend: Backend, name: str | None, largest: int) -> DType:
     dtype = by_name(name)
     check_holds(backend, dtype, largest, "positions", advice="; use int64")
     return dtype
+
+
+def missing_rank(backend: Backend, places: int) -> int:
+    """What marks an element that has none of the places. No array of them has it as an index."""
+    return -(2**31) if backend.abstract or places < 2**31 else -(2**63)
 
 
 def check_holds(backend: Backend, dtype: DType, largest: int, noun: str, advice: str = "") -> None:

@@ -35,7 +35,7 @@ from maskops._ops.indexing import check_arithmetic
 from maskops._ops.keys import read_positions
 from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror
 from maskops._ops.operation import operation
-from maskops._ops.options import check_mode, flag, integer, length, position_dtype
+from maskops._ops.options import check_mode, integer, is_deterministic, length, position_dtype
 
 
 class _Column(NamedTuple):
@@ -99,7 +99,8 @@ def segment_reduce(
     named = {"op": op, "fill_value": fill_value, "dtype": dtype}
     mirrors = [one_or_mirror(backend, x, given, name) for name, given in named.items()]
     columns = for_each(leaves, column, zip(views, axes, *mirrors, strict=True))
-    deterministic, id_bounds = flag(backend, deterministic), Bounds(mode, wrap=False, are_ids=True)
+    deterministic = is_deterministic(backend, deterministic)
+    id_bounds = Bounds(mode, wrap=False, are_ids=True)
 
     by_ids = ids and (
         not indices or _are_picked(backend, columns, ids.size, segments, deterministic)
@@ -150,7 +151,7 @@ def _sort(backend: Backend, access: Access, indices: View | None, reads: Access 
     shapes = entries, entries, (segments + 1,), (segments,)
     place = _counter(backend, *entries, reads.targets if reads else 0)
     order, _, offsets, _ = outs = tuple(backend.temporary(shape, place) for shape in shapes)
-    backend.group(Grouping(access, outs, needs_ranks=False, reads=reads))
+    backend.group(Grouping(access, outs, reads=reads))
     return Segments(offsets, order, None) if reads else Segments(offsets, indices, None, order)
 
 

@@ -12,7 +12,7 @@ from maskops._core.view import View
 from maskops._cuda.transfer import refuse_capture
 from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
-from maskops._plan import elementwise, staging, tuning
+from maskops._plan import elementwise, misfits, staging, tuning
 from maskops._plan.groups import by_ids, by_offsets, groupings, repeat
 from maskops._plan.indices import bounds, gather, update
 from maskops._plan.masks import batches, nonzero, packing, ranks, scatter, select
@@ -29,12 +29,18 @@ class TritonBackend(Backend):
     def specialize(self, value: Any) -> Any:
         return self._trace.specialize(value)
 
+    def setting(self, read: Callable[[], Any]) -> Any:
+        return self._trace.setting(read)
+
     def will_wait(self, advice: str) -> None:
         reason = f"the host cannot wait for the GPU during graph capture; {advice}"
         self._trace.call(refuse_capture, self._trace.stream, reason)
 
     def place(self, view: View, name: str) -> View:
         return staging.place(self._trace, view, name)
+
+    def check_fit(self, view: View, dtype: DType, name: str) -> None:
+        misfits.check_fit(self._trace, view, dtype, name)
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         return self._trace.empty(shape, dtype, order)

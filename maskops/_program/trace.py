@@ -97,6 +97,10 @@ class Trace:
         self._instructions.append(Require(_operand(value), "==", value.example))
         return value.example
 
+    def setting(self, read: Callable[[], Any]) -> Any:
+        """What `read` gives now. The program reads it again at each call, and is tied to it."""
+        return self.specialize(self.call(read, like=read()))
+
     def finish(self, results: Sequence[Any]) -> Program:
         return Program(
             self.device, len(self.inputs), tuple(self._instructions), _operand(tuple(results))

@@ -56,6 +56,7 @@ if sys.platform == "linux":
 class Torch(Framework):
     strides_count_items = True
     adopts_numpy_arrays = False  # a tensor on NumPy's memory cannot be resized
+    determinism_switch = staticmethod(torch.are_deterministic_algorithms_enabled)
 
     def read(self, array: Any) -> Reading:
         if type(array) is not torch.Tensor:

@@ -17,7 +17,7 @@ class Groups(NamedTuple, Generic[ArrayT]):
 
     Attributes:
         order: The flat position of the id at each place, and n where a place is empty.
-        ranks: Each id's place, and -1 if it has none.
+        ranks: Each id's place, and `fill_value` if it has none.
         offsets: Each group's first place, then the end of the last one, padding included.
         counts: The number of ids in each group, even beyond `size`.
 
@@ -39,6 +39,7 @@ def group_by(
     *,
     align: int = 1,
     size: int | None = None,
+    fill_value: int | None = None,
     dtype: Any = None,
     mode: Literal["raise", "drop"] = "raise",
 ) -> Groups[ArrayT]:
@@ -52,6 +53,8 @@ def group_by(
         num_groups: The ids run from 0 to before this.
         align: Start each group at a multiple of this, as grouped matrix products want.
         size: Give each group this many places, for its first ids. Excludes `align`.
+        fill_value: The rank of an id that has no place. By default -2**31, which is never a valid
+            index; or -2**63 if there are 2**31 places or more.
         dtype: int32 or int64, for all four results.
         mode: What an id out of range does: "raise" an IndexError, or "drop" out of the groups.
 
@@ -59,7 +62,8 @@ def group_by(
     >>> group_by(np.array([1, 0, 1, 1]), 2, size=2).order
     array([1, 4, 0, 2])
     """
-    return Groups(*run(groups.group_by, ids, num_groups, align, size, dtype_name(dtype), mode))
+    options = align, size, dtype_name(dtype), mode, fill_value
+    return Groups(*run(groups.group_by, ids, num_groups, *options))
 
 
 def segment_reduce(

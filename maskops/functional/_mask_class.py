@@ -53,7 +53,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         stay unchanged.
 
         >>> import numpy as np
-        >>> Mask.from_bits(np.array([0b1010], np.uint8), 3, offset=1).ranks()
+        >>> Mask.from_bits(np.array([0b1010], np.uint8), 3, offset=1).ranks(fill_value=-1)
         array([ 0, -1,  1])
         """
         tables = run(mask_methods.from_bits, words, length, offset, copy)
@@ -77,13 +77,14 @@ class Mask(PackedMask, Generic[ArrayT]):
         """
         return self._ask(mask_methods.count)
 
-    def ranks(self, *, fill_value: Any = -1, dtype: Any = None) -> ArrayT:
+    def ranks(self, *, fill_value: Any = None, dtype: Any = None) -> ArrayT:
         """Each element's position after compaction, or `fill_value` where it is false.
 
         NumPy: `np.where(mask, mask.cumsum().reshape(mask.shape) - 1, fill_value)`.
-        The host never waits.
+        The host never waits. By default a missing rank is -2**31, which is never a valid index; or
+        -2**63 for a mask of 2**31 elements or more.
 
-        >>> Mask([True, False, True]).ranks()
+        >>> Mask([True, False, True]).ranks(fill_value=-1)
         array([ 0, -1,  1])
         """
         return self._ask(mask_methods.ranks, fill_value, dtype_name(dtype))

@@ -1,7 +1,7 @@
 """A reduction's arithmetic.
 
-NumPy's own ufunc runs on the items themselves. Two things are added: a narrow float with repeated
-targets accumulates in float32, and zeros of both signs get an order.
+NumPy's own ufunc runs on the items themselves. Two things are added: floats with repeated targets
+accumulate in a wider dtype, and zeros of both signs get an order.
 """
 
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from itertools import chain
 
 import numpy as np
 
-from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, FLOAT16, FLOAT32
+from maskops._core.conversion import convert_items, is_narrow_float
+from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, is_float
 from maskops._numpy.routines.halves import converted
 from maskops._numpy.routines.items import (
     Array,
@@ -39,7 +39,7 @@ UFUNCS = {
 
 _UPDATES_PER_COUNTER = 64  # with fewer, `bincount` loses to `ufunc.at`, whose counters are narrower
 _TARGETS_PER_UPDATE = 8  # past this, work on each update costs less than a pass over the targets
-_HALVES_PER_UPDATE = 2  # past this, only the updated items of a float16 table are converted
+_SUM_DTYPES = np.dtype(np.float64), np.dtype(np.longdouble)  # up to float32, and for float64
 
 
 @np.errstate(all="ignore")
@@ -73,10 +73,15 @@ def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     elif kind == "add" and _is_histogram(table, updates):
         counts = np.bincount(updates.key[0], minlength=len(table))
         table += counts.astype(table.dtype) * updates.rows[0]
-    elif kind in ("min", "max") or not is_narrow:
-        _apply_at(kind, table, updates)
-    else:
+    elif kind in ("add", "subtract") and not unique and table.dtype in COMPLEX:
+        for part in (np.real, np.imag):
+            _widened_at(kind, part(table), updates._replace(rows=part(updates.rows)))
+    elif kind in ("add", "subtract") and not unique and is_float(table.dtype):
         _widened_at(kind, table, updates)
+    elif kind == "multiply" and is_narrow:
+        _widened_at(kind, table, updates)
+    else:
+        _apply_at(kind, table, updates)
 
 
 def _are_few(values: Array, items: Array) -> bool:
@@ -148,23 +153,21 @@ def _ordered_at(kind: str, table: Array, blocks: Iterator[Block]) -> None:
 
 
 def _widened_at(kind: str, table: Array, updates: Updates) -> None:
-    """The sums have a row for each update if those are few, and else for each target."""
+    """The totals have a row for each update if those are few, and else for each target.
+
+    NumPy adds one term after another, so a float32 total would stop growing at 2**24 terms. A GPU
+    adds up parts first, and a sum here makes up for that with more bits.
+    """
+    wide = FLOAT32 if kind == "multiply" else _SUM_DTYPES[table.itemsize > 4]
     if _are_few(updates.rows, table):
         with updates.by_target(table) as (touched, own):
-            _apply_at(kind, sums := converted(touched, FLOAT32), own)
-            touched[...] = sums
-    elif table.dtype == FLOAT16 and updates.rows.size * _HALVES_PER_UPDATE < table.size:
-        sums = np.empty_like(table, FLOAT32)
-        for key, _ in updates.blocks():
-            sums[key] = converted(rows_at(table, key), FLOAT32)
-        _apply_at(kind, sums, updates)
-        for key, _ in updates.blocks():
-            table[key] = rows_at(sums, key).astype(FLOAT16)
+            _apply_at(kind, totals := converted(touched, wide), own)
+            touched[...] = convert_items(totals, table.dtype)
     else:
-        sums = converted(table, FLOAT32)
-        is_number = sums == sums  # a NaN stays one, and would lose its payload on the way back
-        _apply_at(kind, sums, updates)
-        np.copyto(table, sums, "unsafe", np.count_nonzero(is_number) == sums.size or is_number)
+        totals = converted(table, wide)
+        is_number = totals == totals  # a NaN stays one, and would lose its payload on the way back
+        _apply_at(kind, totals, updates)
+        np.copyto(table, convert_items(totals, table.dtype), where=is_number.all() or is_number)
 
 
 def _apply_at(kind: str, table: Array, updates: Updates) -> None:

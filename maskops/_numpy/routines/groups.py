@@ -20,6 +20,7 @@ def group(
     reads: tuple[Array, int] | None,
     align: int,
     size: int | None,
+    missing_rank: int | None,
     fields: Sequence[Array],
 ) -> None:
     """`reads` holds an index for each id, and how many rows those may name. See `Grouping`."""
@@ -50,9 +51,10 @@ def group(
             order[places] = positions
         else:
             order[: len(positions)], order[len(positions) :] = positions, len(ids)
-        if len(positions) < len(ids):
-            ranks[...] = -1
-        ranks[positions] = places
+        if missing_rank is not None:
+            if len(positions) < len(ids):
+                ranks[...] = missing_rank
+            ranks[positions] = places
         if reads:
             given, rows = reads[0][positions], reads[1]
             order[places] = given

@@ -12,8 +12,11 @@ with np.errstate(invalid="ignore"):  # some processors flag a signalling NaN
 
 def converted(items: Array, dtype: DType) -> Array:
     """`astype`, which copies only for another dtype."""
-    if not (items.dtype == FLOAT16 and dtype == FLOAT32 and items.ndim):
-        return items.astype(dtype, copy=False)
+    are_halves = items.dtype == FLOAT16 != dtype and items.ndim
+    return (_widened(items) if are_halves else items).astype(dtype, copy=False)
+
+
+def _widened(items: Array) -> Array:
     if items.size <= BLOCK_ITEMS:
         return _ALL_HALVES.take(items.view(np.uint16), mode="wrap")
     wide = np.empty_like(items, FLOAT32)

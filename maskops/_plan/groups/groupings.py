@@ -17,6 +17,7 @@ from maskops._plan.indices.sorting import Sort, rows_as_labels
 from maskops._plan.launch import (
     Constant,
     Number,
+    integer_type,
     integers,
     launch,
     launch_blocks,
@@ -27,9 +28,10 @@ from maskops._program.trace import Trace
 
 
 def group(trace: Trace, grouping: Grouping) -> None:
-    access, (order, ranks, offsets, counts), align, size, needs_ranks, reads = grouping
+    access, (order, ranks, offsets, counts), align, size, missing_rank, reads = grouping
     check, batches = BoundsCheck(trace, access), math.prod(counts.shape[:-1])
     checks = [check]
+    missing = None if missing_rank is None else Number(missing_rank, integer_type(ranks.dtype))
     if not access.updates:
         set_all(trace, counts, 0)
         set_all(trace, order, 0)
@@ -40,9 +42,9 @@ def group(trace: Trace, grouping: Grouping) -> None:
             checks.append(BoundsCheck(trace, reads))
             labels = rows_as_labels(checks[-1], reads)
         sort = Sort(trace, check, access, *labels)
-        _sort(trace, sort, access, order, ranks if needs_ranks else None, offsets, counts)
+        _sort(trace, sort, access, order, missing and ranks, missing, offsets, counts)
     else:
-        _sort_and_spread(trace, Sort(trace, check, access), grouping, batches)
+        _sort_and_spread(trace, Sort(trace, check, access), grouping, missing, batches)
     for check in checks:
         check.raise_if_failed()
 
@@ -69,11 +71,13 @@ def _sort(
     access: Access,
     order: View | None,
     ranks: View | None,
+    missing: Number | None,
     starts: View,
     counts: View,
 ) -> None:
     if sort.passes == 1:
-        sort.in_one_pass(order, ranks, Buckets(integers(starts), integers(counts), access.targets))
+        buckets = Buckets(integers(starts), integers(counts), access.targets)
+        sort.in_one_pass(order, ranks, missing, buckets)
         return
     places = [ranks and sort.new_list() for _ in range(sort.passes)]
     list_buckets(trace, sort.in_passes(order, places), starts, counts)
@@ -82,13 +86,20 @@ def _sort(
     length, lists = access.updates, [integers(view) for view in places if view]
     for number in range(sort.passes - 2, -1, -1):
         out = lists[number] if number else integers(ranks)
-        steps = {"places": lists[number], "ranks": lists[number + 1], "out": out}
+        steps = {
+            "places": lists[number],
+            "ranks": lists[number + 1],
+            "missing": missing,
+            "out": out,
+        }
         launch_blocks(
             trace, kernels.follow, length, tuning.PLACES, wide=sort.wide, length=length, **steps
         )
 
 
-def _sort_and_spread(trace: Trace, sort: Sort, grouping: Grouping, batches: int) -> None:
+def _sort_and_spread(
+    trace: Trace, sort: Sort, grouping: Grouping, missing: Number | None, batches: int
+) -> None:
     access, (order, ranks, offsets, counts), align, size, *_ = grouping
     length, groups, sorted_ranks = access.updates, counts.shape[-1], sort.new_list()
     starts = trace.temporary((access.targets + 1,), sort.place_type)
@@ -97,7 +108,7 @@ def _sort_and_spread(trace: Trace, sort: Sort, grouping: Grouping, batches: int)
         axes = range(-1, len(counts.shape) - 1)
         address = trace.scratch(counts.nbytes)
         by_target = View.dense(address, counts.shape, counts.dtype, trace.device, tuple(axes))
-    _sort(trace, sort, access, None, sorted_ranks, starts, by_target)
+    _sort(trace, sort, access, None, sorted_ranks, missing, starts, by_target)
     if batches > 1:
         copy(trace, by_target, counts)
     list_totals(trace, counts, offsets, size=size, multiple=None if align == 1 else align)
@@ -118,5 +129,6 @@ def _sort_and_spread(trace: Trace, sort: Sort, grouping: Grouping, batches: int)
         offsets=integers(offsets),
         places=order.shape[-1],
         ranks=integers(ranks),
+        missing=missing,
         order=integers(order),
     )

@@ -108,10 +108,16 @@ class Sort:
         self._make_pass(_Digit(bits - width, width), _outs(*lists, None), None, ())
         return lists
 
-    def in_one_pass(self, order: View | None, ranks: View | None, buckets: kernels.Buckets) -> None:
+    def in_one_pass(
+        self,
+        order: View | None,
+        ranks: View | None,
+        missing: Number | None,
+        buckets: kernels.Buckets,
+    ) -> None:
         """With an `order`, the targets may stay unlisted."""
         length, digit = self._access.updates, _Digit(0, self._target_bits)
-        outs = _outs(None, order, ranks, buckets)
+        outs = _outs(None, order, ranks)._replace(buckets=buckets, no_place=missing)
         is_short = order and length <= tuning.ONE_LAUNCH_SORT and not self.wide
         if is_short and (tiling := self._tiling_in_order()):
             tiling.launch(
@@ -182,7 +188,6 @@ class Sort:
         return tiling if tiling.runs_in_order(numbers) and tiling.wide == self.wide else None
 
 
-def _outs(
-    targets: View | None, labels: View | None, places: View | None, buckets: Any = ()
-) -> kernels.Outs:
-    return kernels.Outs._make([*(v and integers(v) for v in (targets, labels, places)), buckets])
+def _outs(targets: View | None, labels: View | None, places: View | None) -> kernels.Outs:
+    lists = (view and integers(view) for view in (targets, labels, places))
+    return kernels.Outs._make([*lists, (), Constant(-1)])

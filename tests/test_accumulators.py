@@ -9,14 +9,16 @@ import pytest
 from numpy import s_
 
 import maskops
-from maskops._plan.indices import atomics, update
 from maskops._plan.tuning import SORT, TileConfig
 from tests import guards, index_reference
 from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices
 from tests.paths import KERNEL_PATHS, on
 
+pytest.importorskip("triton")
 pytestmark = on(KERNEL_PATHS)
+
+from maskops._plan.indices import atomics, update  # noqa: E402
 
 COMPACT = {"WIDENED_ITEMS": 0, "ITEMS_PER_UPDATED_ITEM": 0}
 PLACES = {

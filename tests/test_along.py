@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import maskops as mo
-from maskops._plan.tiling import Tiling
 from tests import index_reference
 from tests.checks import assert_same_bits, at, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_indices, random_mask
@@ -40,14 +39,15 @@ def test_large_rows(path, tune, dtype):
 
 @pytest.fixture
 def kernels_in_column_bands(monkeypatch):
-    names, launch = set(), Tiling.launch
+    kind = pytest.importorskip("maskops._plan.tiling").Tiling
+    names, launch = set(), kind.launch
 
     def spy(tiling, trace, kernel, /, **named):
         if tiling.space().ROWS_FIRST:
             names.add(kernel.fn.__name__)
         launch(tiling, trace, kernel, **named)
 
-    monkeypatch.setattr(Tiling, "launch", spy)
+    monkeypatch.setattr(kind, "launch", spy)
     return names
 
 

@@ -1,5 +1,6 @@
 """The kernels compile for each supported GPU family, with wide accesses. No GPU is needed."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -15,7 +16,7 @@ from tests.data import CHUNK, random_bits, random_mask
 from tests.paths import INTERPRETED, on
 
 triton = pytest.importorskip("triton")
-torch = pytest.importorskip("torch")
+torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 pytestmark = on(INTERPRETED)
 
 X, MASK = random_bits(CHUNK + 16), random_mask(CHUNK + 16)
@@ -53,6 +54,8 @@ def launch_every_kernel():
     maskops.masked_scatter(ROWS, ROW_MASK[:, None], ROWS.T)
     maskops.masked_fill(X[:-1], MASK[:-1], 1)
     maskops.nonzero(X.reshape(2, -1))
+    with jax.default_device(jax.devices("cpu")[0]):
+        maskops.masked_fill(jax.numpy.zeros(9, "float16"), True, jax.numpy.full(9, 1.0))
     index = np.zeros(2048, int)
     maskops.at(ROWS)[[1, 1]].get()
     maskops.at(ROWS)[1].multiply(2)
@@ -115,16 +118,22 @@ def spilled_bytes(binary, file):
     return int(re.search(rb"STACK:(\d+)", usage)[1])
 
 
-@pytest.mark.parametrize("architecture", [80, 90], ids=["sm_80", "sm_90"])
-def test_every_kernel_compiles(variants, architecture, monkeypatch, tmp_path):
-    from maskops._cuda.triton_api import compile_variant
-
+@pytest.fixture
+def every_kernel(variants, monkeypatch):
     monkeypatch.setattr(tuning, "LONG_MASK", 0)
     monkeypatch.setattr(tuning, "REPLICATED_ITEMS", 0)
     monkeypatch.setattr(tuning, "WIDENED_ITEMS", 2**10)
     monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)
     monkeypatch.setattr(tuning, "PREFETCH_BYTES", X.nbytes)
     launch_every_kernel()
+    return variants
+
+
+@pytest.mark.parametrize("architecture", [80, 90], ids=["sm_80", "sm_90"])
+def test_every_kernel_compiles(every_kernel, architecture, tmp_path):
+    from maskops._cuda.triton_api import compile_variant
+
+    variants = every_kernel
     binaries = [compile_variant(variant, architecture) for variant in variants]
     assert {binary.name for binary in binaries} == kernel_names()
     assert ("accumulate", tuning.ATOMIC_COLUMN_BANDS.warps) in {(v.name, v.warps) for v in variants}
@@ -135,6 +144,27 @@ def test_every_kernel_compiles(variants, architecture, monkeypatch, tmp_path):
         first = re.search(r"griddepcontrol\.wait|\b(ld|st|atom|red)\.global|\bbra\b", ptx)[0]
         assert (first == "griddepcontrol.wait") == (architecture >= 90)
         assert not re.search(r"ld\.global\S*\.nc", ptx)
+
+
+@pytest.mark.skipif("OLD_PTXAS" not in os.environ, reason="needs OLD_PTXAS, a CUDA 12 ptxas")
+def test_xlas_older_assembler_takes_every_kernel(every_kernel, tmp_path):
+    from maskops._cuda.triton_api import bare_ptx, compile_for_buffers
+
+    for variant in {variant.name: variant for variant in every_kernel}.values():
+        bases = [0 if kind.startswith("*") else None for kind in variant.parameter_types]
+        (source := tmp_path / "kernel.ptx").write_text(
+            bare_ptx(compile_for_buffers(variant, 90, bases))
+        )
+        command = os.environ["OLD_PTXAS"], "--gpu-name=sm_90a", source, "-o", tmp_path / "cubin"
+        assert subprocess.run(command).returncode == 0, variant.name
+
+
+def test_a_gpu_that_is_too_old_is_named(variants):
+    from maskops._cuda.triton_api import compile_variant
+
+    maskops.masked_fill(X, MASK, 0)
+    with pytest.raises(Exception, match="is sm_61, and the kernels need sm_70"):
+        compile_variant(*variants, 61)
 
 
 @pytest.mark.parametrize(

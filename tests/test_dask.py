@@ -361,3 +361,16 @@ def test_bools_in_memory_as_ids(form):
     }[form]
     sums = maskops.segment_reduce(da.from_array(np.arange(6.0), 2), "sum", ids=ids, num_segments=2)
     assert sums.compute().tolist() == [10, 5]
+
+
+def test_query_planning_is_refused_by_name():
+    script = """
+import dask, maskops
+dask.config.set({"array.query-planning": True})
+import dask.array
+try:
+    maskops.nonzero(dask.array.ones(4))
+except RuntimeError as error:
+    print(error)
+"""
+    assert "array.query-planning is on" in python("-c", script)

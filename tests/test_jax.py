@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import maskops
+from maskops._core.dtypes import by_name
 from tests import calls
 from tests.checks import assert_same_bits, fetch, map_arrays
 from tests.data import DTYPES, random_bits, random_mask
@@ -16,6 +17,14 @@ from tests.paths import has_gpu
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
+WEAK_VALUES = [  # a dtype, some values that fit it, and the nearest that do not
+    ("uint8", [0, 255], [256, -1]),
+    ("uint32", [2**31 - 1], [-1]),
+    ("float16", [65519.99, -np.inf, np.nan], [65520.0, -1e9]),
+    ("float16", [-65519], [-65520]),
+    ("bfloat16", [3.39e38], [3.4e38]),
+    ("float8_e4m3fn", [-464.0], [465.0, np.inf]),
+]
 STATIC = [*calls.NEVER_WAIT, *calls.CHECKED]
 
 
@@ -101,9 +110,22 @@ def test_weak_float_into_an_integer_is_refused():
         jax.jit(maskops.masked_fill)(jnp.arange(2), jnp.array([True, False]), 1.0)
 
 
-def test_overflow_under_jit_is_the_same_on_every_device(device):
-    filled = jax.jit(maskops.masked_fill)(jnp.zeros(1, "float16"), jnp.ones(1, bool), -1e9)
-    assert filled.tolist() == [-np.inf]
+@pytest.mark.parametrize(("dtype", "fits", "misfits"), WEAK_VALUES)
+def test_a_weak_value_must_fit_as_a_python_scalar_must(device, dtype, fits, misfits):
+    x, mask = jnp.zeros(3000, by_name(dtype)), jnp.arange(3000) > 1
+    jitted = jax.jit(maskops.masked_fill)
+    ways = [
+        lambda value: maskops.masked_fill(x, mask, jnp.asarray(value)),
+        lambda value: maskops.masked_fill(x, mask, jnp.where(mask, value, type(value)(0))),
+        lambda value: jitted(x, mask, value),
+        lambda value: jax.vmap(jitted, (None, None, 0))(x, mask, jnp.full(2, value))[1],
+    ]
+    for way in ways:
+        for value in fits:
+            assert_matches(device, way(value), np.asarray(maskops.masked_fill(x, mask, value)))
+        for value in misfits:
+            with pytest.raises((ValueError, RuntimeError), match=r"value .* does not fit"):
+                way(value).block_until_ready()
 
 
 @jax.tree_util.register_dataclass
@@ -159,9 +181,12 @@ def test_call_on_constants_inside_a_trace(device):
     assert got(x).tolist() == [10, 2, 10]
 
 
-def test_weak_integer_on_the_host_must_fit():
-    with jax.default_device(jax.devices("cpu")[0]), pytest.raises(ValueError, match="not fit"):
-        maskops.masked_fill(jnp.zeros(2, "uint8"), True, jnp.asarray(300))
+def test_a_weak_complex_value_must_fit(device):
+    with jax.enable_x64(True):
+        x, mask = jnp.zeros(2, "complex64"), jnp.ones(2, bool)
+        assert maskops.masked_fill(x, mask, jnp.full(2, 2j)).tolist() == [2j, 2j]
+        with pytest.raises(ValueError, match="does not fit"):
+            maskops.masked_fill(x, mask, jnp.full(2, 1e39j))
 
 
 def test_registered_dict_keeps_what_else_it_holds():
@@ -235,8 +260,8 @@ def test_bad_index(device):
 def test_bad_input_is_refused_while_tracing():
     with pytest.raises(TypeError, match="masked_fill: mask has dtype float32"):
         jax.jit(lambda x: maskops.masked_fill(x, x, 0)).lower(jnp.ones(2))
-    with pytest.raises(TypeError, match="x must be a JAX array"):
-        jax.jit(lambda m: maskops.masked_fill(np.ones(2), m, 0)).lower(jnp.ones(2, bool))
+    with pytest.raises(ValueError, match="x 4294967296 does not fit int32"):
+        jax.jit(lambda m: maskops.masked_fill(np.array([2**32]), m, 0)).lower(jnp.ones(1, bool))
     with pytest.raises(ValueError, match="do not fit int32"):
         jax.jit(lambda m: maskops.nonzero(m, size=1)).lower(
             jax.ShapeDtypeStruct((2**31 + 8,), bool)
@@ -317,3 +342,89 @@ def test_shards(axis_type):
     for whole in (maskops.nonzero, jax.jit(lambda x: maskops.nonzero(x, size=1))):
         with pytest.raises(ValueError, match=r"sharded.*shard_map"):
             whole(x)
+
+
+def test_a_numpy_table_with_a_traced_index_gives_a_jax_array(device):
+    table = {"a": np.arange(6.0).reshape(3, 2), "b": np.arange(3)}
+    got = jax.jit(lambda i: maskops.at(table)[i].get())(jnp.array([2, 0]))
+    assert_matches(device, got, {name: column[[2, 0]] for name, column in table.items()})
+
+
+KEY_MOVES = {
+    "get": lambda x, i: maskops.at(x)[i].get(),
+    "take": lambda x, i: maskops.take_along_axis(x, i, 0),
+    "select": lambda x, i: maskops.masked_select(x, i > 0, size=2, return_count=True)[0],
+    "repeat": lambda x, i: maskops.repeat(x, i, size=3),
+}
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("name", KEY_MOVES)
+def test_typed_random_keys_are_moved(device, transform, name):
+    short, long = (jax.random.split(jax.random.key(0, impl=i), 3) for i in ("threefry2x32", "rbg"))
+    move, index = transform(KEY_MOVES[name]), jnp.array([2, 0, 1])
+    got_short, positions, got_long = move((short, jnp.arange(3), long), index)
+    for got, keys in (got_short, short), (got_long, long), (move(long, index), long):
+        assert got.dtype == keys.dtype
+        assert (got == keys[positions]).all()
+    with pytest.raises(TypeError, match=r"typed random keys.*jax\.random\.key_data"):
+        transform(lambda keys: maskops.at(keys)[0].add(1))(short)
+
+
+def test_an_empty_result_passes_jaxs_own_checks(device):
+    with jax.enable_checks(True):
+        got = jax.jit(lambda x: maskops.masked_select(x, x > 0, size=0))(jnp.ones(3))
+    assert got.shape == (0,)
+
+
+def test_a_loop_of_no_steps_checks_nothing(device):
+    def total(x, index, steps):
+        return jax.lax.fori_loop(0, steps, lambda _, t: t + maskops.at(x)[index].get().sum(), 0.0)
+
+    operands = jnp.ones(3), jnp.array([9])
+    assert jax.jit(total)(*operands, 0) == jax.jit(total, static_argnums=2)(*operands, 0) == 0
+    with pytest.raises((RuntimeError, ValueError), match="index 9"):
+        jax.jit(total)(*operands, 1).block_until_ready()
+
+
+def test_sums_keep_subnormals_under_jit(device):
+    def sums(v):
+        by_ids = maskops.segment_reduce(v, "sum", ids=jnp.zeros(2, int), num_segments=1)
+        return by_ids, maskops.segment_reduce(v, "sum", offsets=[0, 2])
+
+    terms = np.full(2, 1e-40, "f")
+    assert_matches(device, jax.jit(sums)(terms), (terms[:1] * 2,) * 2)
+
+
+def test_an_index_error_under_vmap_names_idle_examples(device):
+    def read_if_valid(x, i):
+        return jax.lax.while_loop(lambda i: i < 3, lambda i: i + maskops.at(x)[i].get(), i)
+
+    mapped = jax.jit(jax.vmap(read_if_valid, (None, 0)))
+    with pytest.raises(RuntimeError, match=r'index 3 .*finished examples.*mode="clip"'):
+        mapped(jnp.ones(3, int), jnp.array([0, 2])).block_until_ready()
+
+
+def test_symbolic_shapes_are_refused():
+    (length,) = jax.export.symbolic_shape("n")
+    export = jax.export.export(jax.jit(lambda x: maskops.masked_fill(x, x > 0, 1)))
+    with pytest.raises(RuntimeError, match=r"size n is symbolic.*fixed shapes"):
+        export(jax.ShapeDtypeStruct((length,), "f"))
+
+
+def test_registered_fields_are_matched_by_name(device):
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Forward:
+        a: object
+        b: object
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Backward:
+        b: object
+        a: object
+
+    x = Forward(jnp.zeros(1), jnp.zeros(1))
+    got = jax.jit(lambda x, value: maskops.masked_fill(x, True, value))(x, Backward(b=2.0, a=1.0))
+    assert (got.a.tolist(), got.b.tolist()) == ([1], [2])

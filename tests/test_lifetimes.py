@@ -177,3 +177,109 @@ def test_ctrl_c_at_any_call_holds_no_operand():
     assert calls_before > 10
     assert threading.active_count() == threads
     assert torch.equal(torch.from_dlpack(result), x[mask])
+
+
+@needs_gpu
+def test_jax_gets_a_dropped_results_memory_back():
+    jax = pytest.importorskip("jax")
+    x, device = jax.numpy.zeros(2**28), jax.devices("gpu")[0]
+
+    def in_use():
+        gc.collect()
+        return device.memory_stats()["bytes_in_use"] / x.nbytes
+
+    mask = (x < 0).block_until_ready()
+    before, results = in_use(), [maskops.masked_fill(x, mask, 1) for _ in range(4)]
+    assert 4 <= in_use() - before <= 5.1
+    assert results[0][-1] == 0
+    results.clear()
+    assert in_use() - before < 0.1
+
+
+@needs_gpu
+def test_a_jax_result_may_be_dropped_while_jax_still_reads_it():
+    jax = pytest.importorskip("jax")
+    x, slow = jax.numpy.zeros((2048, 2048)), jax.jit(lambda y: (y @ y @ y) * 0 + y)
+    sums = [slow(maskops.masked_fill(x, True, number)).max() for number in range(30)]
+    assert [int(total) for total in sums] == [*range(30)]
+
+
+@needs_gpu
+def test_an_eager_jax_call_beside_another_threads_capture():
+    jnp = pytest.importorskip("jax.numpy")
+    x, y, got = jnp.arange(4.0), torch.ones(2, device="cuda"), []
+
+    def work():
+        got.extend(maskops.masked_fill(x, x > 1, number).tolist() for number in range(3))
+
+    work()
+    with capture(TorchPath("cuda")) as replay:
+        doubled = y * 2
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+    replay()
+    assert (doubled.tolist(), got) == ([2, 2], [[0, 1, n, n] for n in range(3)] * 2)
+
+
+@needs_gpu
+def test_a_cupy_graph_replays_under_malloc_async():
+    x, out = cupy.arange(2**20), cupy.zeros(3, int)
+    mask = x % 2 == 1
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_async), capture(CuPyPath()) as replay:
+        out[...] = maskops.masked_select(x, mask, size=3)
+        out[...] += maskops.masked_select(x, Mask(mask), size=3)
+    for number in range(3):
+        replay()
+        assert out.tolist() == [2 + 2 * number, 6 + 2 * number, 10 + 2 * number]
+        x += 1
+        cupy.cuda.Device().synchronize()
+
+
+def test_a_gpu_without_memory_pools_is_named(monkeypatch):
+    monkeypatch.setattr(driver, "_attribute", lambda *_: 0)
+    with pytest.raises(Exception, match=r"no stream-ordered memory pools.*torch or CuPy"):
+        driver._memory_pool.__wrapped__(0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.parametrize("held", ["LANGUAGE", "IMPORTS", "REGISTRIES"])
+def test_a_child_runs_though_another_thread_held_a_lock(held):
+    pytest.importorskip("triton")
+    script = f"""
+import os, signal, threading, time, numpy, maskops
+from maskops._core import locks
+os.environ["TRITON_INTERPRET"], is_held = "1", threading.Event()
+def hold():
+    with locks.{held}:
+        is_held.set()
+        time.sleep(0.3)
+threading.Thread(target=hold).start()
+is_held.wait()
+if not os.fork():
+    signal.alarm(100)
+    print(maskops.nonzero(numpy.arange(2)), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert python("-c", script) == "[[1]]\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_children_run_while_another_thread_imports_and_traces():
+    script = """
+import os, signal, threading, numpy, maskops
+def trace(rank):
+    x = numpy.ones((1,) * rank)
+    return maskops.at(x)[[0, 0]].add(1, where=True).sum()
+thread = threading.Thread(target=lambda: [trace(rank) for rank in range(1, 30)])
+thread.start()
+children = []
+while thread.is_alive() and len(children) < 30:
+    if not (child := os.fork()):
+        signal.alarm(100)
+        os._exit(int(trace(2)))
+    children.append(child)
+    thread.join(0.005)
+print({os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children})
+"""
+    assert python("-c", script) == "{3}\n"

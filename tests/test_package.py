@@ -127,3 +127,9 @@ def test_demo(tmp_path):
     assert ("CuPy arrays" in printed) == (has_gpu() and installed("cupy"))
     assert "match NumPy's" in printed
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_suite_runs_without_triton():
+    arguments = ["-q", "-k", "test_distributions", "-p", "no:cacheprovider"]
+    printed = python("-c", without("triton") + f"import pytest; sys.exit(pytest.main({arguments}))")
+    assert re.search(r"\d+ passed", printed)

@@ -21,6 +21,7 @@ pytest.importorskip("triton")
 from benchmarks.stand_in import stand_in  # noqa: E402
 from maskops._dispatch import program_tree  # noqa: E402
 from maskops._program import emit  # noqa: E402
+from maskops.adapters import _torch  # noqa: E402
 
 LARGEST = 2**26
 
@@ -232,3 +233,34 @@ def test_cache_is_bounded_under_threads(driver, array, monkeypatch):
         assert all(threads.map(work, range(200)))
     assert 0 < count_programs() <= 5
     clear_programs()
+
+
+def source_size(call):
+    clear_programs()
+    call()
+    (tree,) = dispatch._trees.values()
+    return len(str(tree._root.program))
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_program_grows_in_line_with_the_leaves(request, on_gpu):
+    if on_gpu:
+        request.getfixturevalue("driver")
+    index = torch.tensor([1, 2])
+    few, many = (
+        source_size(lambda n=n: at([torch.zeros(6) for _ in range(n)])[index].set(1))
+        for n in (80, 800)
+    )
+    assert many < 12 * few
+
+
+@pytest.mark.parametrize("method", ["get", "set", "add"])
+@pytest.mark.parametrize("part", [slice(1, 3), slice(-2, None), slice(2, 0, -1)], ids=str)
+def test_a_program_grows_slowly_with_the_slices(driver, array, monkeypatch, part, method):
+    def call(rank):
+        x = array(torch.int8, 3).as_strided((3,) * 6 + (2,) * (rank - 6), (0,) * rank)
+        key = (part,) * 6 + (slice(-3, 9),) * (rank - 6)
+        getattr(at(x)[key], method)(*[1] * (method != "get"))
+
+    monkeypatch.setattr(_torch, "_empty_on_current_device", lambda *_: array(torch.int8, 1))
+    assert source_size(lambda: call(30)) < 10 * source_size(lambda: call(10))

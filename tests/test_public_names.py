@@ -12,6 +12,7 @@ import pytest
 import maskops
 
 RELEASES = sorted(Path(__file__).with_name("saved").glob("names-*.txt"))
+CHANGED_DEFAULTS = {"Mask.ranks": ("fill_value=-1", "fill_value=None")}  # each is in the changelog
 SPECIAL = ("getitem", "invert", "and", "or", "xor", "dlpack", "dlpack_device")
 
 
@@ -59,6 +60,7 @@ def test_names_and_signatures_stay(release):
     now = public_names()
     for name, signature in listing(release).items():
         assert name in now
+        signature = signature.replace(*CHANGED_DEFAULTS.get(name, ("", "")))
         assert takes_every_call_of(signature, now[name]), f"{name}{signature} is now {now[name]}"
 
 

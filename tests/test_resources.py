@@ -21,7 +21,7 @@ from tests.paths import ALL_PATHS, DLPACK_PATHS, GPU_PATHS, INTERPRETED, needs_g
 FEW_KEYS = {
     *("_library", "_queries", "_primary_context", "compute_capability", "_memory_pool", "_load"),
     *("is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
-    *("scalar_encoder", "_libc", "_kernel", "identity"),
+    *("scalar_encoder", "_libc", "_kernel", "identity", "has_infinities", "_allocator"),
 }
 
 

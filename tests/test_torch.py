@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import maskops
+from tests import calls
+from tests.checks import fetch
 from tests.paths import TORCH_PATHS, on
 
 torch = pytest.importorskip("torch")
@@ -44,8 +46,27 @@ def test_tensors_without_plain_memory(path):
     x = torch.ones(2, 2, device=path.device)
     with pytest.raises(TypeError, match="x must be a dense tensor"):
         maskops.nonzero(x.to_sparse())
-    with pytest.raises(ValueError, match="x is on device meta"):
-        maskops.nonzero(x.to("meta"))
+
+
+@pytest.mark.parametrize("name", calls.ALL)
+def test_meta_tensors(path, name):
+    inputs = [path.array(host).to("meta") for host in calls.inputs()]
+    if name in calls.SHAPED_BY_DATA:
+        with pytest.raises(RuntimeError, match="shape depends on the data"):
+            calls.ALL[name](*inputs)
+        return
+    got, expected = [], []
+    fetch(got.append, calls.ALL[name](*inputs))
+    fetch(expected.append, calls.ALL[name](*map(path.array, calls.inputs())))
+    assert [(t.shape, t.dtype, t.is_meta) for t in got] == [
+        (t.shape, t.dtype, True) for t in expected
+    ]
+
+
+def test_a_meta_operand_gives_no_real_result(path):
+    x = torch.ones(2, device=path.device)
+    with pytest.raises(ValueError, match="mask is on meta, but x is on"):
+        maskops.masked_fill(x, (x > 0).to("meta"), 0)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -97,12 +118,55 @@ def test_values_from_autocast(path):
     assert (result.dtype, result.tolist()) == (torch.float32, [[2, 2], [1, 1]])
 
 
+class Wrapper(torch.Tensor):
+    """As torch-geometric's EdgeIndex: one plain tensor, and perhaps a cache."""
+
+    def __new__(cls, items, cache=None):
+        made = cls._make_wrapper_subclass(cls, items.shape, dtype=items.dtype, device=items.device)
+        made.items, made.cache = items, cache
+        return made
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise NotImplementedError
+
+    def __tensor_flatten__(self):
+        return ["items"] if self.cache is None else ["cache", "items"], None
+
+    def data_ptr(self):
+        return self.items.data_ptr()
+
+
+def test_a_wrapper_of_one_plain_tensor_is_read_as_that(path):
+    x, index = torch.arange(3.0, device=path.device), torch.tensor([2, 2, 0], device=path.device)
+    assert maskops.at(x)[Wrapper(index, cache=index.flip(0))].get().tolist() == [2, 2, 0]
+    assert maskops.masked_select(x, Wrapper(index > 0)).tolist() == [0, 1]
+    assert maskops.group_by(Wrapper(index), 3).counts.tolist() == [1, 0, 2]
+    with pytest.raises(TypeError, match="keeps its data elsewhere"):
+        maskops.masked_fill(x, True, Wrapper(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_geometric(path):
+    geometric = pytest.importorskip("torch_geometric")
+    ends = torch.tensor([[0, 1, 1], [1, 0, 2]], device=path.device)
+    edges = geometric.EdgeIndex(ends, sort_order="row").fill_cache_()
+    x = torch.arange(3.0, device=path.device)
+    assert maskops.at(x)[edges].get().tolist() == ends.tolist()
+    sums = maskops.segment_reduce(x, "sum", ids=edges[0], indices=edges[1], num_segments=2)
+    assert sums.tolist() == [1, 2]
+    with pytest.raises(TypeError, match=r"x is a .*Data, .* pass the arrays that it holds"):
+        maskops.masked_select(geometric.data.Data(x=x, edge_index=ends), x > 0, axis=0)
+
+
 def test_wrapper_subclass_is_refused(path):
     from torch.testing._internal.two_tensor import TwoTensor
 
     index = torch.zeros(2, dtype=torch.int64, device=path.device)
     with pytest.raises(TypeError, match=r"an index is a .*TwoTensor.* pass its plain tensor"):
-        maskops.at(index)[TwoTensor(index, index)].get()
+        maskops.at(index)[TwoTensor(index, index + 1)].get()
 
 
 @pytest.mark.parametrize("name", ["_cuda_getCurrentRawStream", "_cuda_getDevice"])

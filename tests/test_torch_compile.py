@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import OrderedDict
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -65,14 +64,19 @@ def test_one_graph_serves_every_length(path):
 
 
 @pytest.mark.parametrize("name", calls.ALL)
-def test_opcheck(path, name, monkeypatch):
-    from maskops.adapters import _torch_compile
+def test_opcheck(path, name):
+    import maskops.adapters.torch  # noqa: F401
 
-    op, recorded = _torch_compile.call, []
-    with monkeypatch.context() as patch:
-        patch.setattr("maskops.functional._run.torch_is_tracing", lambda _: True)
-        patch.setattr(_torch_compile, "call", lambda *a: recorded.append(a) or op(*a))
-        calls.ALL[name](*map(path.array, calls.inputs()))
+    op, recorded = torch.ops.maskops.call.default, []
+
+    class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            recorded.extend([arguments] * (function is op))
+            return function(*arguments, **options or {})
+
+    inputs = [*map(path.array, calls.inputs())]
+    with Recorder():
+        calls.ALL[name](*inputs)
     assert set(torch.library.opcheck(op, recorded[-1]).values()) == {"SUCCESS"}
 
 
@@ -160,69 +164,6 @@ def test_numpy_scalars_under_a_dispatch_mode(path):
     assert got.tolist() == [2, 0.5]
 
 
-@pytest.fixture(params=["plain", "interpreted"])
-def reusing(request, path, monkeypatch, always_reuse):
-    """A compiler that offers x for every update, and the addresses of those that it gave."""
-    from maskops.adapters import _torch_compile
-
-    if request.param == "interpreted":
-        if path.on_gpu:
-            pytest.skip("the interpreter takes CPU arrays")
-        pytest.importorskip("maskops._plan.backend")
-        monkeypatch.setenv("TRITON_INTERPRET", "1")
-    given, init = [], _torch_compile._InPlace.__init__
-    monkeypatch.setattr(
-        _torch_compile._InPlace,
-        "__init__",
-        lambda self, x: given.append(x.data_ptr()) or init(self, x),
-    )
-    return given
-
-
-def test_inductor_updates_a_dead_array_in_place(path, reusing):
-    def write(cache, index, rows):
-        cache.copy_(maskops.at(cache)[index].set(rows, mode="drop"))
-
-    cache, index = torch.zeros(9, 4, device=path.device), torch.tensor([7, 2], device=path.device)
-    compiled(write, "inductor")(cache, index, torch.ones(2, 4, device=path.device))
-    assert cache[:, 0].tolist() == [0, 0, 1, 0, 0, 0, 0, 1, 0]
-    assert reusing == [cache.data_ptr()]
-
-
-def test_inductor_changes_no_array_that_is_still_needed(path, reusing):
-    def function(x, index):
-        live, dead = x * 2, x * 3
-        return (
-            maskops.at(x)[index].add(1),
-            maskops.at(live)[index].max(99),
-            maskops.at(dead)[::-1].set(dead),
-            maskops.at(x.T[::2])[0].set(-1),
-            maskops.put_along_axis(x.T, index, -1, None),
-            maskops.at(x.T).along(index, None).add(1),
-            live,
-        )
-
-    x, index = torch.arange(6000.0, device=path.device).view(-1, 4), torch.tensor([1, 1])
-    before, index = x.clone(), index.to(path.device)
-    got = compiled(function, "inductor")(x, index)
-    torch.testing.assert_close((*got, x), (*function(before, index), before), rtol=0, atol=0)
-    assert len(reusing) >= 3
-
-
-@pytest.mark.parametrize("start", [4, 5])
-def test_an_update_in_place_stays_within_its_bytes(path, reusing, monkeypatch, start):
-    from maskops.adapters import _torch_compile
-
-    memory = torch.full((48,), -1, dtype=torch.int8, device=path.device)
-    x, index = memory[start : start + 33], torch.tensor([0, 32, 32], device=path.device)
-    monkeypatch.setattr(_torch_compile, "_run", spy := Mock(wraps=_torch_compile._run))
-    compiled(lambda x, index: maskops.at(x)[index].add(1), "eager")(x.clone(), index)
-    name, recipe, _, integers, _ = spy.call_args.args
-    torch.ops.maskops.update_(name, recipe, x, [index], integers)
-    assert reusing[-1] == x.data_ptr()
-    assert memory.tolist() == [-1] * start + [0, *[-1] * 31, 1] + [-1] * (15 - start)
-
-
 def test_errors(path):
     x = torch.ones(4, device=path.device)
     with pytest.raises(IndexError, match="index 4"):
@@ -239,3 +180,85 @@ count, number = complement(maskops.Mask(torch.tensor([True, False, False])), 5)
 print(int(count), number)
 """
     assert python("-c", script) == "2 -6\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("how", ["eager", "aot_eager", "inductor", "export"])
+def test_a_tangent_is_refused(path, how):
+    x, index = torch.ones(3, device=path.device), torch.tensor([2, 0, 1], device=path.device)
+
+    class Shifted(torch.nn.Module):
+        def forward(self, v):
+            return v + maskops.at(v)[index].get()
+
+    function = torch.export.export(Shifted(), (x,)).module() if how == "export" else Shifted()
+
+    def derivative(x):
+        return torch.func.jvp(function, (x,), (x,))
+
+    with pytest.raises(RuntimeError, match="maskops has no autograd"):
+        (derivative if how == "export" else compiled(derivative, how))(x)
+
+
+@pytest.mark.parametrize("prepare", [lambda f: f, compiled], ids=["eager", "compiled"])
+def test_operands_without_a_gradient_inside_grad(path, prepare):
+    def loss(x):
+        counts = maskops.segment_reduce(x.detach(), "count", ids=(x > 1).long(), num_segments=2)
+        return (x * maskops.masked_fill(x.detach(), x > 2, 0)).sum() * counts[1]
+
+    x = torch.arange(4.0, device=path.device)
+    assert prepare(torch.func.grad(loss))(x).tolist() == [0, 2, 4, 0]
+    with pytest.raises(RuntimeError, match="requires grad"):
+        prepare(torch.func.grad(lambda x: maskops.masked_fill(x, x > 2, 0).sum()))(x)
+
+
+def test_an_ordered_dict_that_is_built_inside(path):
+    def function(x):
+        return maskops.masked_select(OrderedDict(b=x, a=-x), x > 0, size=1)
+
+    got = compiled(function)(torch.arange(2, device=path.device))
+    assert (type(got), list(got), got["a"].tolist()) == (OrderedDict, ["b", "a"], [-1])
+
+
+def ops_in(function, *inputs):
+    """Those of maskops that a compiler is given."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    found = []
+
+    def record(graph, _):
+        found.extend(n.target for n in graph.graph.nodes if "maskops" in str(n.target))
+        return torch._functorch.aot_autograd.make_boxed_func(graph)
+
+    compiled(function, aot_autograd(fw_compiler=record))(*inputs)
+    return found
+
+
+WITH_HOST_OPERANDS = {
+    "list": lambda x, m, i: maskops.at(x)[[1, 2]].get(mode="drop"),
+    "short source": lambda x, m, i: maskops.masked_scatter(x, m, x[1:]),
+    "value for each hit": lambda x, m, i: maskops.at(x[:, 0])[i >= 0].set(x[:, 1]),
+}
+
+
+@pytest.mark.parametrize("name", calls.ALL | WITH_HOST_OPERANDS)
+def test_only_an_op_that_needs_the_host_is_kept_out_of_cuda_graphs(path, name):
+    if name == "list" and not path.on_gpu:
+        pytest.skip("a list needs no copy to the CPU")
+    ops = ops_in((calls.ALL | WITH_HOST_OPERANDS)[name], *map(path.array, calls.inputs()))
+    assert ops
+    is_unsafe = any(torch.Tag.cudagraph_unsafe in op.tags for op in ops)
+    assert is_unsafe == (name not in calls.NEVER_WAIT)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["checked get", "checked ids", "select all", "select", "list"])
+def test_reduce_overhead(path, name):
+    if not path.on_gpu:
+        pytest.skip("needs CUDA graphs")
+    function = (calls.ALL | WITH_HOST_OPERANDS)[name]
+    graphed = compiled(lambda x, *rest: function(x * 2, *rest), "inductor", mode="reduce-overhead")
+    for seed in range(4):
+        x, *rest = calls.inputs(seed)
+        got = fetch(path.numpy, graphed(*map(path.array, (x, *rest))))
+        assert_same_bits(got, function(x * 2, *rest))

@@ -10,7 +10,7 @@ import pytest
 
 import maskops
 from tests import reference
-from tests.checks import assert_same_bits, map_arrays, run
+from tests.checks import assert_same_bits, fetch, map_arrays, run
 from tests.data import CHUNK, LAYOUTS, WIDTHS, random_bits, random_mask
 from tests.paths import KERNEL_PATHS, on
 
@@ -285,3 +285,82 @@ for _ in range(40):
 def test_refused(function, error, message):
     with pytest.raises(error, match=message):
         function()
+
+
+Forward, Backward = namedtuple("Forward", "a b"), namedtuple("Backward", "b a")
+
+
+@dataclasses.dataclass
+class Fields:
+    b: object
+    a: object
+
+
+MIRRORED = {
+    "fill": lambda x, v: maskops.masked_fill(x, [True], v(1, 2)),
+    "select": lambda x, v: maskops.masked_select(x, [False], size=1, fill_value=v(1, 2)),
+    "scatter": lambda x, v: maskops.masked_scatter(x, [True], v(x.a + 1, x.b + 2)),
+    "get": lambda x, v: maskops.at(x)[[0]].get(where=v(False, True), fill_value=v(1, 9)),
+    "add": lambda x, v: maskops.at(x)[[0]].add(v(1, 2)),
+    "put": lambda x, v: maskops.put_along_axis(x, [0], v(1, 2)),
+    "repeat": lambda x, v: maskops.repeat(x, [0], size=1, fill_value=v(1, 2)),
+    "reduce": lambda x, v: maskops.segment_reduce(
+        x, v("sum", "min"), offsets=[0, 0], fill_value=v(None, 2), dtype=v("f8", "f4")
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", [Backward, Fields, dict])
+@pytest.mark.parametrize("name", MIRRORED)
+def test_fields_are_matched_by_name(path, name, kind):
+    x = Forward(*(path.array(np.zeros(1, "f")) for _ in range(2)))
+    got = MIRRORED[name](x, lambda a, b: kind(b=b, a=a))
+    by_position = MIRRORED[name](x, lambda a, b: (a, b))
+    assert_same_bits(fetch(path.numpy, got), fetch(path.numpy, by_position))
+    assert got.a.tolist() != got.b.tolist()
+
+
+def test_nested_fields_are_matched_and_other_ones_are_refused():
+    x = [Forward(np.zeros(1), np.zeros(1))]
+    (got,) = maskops.masked_fill(x, True, [Backward(b=2, a=1)])
+    assert (got.a.tolist(), got.b.tolist()) == ([1], [2])
+    with pytest.raises(
+        ValueError, match=r"value has the keys \['a', 'c'\]; expected the keys \['a', 'b'\]"
+    ):
+        maskops.masked_fill(x, True, [namedtuple("Other", "a c")(1, 2)])
+
+
+SHARED = {
+    "mask": [
+        maskops.masked_select,
+        lambda x, m: maskops.masked_fill(x, m, 0),
+        lambda x, m: maskops.masked_scatter(x, m, x),
+    ],
+    "ids": [lambda x, m: maskops.segment_reduce(x, "sum", ids=m, num_segments=2)],
+    "where": [lambda x, m: maskops.segment_reduce(x, "sum", offsets=[0, 2], where=m)],
+    "indices": [maskops.take_along_axis],
+    "counts": [maskops.repeat],
+}
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_one_for_each_leaf_is_never_stacked(path, name):
+    x, flags = (path.array(np.ones((2, 2))),) * 2, path.array(np.array([1, 0]))
+    for function in SHARED[name]:
+        for mirror in (flags, flags), [flags, flags], ([1, 0], [0, 1]):
+            with pytest.raises(ValueError, match=f"all leaves of x share one {name}; call once"):
+                function(x, mirror)
+
+
+def test_what_is_neither_an_array_nor_a_tree_is_named():
+    class Graph:
+        def __len__(self):
+            return 1
+
+        def keys(self):
+            return ["x"]
+
+    with pytest.raises(TypeError, match=r"x is a .*Graph, which has keys.*arrays that it holds"):
+        maskops.masked_select(Graph(), True)
+    with pytest.raises(TypeError, match="x must be an array, got a Mask, which serves only"):
+        maskops.at(maskops.Mask([True]))[0].get()

@@ -9,9 +9,10 @@ import pytest
 
 import maskops as mo
 from maskops import at
-from tests import calls
+from tests import calls, compositions
 from tests.data import random_bits, random_indices
 from tests.paths import ALWAYS_IN_SEGMENTS, has_gpu, needs_gpu
+from tests.test_compositions import Jax
 from tests.test_jax import assert_matches
 
 jax = pytest.importorskip("jax")
@@ -23,25 +24,26 @@ from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
 from maskops._cuda import launcher, triton_api  # noqa: E402
 from maskops._plan.indices import by_segments  # noqa: E402
 from maskops._plan.indices.direct import is_in_place  # noqa: E402
-from maskops.adapters import _dlpack, _jax_trace, _xla  # noqa: E402
+from maskops.adapters import _dlpack, _jax_callback, _jax_trace, _xla  # noqa: E402
 
 
 @pytest.fixture(params=["interpreted", *["gpu"] * has_gpu()])
 def device(request, monkeypatch):
     """Without a GPU, each of XLA's launches is a callback to the interpreter."""
 
-    def interpreted(launch, inputs, outputs, aliases):
+    def interpreted(launch, outputs, aliases):
         def run(_, outs, *given):
             addresses = [*map(_dlpack.address_of, (*given, *outs))]
             pairs = zip(launch.parameters, launch.bases, strict=True)
             parameters = [n if base is None else addresses[base] + n for n, base in pairs]
             launcher._interpret(launch.variant, launch.grid, parameters)
 
-        return buffer_callback(run, outputs, input_output_aliases=aliases)(*inputs)
+        return buffer_callback(run, outputs, input_output_aliases=aliases)
 
     if request.param == "interpreted":
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         monkeypatch.setattr(_xla, "_launch", interpreted)
+        monkeypatch.setattr(_xla, "_has_custom_call", lambda: True)
         monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True))
     jax.clear_caches()
     with jax.default_device(jax.devices("gpu" if request.param == "gpu" else "cpu")[0]):
@@ -60,7 +62,7 @@ CONSTANTS = {
 def test_no_python_dispatches_a_good_call(device, name, monkeypatch):
     function = (calls.ALL | CONSTANTS)[name]
     expected = function(*calls.inputs())
-    monkeypatch.setattr(_jax_trace, "dispatch", None)
+    monkeypatch.setattr(_jax_callback, "dispatch", None)
     assert_matches(device, jax.jit(function)(*calls.inputs()), expected)
 
 
@@ -74,10 +76,13 @@ def test_jaxlib_still_has_the_custom_call():
 def test_buffers_and_offsets_keep_the_loads_wide(monkeypatch):
     launches = []
     monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True))
+    monkeypatch.setattr(_xla, "_has_custom_call", lambda: True)
     monkeypatch.setattr(
         _xla,
         "_launch",
-        lambda launch, _, outs, __: launches.append(launch) or [*map(jnp.zeros_like, outs)],
+        lambda launch, outs, _: (
+            launches.append(launch) or (lambda *_: [*map(jnp.zeros_like, outs)])
+        ),
     )
     jax.eval_shape(lambda x: at(x)[4:].get(), jnp.ones(4100))
     ((variant, _, buffers, bases, parameters),) = launches
@@ -164,3 +169,50 @@ def test_a_dead_array_is_not_copied(device):
     assert compiled.memory_analysis().temp_size_in_bytes < x.nbytes // 8
     expected = at(x)[INDEX].set(x[9:12])
     assert_matches(device, compiled(jnp.array(x), INDEX), expected)
+
+
+def test_a_weak_value_is_checked_with_no_python(device, monkeypatch):
+    fill, operands = jax.jit(mo.masked_fill), (jnp.zeros(2, "uint8"), jnp.ones(2, bool))
+    with monkeypatch.context() as patch:
+        patch.setattr(_jax_callback, "dispatch", None)
+        assert fill(*operands, 255).tolist() == [255, 255]
+    with pytest.raises((RuntimeError, ValueError), match="value 300 does not fit uint8"):
+        fill(*operands, 300).block_until_ready()
+
+
+def test_without_jaxlibs_custom_call_a_callback_serves(device, monkeypatch):
+    monkeypatch.setattr(_xla, "_has_custom_call", lambda: False)
+    monkeypatch.setattr(_xla, "_launch", None)
+    assert_matches(device, jax.jit(calls.ALL["add"])(*calls.inputs()), calls.expected("add"))
+
+
+def test_each_launch_stands_between_barriers(device):
+    text = jax.jit(calls.ALL["by ids"]).lower(*calls.inputs()).as_text()
+    steps = "".join(step[0] for step in re.findall("optimization_barrier|custom_call", text))
+    assert re.fullmatch("(o?co){3,}", steps)  # a launch that only writes has no inputs to guard
+
+
+@needs_gpu
+@pytest.mark.parametrize("length", [1_000_000, 700_001])
+@pytest.mark.parametrize(
+    "name", ["add to bins", "set", "max", "by ids", "index_fill", "select", "nonzero"]
+)
+def test_stacked_results_of_a_loop(name, length):
+    def function(xp, x):
+        return jax.tree.leaves(compositions.CALLS[name](compositions.Operands(xp, x, "drop")))[0]
+
+    host = random_indices((3, length), 9).astype("f")
+    expected, xs = np.stack([function(compositions.NumPy(), x) for x in host]), jnp.asarray(host)
+    step = partial(function, Jax())
+    np.testing.assert_array_equal(jax.jit(partial(jax.lax.map, step))(xs), expected)
+    scanned = jax.jit(lambda xs: jax.lax.scan(lambda n, x: (n + 1, step(x)), 0, xs)[1])
+    np.testing.assert_array_equal(scanned(xs), expected)
+    np.testing.assert_array_equal(jnp.copy(xs), host)
+
+
+@needs_gpu
+def test_a_call_that_cannot_fail_can_be_exported():
+    check = jax.export.DisabledSafetyCheck.custom_call("triton_kernel_call_ffi")
+    saved = jax.export.export(jax.jit(calls.ALL["put"]), disabled_checks=[check])(*calls.inputs())
+    got = jax.export.deserialize(saved.serialize()).call(*calls.inputs(1))
+    np.testing.assert_array_equal(got, calls.expected("put", 1))

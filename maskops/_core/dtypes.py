@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from maskops._core.errors import BadTypeError
+from maskops._core.locks import IMPORTS
 
 DType = np.dtype[Any]
 
@@ -90,7 +91,8 @@ def float_limits(dtype: DType) -> Any:
 
 def _ml_dtypes() -> Any:
     """Imported on first use, since it can take a second."""
-    return importlib.import_module("ml_dtypes")
+    with IMPORTS:
+        return importlib.import_module("ml_dtypes")
 
 
 def unsupported(dtype: object) -> BadTypeError:

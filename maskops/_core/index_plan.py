@@ -15,7 +15,8 @@ from maskops._core.errors import BadIndexError, BadValueError
 from maskops._core.limits import check_shape
 from maskops._core.shapes import Shape, broadcast_shapes, broadcasts_to, classified, resolve_axis
 from maskops._core.view import View
-from maskops._symbolic.integers import ceil_div, maximum, minimum
+from maskops._symbolic.integers import ceil_div, maximum, minimum, named
+from maskops._symbolic.unknown import is_unknown
 
 
 class NewAxisIndex(NamedTuple):
@@ -283,9 +284,9 @@ def _resolve_slice(part: slice, size: int) -> tuple[int, int, int]:
     else:
         start = clamped(part.start, high)
         distance = start - clamped(part.stop, low)
-    if distance <= 0:
+    if distance <= 0 and not is_unknown(step):
         return 0, 0, 1
-    length = classified(ceil_div(distance, abs(step)))
+    length = classified(named(ceil_div(distance, abs(step))))
     return start, length, step if length > 1 else 1
 
 

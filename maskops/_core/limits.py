@@ -10,6 +10,7 @@ MAX_RANK = 30  # NumPy's ufunc.at crashes beyond 32 axes, and the back ends add 
 MAX_ITEMS = 2**40
 MAX_TOTAL = 2 * MAX_ITEMS  # a sum of counts saturates here
 MAX_DEPTH = 32
+REPORT_BITS = 38  # of a sum that a kernel sends to the host
 
 
 def check_shape(shape: Shape, name: str) -> None:

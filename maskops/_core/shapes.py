@@ -1,9 +1,11 @@
 """Arithmetic on shapes and strides."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from maskops._core.errors import BadAxisError, BadValueError
 from maskops._symbolic.integers import maximum
+from maskops._symbolic.unknown import Unknown, is_unknown
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -19,6 +21,8 @@ def broadcast_shapes(**shapes: Shape) -> Shape:
             elif extent not in (result[axis], 1):
                 listed = " and ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
                 raise BadValueError(f"{listed} do not broadcast")
+            elif is_unknown(result[axis]) and extent is not result[axis] and extent != 1:
+                result[axis] = cast(int, Unknown()) if is_unknown(extent) else extent  # it may be 1
     return tuple(result)
 
 

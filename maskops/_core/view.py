@@ -18,14 +18,15 @@ ALIGNMENT = 16  # bytes in the widest load
 
 
 class Device(NamedTuple):
-    kind: str  # "cpu" or "cuda"
+    kind: str  # "cpu", "cuda" or "meta"
     ordinal: int = 0
 
     def __str__(self) -> str:
-        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.ordinal}"
+        return f"cuda:{self.ordinal}" if self.kind == "cuda" else self.kind
 
 
 CPU = Device("cpu")
+META = Device("meta")  # of torch's tensors that have a shape and no memory
 
 
 @dataclass(slots=True, eq=False)

@@ -12,16 +12,17 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from maskops._core.errors import BadSettingError
+from maskops._core.locks import cached_property
 
 _NO_CONTEXT, _STREAM_CAPTURE_IMPLICIT = 201, 906
 _UNREADABLE_CODE = (200, 209, 218, 222)
-_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
+_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR, _MEMORY_POOLS_SUPPORTED = 75, 76, 115
 _HOST_ALLOC_PORTABLE_AND_MAPPED = 3
 _EVENT_DISABLE_TIMING = 2
 _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
@@ -123,10 +124,12 @@ def on_device(ordinal: int) -> Iterator[None]:
 
 @cache
 def compute_capability(ordinal: int) -> int:
-    device = _fetch(c_int, "cuDeviceGet", ordinal)
-    major = _fetch(c_int, "cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MAJOR, device)
-    minor = _fetch(c_int, "cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MINOR, device)
-    return int(10 * major + minor)
+    major = _attribute(ordinal, _COMPUTE_CAPABILITY_MAJOR)
+    return 10 * major + _attribute(ordinal, _COMPUTE_CAPABILITY_MINOR)
+
+
+def _attribute(ordinal: int, number: int) -> int:
+    return int(_fetch(c_int, "cuDeviceGetAttribute", number, _fetch(c_int, "cuDeviceGet", ordinal)))
 
 
 def device_names() -> list[str]:
@@ -232,6 +235,11 @@ def call_when_graph_ends(graph: c_void_p, function: Any, argument: c_void_p) -> 
 
 @cache
 def _memory_pool(ordinal: int) -> c_void_p:
+    if not _attribute(ordinal, _MEMORY_POOLS_SUPPORTED):
+        raise BadSettingError(
+            "this GPU has no stream-ordered memory pools, as is common for virtual ones, and calls "
+            "on JAX or bare DLPack arrays need them; pass torch or CuPy arrays"
+        )
     # CUmemPoolProps: pinned device memory, not exported, on this device; the rest is zero.
     properties = struct.pack("4i72x", 1, 0, 1, ordinal)
     pool = c_void_p(_fetch(c_void_p, "cuMemPoolCreate", properties))

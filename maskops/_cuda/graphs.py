@@ -5,14 +5,13 @@ semaphore, and a later capture lets go of the owners whose semaphores are posted
 """
 
 import ctypes
-import threading
 from functools import cache
 from typing import Any
 
+from maskops._core.locks import REGISTRIES
 from maskops._cuda import driver
 
 _SEMAPHORE_BYTES = 64
-_lock = threading.Lock()
 _held: dict[int, tuple[ctypes.c_void_p, list[Any]]] = {}  # by capture: a semaphore, and owners
 
 
@@ -21,7 +20,7 @@ def hold_for_graph(owner: Any, stream: int) -> None:
     if not driver.is_capturing(stream):
         return
     capture, graph = driver.current_capture(stream)
-    with _lock:
+    with REGISTRIES:
         if capture not in _held:
             libc = _libc()
             for ended in [key for key, (flag, _) in _held.items() if libc.sem_trywait(flag) == 0]:

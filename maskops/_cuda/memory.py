@@ -1,7 +1,7 @@
 """GPU memory on the default stream, for callers whose framework offers maskops no allocator.
 
 No Python runs when a block dies: a finaliser could come in the middle of someone's graph capture,
-and would swallow a Ctrl-C. The block's lease goes onto a queue, which the next allocation clears.
+and would swallow a Ctrl-C. The block's lease goes onto a queue, which the next call clears.
 """
 
 import weakref
@@ -33,7 +33,7 @@ class Block:
     __slots__ = ("__weakref__", "_ordinal", "address")
 
     def __init__(self, nbytes: int, ordinal: int) -> None:
-        _reclaim(ordinal)
+        reclaim(ordinal)
         spares = []
         if nbytes <= _LARGEST_SPARE_BYTES:
             nbytes = 1 << (max(nbytes, _SMALLEST_BYTES) - 1).bit_length()
@@ -47,16 +47,20 @@ class Block:
         _leases[address], self._ordinal, self.address = lease, ordinal, address
 
     def share_with(self, stream: int | None) -> None:
-        """Order a DLPack consumer's stream behind the work that fills this block."""
-        if stream in _DEFAULT_STREAMS:
-            return
-        _leases[self.address].is_shared = True
-        if stream is not None and stream != NO_ORDERING:
-            with driver.on_device(self._ordinal):
-                driver.order_streams(self._ordinal, 0, stream)
+        """Make the block ready for a DLPack consumer's stream."""
+        _leases[self.address].is_shared |= stream not in _DEFAULT_STREAMS
+        order_consumer(self._ordinal, stream)
 
 
-def _reclaim(ordinal: int) -> None:
+def order_consumer(ordinal: int, stream: int | None) -> None:
+    """Order a DLPack consumer's stream behind the default one."""
+    if stream is not None and stream not in (*_DEFAULT_STREAMS, NO_ORDERING):
+        with driver.on_device(ordinal):
+            driver.order_streams(ordinal, 0, stream)
+
+
+def reclaim(ordinal: int) -> None:
+    """Free the blocks that have died. The device is current."""
     ended = _ended[ordinal]
     while ended:
         try:

@@ -8,7 +8,6 @@ import contextlib
 import operator
 import re
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from triton.compiler import ASTSource
 from triton.runtime import interpreter
 
 from maskops._core.errors import BadSettingError
+from maskops._core.locks import LANGUAGE
 from maskops._cuda.variant import Path, Variant
 from maskops._kernels import intrinsics, scratchpad
 from maskops._kernels.entry import entry
@@ -29,8 +29,10 @@ EARLY_START_ARCHITECTURE = 90  # CUDA's programmatic dependent launch
 # Triton appends pointers to scratch memory of its own, which these kernels never use.
 HIDDEN_PARAMETERS = 2
 
-# The interpreter patches `triton.language` while it runs, so it excludes the compiler and itself.
-_language_lock = threading.RLock()
+_OLDEST_ARCHITECTURE = 70  # the atomics need its memory model
+# XLA assembles PTX with a ptxas of its own, which may be as old as CUDA 12.6 or the GPU allows.
+_OLDEST_PTX_VERSION = 85
+_LATER_PTX_VERSIONS = {100: 87, 103: 88, 110: 90, 120: 87, 121: 88}  # by architecture
 
 
 class Binary(NamedTuple):
@@ -46,6 +48,11 @@ def compile_variant(variant: Variant, architecture: int) -> Binary:
     if not isinstance(variant.kernel, triton.JITFunction):
         raise BadSettingError(
             "Triton was imported with TRITON_INTERPRET=1 and cannot compile; unset it for a GPU"
+        )
+    if architecture < _OLDEST_ARCHITECTURE:
+        raise BadSettingError(
+            f"this GPU is sm_{architecture}, and the kernels need sm_{_OLDEST_ARCHITECTURE} "
+            "or later; move the arrays to the CPU"
         )
     constants: dict[Path, Any] = {
         (0,): variant.kernel,
@@ -80,10 +87,11 @@ def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int
     buffers = sorted({base for base in bases if base is not None})
     parameters[:0] = [f"%buffer.{n}: !tt.ptr<i8> {{tt.divisibility = 16 : i32}}" for n in buffers]
     before, between = text[: header.start(1)], text[header.end(1) : header.end()]
+    version = _OLDEST_PTX_VERSION if architecture <= 90 else _LATER_PTX_VERSIONS.get(architecture)
     with tempfile.NamedTemporaryFile("w", suffix=".ttir") as file:
         file.writelines([before, ", ".join(parameters), between, *prologue, text[header.end() :]])
         file.flush()
-        return _compile(file.name, variant, architecture)
+        return _compile(file.name, variant, architecture, ptx_version=version)
 
 
 def bare_ptx(binary: Binary) -> str:
@@ -92,11 +100,11 @@ def bare_ptx(binary: Binary) -> str:
     return re.sub(r"//.*|^\s*\.loc\b.*", "", code, flags=re.M)
 
 
-def _compile(source: Any, variant: Variant, architecture: int) -> Binary:
+def _compile(source: Any, variant: Variant, architecture: int, **options: Any) -> Binary:
     target = GPUTarget("cuda", architecture, 32)
     # Without fusion a complex product rounds at each step, whatever Triton's default.
-    options = {"num_warps": variant.warps, "maxnreg": variant.registers, "enable_fp_fusion": False}
-    with _language_lock:
+    options |= {"num_warps": variant.warps, "maxnreg": variant.registers, "enable_fp_fusion": False}
+    with LANGUAGE:
         compiled = triton.compile(source, target=target, options=options)
     metadata = compiled.metadata
     if getattr(metadata, "global_scratch_size", 0) or getattr(metadata, "profile_scratch_size", 0):
@@ -118,7 +126,7 @@ def interpreter_value(value: int, type_name: str) -> Any:
 
 def interpret(kernel: Any, programs: int, arguments: Sequence[Any]) -> None:
     builder = interpreter.interpreter_builder
-    with _language_lock, _interpreted_language(kernel), np.errstate(all="ignore"):
+    with LANGUAGE, _interpreted_language(kernel), np.errstate(all="ignore"):
         builder.set_grid_dim(programs, 1, 1)
         for program in range(programs):
             builder.set_grid_idx(program, 0, 0)

@@ -6,7 +6,7 @@ torch.compile traces this file.
 import dataclasses
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -55,14 +55,48 @@ def plain_tree(tree: Any, depth: int = 0) -> Any:
 
 def rebuild(tree: Any, leaves: list[Any]) -> Any:
     """`tree` with its leaves replaced, in order, by the first of `leaves`. None is no leaf."""
-    kind = type(tree)  # Dynamo cannot ask the first kinds for an attribute
-    if kind is np.ndarray or (not issubclass(kind, CONTAINERS) and hasattr(kind, "__dlpack__")):
+    if exports_dlpack(kind := type(tree)):
         return leaves[0]
     if kind in (list, tuple) and len(tree) <= len(leaves):  # a table's columns, perhaps
         array_kind = type(leaves[0])
         if all([type(child) is array_kind for child in tree]):  # noqa: C419
             return kind(leaves[: len(tree)])
-    return _rebuild(iter(leaves), tree)
+    supply = iter(leaves)
+    return map_leaves(lambda _: next(supply), tree)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A tree of the same containers. None is no leaf."""
+    if (parts := split(tree)) is None:
+        return None if tree is None else function(tree)
+    return parts[1](_map_children(partial(map_leaves, function), parts[0]))
+
+
+def exports_dlpack(kind: type) -> bool:
+    """Dynamo cannot ask the first kinds for an attribute."""
+    return kind is np.ndarray or (not issubclass(kind, CONTAINERS) and hasattr(kind, "__dlpack__"))
+
+
+def matched_by_name(tree: Any, mirror: Any, name: str, depth: int = 0) -> Any:
+    """`mirror`, with its children in the order of tree's wherever both have names for them."""
+    if (own := split(tree)) is None or (given := split(mirror)) is None:
+        return mirror
+    check_depth(depth)
+    children, others = own[0], given[0]
+    names, other_names = _names_in(tree, children), _names_in(mirror, others)
+    if names and other_names:
+        if set(names) != set(other_names):
+            raise BadValueError(
+                f"{name} has the keys {other_names}; expected the keys {names}, as in x"
+            )
+        by_name = dict(zip(other_names, [others[key] for key in keys_of(others)], strict=True))
+        others = dict(zip(keys_of(children), [by_name[field] for field in names], strict=True))
+    elif list(keys_of(others)) != list(keys_of(children)):
+        return mirror  # the operation says what is wrong
+    matched = [matched_by_name(children[k], others[k], name, depth + 1) for k in keys_of(children)]
+    if type(children) is dict:
+        return dict(zip(children, matched, strict=True))
+    return matched if type(mirror) is list else tuple(matched)
 
 
 def check_depth(depth: int) -> None:
@@ -70,10 +104,19 @@ def check_depth(depth: int) -> None:
         raise BadValueError(f"an argument is nested more than {MAX_DEPTH} deep")
 
 
-def _rebuild(leaves: Iterator[Any], tree: Any) -> Any:
-    if (parts := split(tree)) is None:
-        return None if tree is None else next(leaves)
-    return parts[1](_map_children(partial(_rebuild, leaves), parts[0]))
+def _names_in(node: Any, children: Any) -> list[Any]:
+    """Its children's, in order. Empty if they have only positions."""
+    if type(children) is dict:
+        return list(children)
+    if isinstance(node, tuple) and hasattr(type(node), "_fields"):
+        return list(node._fields)  # type: ignore[attr-defined]
+    if type(node) in CONTAINERS or not _is_pytree(type(node)):
+        return []
+    util = sys.modules["jax"].tree_util
+    steps = [step for step, _ in util.flatten_one_level_with_keys(node)[0]]
+    if not all(isinstance(step, util.GetAttrKey | util.DictKey) for step in steps):
+        return []
+    return [step.name if isinstance(step, util.GetAttrKey) else step.key for step in steps]
 
 
 def _map_children(function: Callable[[Any], Any], plain: Any) -> Any:

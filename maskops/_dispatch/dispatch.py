@@ -2,12 +2,12 @@
 
 import logging
 import os
-import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from maskops._core.errors import BadSettingError
+from maskops._core.locks import IMPORTS, REGISTRIES
 from maskops._core.view import CPU
 from maskops._dispatch.framework import Allocator
 from maskops._dispatch.program_tree import ProgramTree
@@ -24,7 +24,6 @@ _INTERPRETED = object()  # before a signature, so that its NumPy programs stay t
 logger = logging.getLogger("maskops")
 _is_logging = partial(logger.isEnabledFor, logging.DEBUG)
 _trees: dict[Signature, ProgramTree] = {}  # oldest first
-_lock = threading.Lock()
 
 
 def dispatch(
@@ -59,11 +58,13 @@ def _tree_for(signature: Signature, values: list[Any]) -> tuple[Signature, Progr
     subject = subject_of(signature[0], unflatten(signature[1:], values))
     on_cpu = subject.view.device == CPU
     if on_cpu and not interpreting():
-        from maskops._numpy.backend import NumPyBackend  # late, so that a GPU's user never pays
+        with IMPORTS:  # late, so that a GPU's user never pays
+            from maskops._numpy.backend import NumPyBackend
 
         return signature, ProgramTree(signature, subject, NumPyBackend)
     try:  # Triton is slow to import, and absent outside Linux
-        from maskops._plan.backend import TritonBackend
+        with IMPORTS:
+            from maskops._plan.backend import TritonBackend
     except ModuleNotFoundError as error:
         raise BadSettingError(f"the kernels need Triton 3.6 or later, on Linux: {error}") from None
     key = (_INTERPRETED, *signature) if on_cpu else signature
@@ -71,7 +72,7 @@ def _tree_for(signature: Signature, values: list[Any]) -> tuple[Signature, Progr
 
 
 def _remember(key: Signature, tree: ProgramTree) -> None:
-    with _lock:
+    with REGISTRIES:
         _trees[key] = tree
         excess = sum(kept.programs for kept in _trees.values()) - MAX_PROGRAMS
         while excess > 0:

@@ -20,8 +20,12 @@ class TracerFound(Exception):
     """An argument is a JAX tracer, so the call must start over as part of the trace."""
 
 
-class BatchFound(Exception):
-    """Likewise for a tensor under `torch.vmap`."""
+class TorchOpNeeded(Exception):
+    """Likewise for a tensor that only a torch op can read: a meta one, or one of `torch.func`."""
+
+
+class RandomKeyFound(Exception):
+    """Likewise for JAX's typed random keys."""
 
 
 class DaskFound(TypeError):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from maskops._core.errors import BadSettingError
 from maskops._core.view import Device
-from maskops._cuda import driver
+from maskops._cuda import driver, memory
 from maskops._dispatch.framework import Framework
 from maskops._dispatch.registry import is_any_capturing
 
@@ -27,6 +27,7 @@ class Loan:
 
     def end(self) -> None:
         if self._waits:
+            memory.reclaim(self._ordinal)  # the call's scratch
             driver.synchronize(self._stream)
             return
         for theirs in self._streams:

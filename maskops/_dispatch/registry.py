@@ -5,6 +5,7 @@ import sys
 from functools import cache, lru_cache
 from typing import Any, cast
 
+from maskops._core.locks import IMPORTS
 from maskops._core.rank_table import PackedMask
 from maskops._core.view import Device
 from maskops._cuda import driver
@@ -70,5 +71,6 @@ def is_any_capturing(device: Device) -> bool:
 
 @cache
 def _load(adapter: str) -> Framework:
-    framework: Framework = importlib.import_module(f"maskops.adapters.{adapter}").FRAMEWORK
+    with IMPORTS:
+        framework: Framework = importlib.import_module(f"maskops.adapters.{adapter}").FRAMEWORK
     return framework

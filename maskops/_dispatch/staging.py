@@ -2,24 +2,25 @@
 
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError
+from maskops._core.locks import cached_property
 from maskops._core.shapes import Shape, Strides
 from maskops._core.trees import CONTAINERS, map_arrays
-from maskops._core.view import CPU, Device, View
+from maskops._core.view import CPU, Device
 from maskops._cuda import driver
 from maskops._dispatch.dispatch import Signature, subject_of
 from maskops._dispatch.framework import Allocator, Framework, Reading
 from maskops._dispatch.registry import add_framework
 from maskops._dispatch.signature import flatten, unflatten
-from maskops._ops.abstract import AbstractBackend
+from maskops._ops.abstract import AbstractBackend, ResultType
 from maskops._ops.backend import UpdateKind
 from maskops._ops.operation import ArrayType, Operation
+from maskops._symbolic.unknown import ValueNeededError
 
 _UPDATES_ALONG = frozenset(
     ["put_along_axis", *(f"at[...].{kind}" for kind in get_args(UpdateKind))]
@@ -60,6 +61,7 @@ class StagedCall:
     operation: Operation
     arguments: tuple[Any, ...]
     reused: int | None = None  # the array whose memory the first result takes
+    is_mapped: bool = False  # by vmap
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StagedCall) and self._key == other._key
@@ -106,19 +108,30 @@ def may_reuse_x(name: str, arguments: Sequence[Any], sizes: Sequence[int]) -> bo
     return sizes[0] >= _FEWEST_ITEMS and all(n * _REUSE_RATIO <= sizes[0] for n in sizes[1:])
 
 
-def result_shapes(
-    operation: Operation, arguments: Sequence[Any], unknown_count: Callable[[], Any] | None
-) -> list[View]:
-    """Views without memory. Results are allocated in this order too."""
+class Outline(NamedTuple):
+    """What a compiler needs to know of a call before it runs."""
+
+    results: list[ResultType]  # in the order of their allocation too
+    device: Device
+    needs_host: bool  # it may wait for the device and raise, or copy an operand to it
+
+
+def outline(operation: Operation, arguments: Sequence[Any], allows_unknown_shapes: bool) -> Outline:
     signature: list[Any] = []
     values: list[Any] = []
     flatten(arguments, signature, values)
     inputs = unflatten(signature, values)
     subject = subject_of(operation, inputs)
     if subject.framework is not _STAGED:
-        raise BadTypeError("an argument is traced, so x must be a JAX array too")
-    backend = AbstractBackend(subject, unknown_count)  # type: ignore[abstract]
-    return operation.body(backend, *inputs)
+        raise BadTypeError("an argument is traced, so x must be a JAX or NumPy array")
+    backend = AbstractBackend(subject, allows_unknown_shapes)  # type: ignore[abstract]
+    try:
+        operation.body(backend, *inputs)
+    except ValueNeededError:
+        raise BadTypeError(
+            "an axis, or a number of axes, depends on the data; pass a Python integer"
+        ) from None
+    return Outline(backend.results, subject.view.device, backend.needs_host)
 
 
 class GivenResults(Allocator):

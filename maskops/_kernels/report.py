@@ -5,7 +5,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-SUM_BITS = tl.constexpr(38)  # the programs that are done are counted above these
+from maskops._core.limits import REPORT_BITS
+
+SUM_BITS = tl.constexpr(REPORT_BITS)  # the programs that are done are counted above these
 
 
 class Report(NamedTuple):

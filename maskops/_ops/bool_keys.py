@@ -8,7 +8,7 @@ from maskops._core.errors import BadValueError
 from maskops._core.index_plan import Bounds, IndexPlan, KeyPart, plan_index
 from maskops._core.mask_plan import plan_fill, plan_mask
 from maskops._core.view import View
-from maskops._ops.backend import Backend, Selection, Transfer, Update
+from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update
 from maskops._ops.keys import masks_to_positions, with_an_axis
 
 
@@ -37,7 +37,12 @@ def select(backend: Backend, plans: Sequence[IndexPlan], mask: View) -> list[Vie
 
 
 def update(
-    backend: Backend, key: Sequence[KeyPart], writes: Sequence[Write], how: Update, mask: View
+    backend: Backend,
+    key: Sequence[KeyPart],
+    writes: Sequence[Write],
+    how: Update,
+    mask: View,
+    checks_first: bool,
 ) -> None:
     stated = [*map(_stated_hits, writes)]
     mode, first = writes[0].plan.bounds.mode, next(filter(None, stated), None)
@@ -46,10 +51,12 @@ def update(
             f'mode must be "raise" or "drop" when {first[0]} has one item for each hit of a bool '
             f'key; got "{mode}", which is for integer indices'
         )
-    checked = first is not None and mode == "raise" and not backend.abstract
-    if checked:
+    if may_fail := first is not None and mode == "raise":
         backend.will_wait('pass mode="drop"')
+    checked = may_fail and not backend.abstract
     hits = backend.scan(mask, checked) if first else None
+    if checked and hits and checks_first:
+        _check_count(backend, hits, [*filter(None, stated)])
 
     transfers, listed_key, listed = [], key, -1
     for write, statement in zip(writes, stated, strict=True):
@@ -72,17 +79,21 @@ def update(
             assert by_position is not None
             transfers.append(write._replace(plan=by_position).transfer())
     backend.update(transfers, how._replace(unique=True))
+    if checked and hits and not checks_first:
+        _check_count(backend, hits, [*filter(None, stated)])
 
-    if checked and hits and backend.is_batched:
-        names, counts = zip(*filter(None, stated), strict=True)
+
+def _check_count(backend: Backend, hits: ScannedMask, stated: Sequence[tuple[str, int]]) -> None:
+    if backend.is_batched:
+        names, counts = zip(*stated, strict=True)
         if misfits := backend.count_misfits(hits, 1, max(counts), min(counts))():
             raise BadValueError(
                 f"{names[0]} must have one item for each hit of the key: {counts[0]} given, "
                 f"and {misfits} of the examples need another number"
             )
-    elif checked and hits:
+    else:
         needed = hits.wait()
-        for name, given in filter(None, stated):
+        for name, given in stated:
             if needed != given:
                 raise BadValueError(
                     f"{name} must have one item for each hit of the key: "

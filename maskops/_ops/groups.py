@@ -15,7 +15,7 @@ from maskops._core.shapes import resolve_axis
 from maskops._core.view import CPU, View
 from maskops._ops import operands
 from maskops._ops.backend import Backend, flattened
-from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror
+from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror, require_shared
 from maskops._ops.operation import Input, first_argument, operation
 from maskops._ops.options import (
     check_mode,
@@ -63,11 +63,12 @@ def group_by(
     return outs
 
 
-@operation("repeat", first_of_tree)
+@operation("repeat", first_of_tree, "fill_value")
 def repeat(
     backend: Backend, x: Any, counts: Any, axis: Any, size: Any, fill_value: Any, return_count: Any
 ) -> list[View]:
     leaves = leaves_of(x, "x")
+    require_shared(x, counts=counts)
     views = [operands.subject(backend, given, name) for name, given in leaves]
     is_static, return_count = _is_one_count(backend, counts), flag(backend, return_count)
     padded = size is not None
@@ -150,7 +151,7 @@ def access_into(
     """`where` has the shape of `positions`."""
     plan = plan_index(table, [*[slice(None)] * axis, positions], bounds)
     assert plan is not None
-    if not backend.abstract and plan.is_checked:
+    if plan.is_checked:
         backend.will_wait('pass mode="drop"')
     return plan_access(plan, values, where and where.broadcast(plan.shape, axis))
 

@@ -1,7 +1,8 @@
 """Indexed reads and updates."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 import numpy as np
 
@@ -23,8 +24,9 @@ from maskops._ops.leaves import (
     leaves_of,
     one_or_mirror,
     opened,
+    require_shared,
 )
-from maskops._ops.operation import Operation, first_argument, operation
+from maskops._ops.operation import first_argument, operation
 from maskops._ops.options import check_mode, flag, integer, is_deterministic, is_integer
 from maskops._symbolic.values import Value
 
@@ -46,7 +48,7 @@ def _get(
     leaves, bounds = leaves_of(x, "x"), _bounds(backend, mode, wrap)
     views = [operands.subject(backend, given, name) for name, given in leaves]
     wheres = _read_wheres(backend, x, views, where)
-    views, key = _read_key_for(backend, views, key, along)
+    views, key = _read_key_for(backend, x, views, key, along)
     plans = plan_keys(backend, leaves, views, key, bounds, wheres)
     if plans[0].mask is not None:
         backend.will_shape_by_count("use masked_select with size=")
@@ -86,7 +88,7 @@ def _update_at(
 ) -> list[View]:
     leaves = leaves_of(x, "x")
     views = [operands.subject(backend, given, name) for name, given in leaves]
-    walked, key = _read_key_for(backend, views, key, along)
+    walked, key = _read_key_for(backend, x, views, key, along)
     operands_of_leaves = []
     for leaf, view, (name, given) in zip(
         leaves, views, one_or_mirror(backend, x, values, "values"), strict=True
@@ -102,15 +104,14 @@ def _update_at(
     return _update(backend, leaves, views, walked, key, operands_of_leaves, wheres, bounds, how)
 
 
-get = Operation("at[...].get", _get, first_of_tree)
-at_set = Operation("at[...].set", _update_at, first_of_tree)
-at_add = Operation("at[...].add", _update_at, first_of_tree)
-at_subtract = Operation("at[...].subtract", _update_at, first_of_tree)
-at_multiply = Operation("at[...].multiply", _update_at, first_of_tree)
-at_min = Operation("at[...].min", _update_at, first_of_tree)
-at_max = Operation("at[...].max", _update_at, first_of_tree)
-take_along = Operation("take_along_axis", _get, first_of_tree)
-put_along = Operation("put_along_axis", _update_at, first_of_tree)
+get, take_along = (
+    operation(name, first_of_tree, "where", "fill_value")(_get)
+    for name in ("at[...].get", "take_along_axis")
+)
+put_along, at_set, at_add, at_subtract, at_multiply, at_min, at_max = (
+    operation(name, first_of_tree, "values", "where")(_update_at)
+    for name in ("put_along_axis", *(f"at[...].{kind}" for kind in get_args(UpdateKind)))
+)
 
 
 @operation("index_put", _X)
@@ -205,11 +206,12 @@ def _read_wheres(backend: Backend, x: Any, views: Sequence[View], where: Any) ->
 
 
 def _read_key_for(
-    backend: Backend, views: list[View], key: Any, along: Along
+    backend: Backend, x: Any, views: list[View], key: Any, along: Along
 ) -> tuple[list[View], list[KeyPart]]:
     """The key, and the views that it applies to. As in NumPy, an axis of None flattens them."""
     if along is None:
         return views, read_key(backend, key)
+    require_shared(x, indices=key)
     if along[0] is None:
         return [flattened(backend, view) for view in views], read_along(backend, key, 0)
     return views, read_along(backend, key, along[0])
@@ -232,6 +234,7 @@ def _update(
         and not backend.is_batched
         and not all(plan_index(x, key, bounds) for x in walked)
     ):
+        backend.will_wait("")
         return [empty_like(backend, x) for x in views]  # the rest depends on a count
     plans = plan_keys(backend, leaves, walked, key, bounds, wheres)
     if walked is views:
@@ -240,10 +243,22 @@ def _update(
         results = [backend.empty(x.shape, x.dtype) for x in views]
         outs = [out.with_axes(x.shape, x.strides) for out, x in zip(results, walked, strict=True)]
     writes = [*map(bool_keys.Write, plans, values, wheres, outs)]
+    # A compiler may give x's own memory for the result. A call that raises must leave it as it is.
+    checks_first = not backend.abstract and outs[0].address == walked[0].address
     if plans[0].mask is None:
-        backend.update(for_each(leaves, bool_keys.Write.transfer, writes), how)
+        transfers = for_each(leaves, bool_keys.Write.transfer, writes)
+        if checks_first and plans[0].is_checked:
+            transfers[0] = _checked_now(backend, transfers[0])
+        backend.update(transfers, how)
     else:
-        bool_keys.update(backend, key, writes, how, plans[0].mask)
+        bool_keys.update(backend, key, writes, how, plans[0].mask, checks_first)
     for result, out in zip(results, outs, strict=True):
         backend.adopt(result, out)
     return results
+
+
+def _checked_now(backend: Backend, leaf: Transfer) -> Transfer:
+    """Wait for the bounds check, and return the same update without one."""
+    backend.check(leaf.access)()
+    plan = replace(leaf.access.plan, bounds=leaf.access.plan.bounds._replace(mode="drop"))
+    return leaf._replace(access=replace(leaf.access, plan=plan))

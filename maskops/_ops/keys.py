@@ -1,7 +1,7 @@
 """Read the user's key into an index plan."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from maskops._core.dtypes import BOOL, INT64, INTEGERS, UINT8
 from maskops._core.errors import BadIndexError, BadTypeError, BadValueError, RefusalError, type_name
@@ -22,6 +22,7 @@ from maskops._ops.backend import Backend, ScannedMask
 from maskops._ops.leaves import Leaf, for_each, opened
 from maskops._ops.operation import Input
 from maskops._ops.options import integer, is_integer
+from maskops._symbolic.unknown import is_unknown
 from maskops._symbolic.values import example_of
 
 _ARRAYS = (Input, bool, list, tuple, range, PackedMask, RefusalError)
@@ -61,7 +62,7 @@ def plan_keys(
         backend.will_shape_by_count("give positions from nonzero(size=) in place of the bool index")
         plans = plan_all(masks_to_positions(backend, key))
     for_each(leaves, lambda pair: _check_on_host(*pair), zip(plans, wheres, strict=True))
-    if not backend.abstract and any(plan.is_checked for plan in plans):
+    if any(plan.is_checked for plan in plans):
         backend.will_wait('pass mode="drop" or mode="clip"')
     return plans
 
@@ -70,8 +71,9 @@ def _check_on_host(plan: IndexPlan, where: View | None) -> None:
     """A `where` may excuse an integer that is out of range."""
     mode = plan.bounds.mode
     for index in plan.indices:
-        if mode == "raise" and index.constant is not None and where is None:
-            raise plan.bounds.refusal(index.constant, index.axis, index.size)
+        is_known = index.constant is not None and not is_unknown(index.constant, index.size)
+        if mode == "raise" and is_known and where is None:
+            raise plan.bounds.refusal(cast(int, index.constant), index.axis, index.size)
         if mode in ("clip", "wrap") and index.size == 0 and 0 not in plan.listed_shape:
             done = "clipped" if mode == "clip" else "wrapped"
             raise BadIndexError(f"axis {index.axis} has size 0, so no index can be {done} to it")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from maskops._core.errors import BadValueError, RefusalError, type_name
+from maskops._core.rank_table import PackedMask
 from maskops._core.trees import CONTAINERS, keys_of
 from maskops._ops.backend import Backend
 from maskops._symbolic.values import Value, example_of
@@ -43,6 +44,20 @@ def one_or_mirror(backend: Backend, tree: Any, given: Any, name: str) -> list[Le
     if is_container(given):
         return mirror(backend, tree, given, name)
     return [Leaf(name, given)] * len(leaves_of(tree, name))
+
+
+def require_shared(tree: Any, **operands: Any) -> None:
+    """Refuse operands that serve all leaves, if they look like a mirror. They would be stacked."""
+    for name, given in operands.items() if isinstance(tree, CONTAINERS) else ():
+        if not isinstance(given, CONTAINERS):
+            continue
+        items = [given[key] for key in keys_of(given)]
+        has_arrays = any(isinstance(i, PackedMask) or getattr(i, "shape", ()) for i in items)
+        if has_arrays or (type(given) is not list and any(map(is_container, items))):
+            raise BadValueError(
+                f"{name} is {_describe(given)}, but all leaves of x share one {name}; call once "
+                "for each leaf, or stack the items if they are to form one array"
+            )
 
 
 def first_of_tree(arguments: Sequence[Any], name: str = "x") -> Leaf:

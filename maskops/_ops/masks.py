@@ -31,6 +31,7 @@ from maskops._ops.leaves import (
     mirror,
     one_or_mirror,
     opened,
+    require_shared,
 )
 from maskops._ops.operation import first_argument, operation
 from maskops._ops.options import (
@@ -46,7 +47,7 @@ from maskops._symbolic.integers import maximum
 from maskops._symbolic.values import example_of
 
 
-@operation("masked_select", first_of_tree)
+@operation("masked_select", first_of_tree, "fill_value")
 def select(
     backend: Backend,
     x: Any,
@@ -58,6 +59,7 @@ def select(
     return_count: Any,
 ) -> list[View]:
     leaves = leaves_of(x, "x")
+    require_shared(x, mask=mask)
     views = [operands.subject(backend, given, name) for name, given in leaves]
     axis, batch_dims = _axis(backend, axis), axis_count(backend, batch_dims, "batch_dims")
     if batch_dims and (size is None or axis is not None):
@@ -108,7 +110,7 @@ def _scatter_subject(arguments: Sequence[Any]) -> Leaf:
     return leaf
 
 
-@operation("masked_scatter", _scatter_subject)
+@operation("masked_scatter", _scatter_subject, "source")
 def scatter(
     backend: Backend, x: Any, mask: Any, source: Any, axis: Any, mode: Any, batch_dims: Any = None
 ) -> list[View]:
@@ -118,6 +120,7 @@ def scatter(
         raise BadValueError(f"batch_dims excludes axis, got axis={axis}")
     x = _opened_tree(backend, x)
     axis, tree = _axis(backend, axis), source if pads_each(x, source) else x
+    require_shared(tree, mask=mask)
     leaves, sources = one_or_mirror(backend, tree, x, "x"), mirror(backend, tree, source, "source")
     padded = [_is_padding(given, mask, axis is not None or batch_dims > 0) for _, given in leaves]
     mask, views, supplies = operands.mask(backend, mask), [], []
@@ -133,9 +136,12 @@ def scatter(
     plans = _plan_leaves(leaves, views, mask, axis, batch_dims)
     lengths = [*map(source_length, plans, supplies, (leaf.name for leaf in sources))]
     most = math.prod(plans[0].mask.shape[batch_dims:]) * plans[0].items_per_hit
-    checked = mode == "raise" and not backend.abstract and any(given < most for given in lengths)
-    if checked:
+    may_fail = mode == "raise" and any(
+        operands.is_torch_symbol(most - given) or given < most for given in lengths
+    )
+    if may_fail:
         backend.will_wait('pass mode="drop"')
+    checked = may_fail and not backend.abstract
     in_batches, per_hit = bool(batch_dims) or backend.is_batched, plans[0].items_per_hit
     hits = backend.scan(plans[0].mask, checked and not in_batches)
     if checked and in_batches:
@@ -161,9 +167,10 @@ def scatter(
     return results
 
 
-@operation("masked_fill", first_of_tree)
+@operation("masked_fill", first_of_tree, "value")
 def fill(backend: Backend, x: Any, mask: Any, value: Any, axis: Any) -> list[View]:
     leaves, axis = leaves_of(x, "x"), _axis(backend, axis)
+    require_shared(x, mask=mask)
     views = [operands.subject(backend, given, name) for name, given in leaves]
     mask = operands.mask(backend, mask)
     is_tree = isinstance(x, CONTAINERS)

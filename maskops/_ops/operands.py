@@ -24,9 +24,10 @@ from maskops._core.rank_table import ENTRY_BITS, PackedMask, table_words
 from maskops._core.scalars import as_array, fitted, scalar_encoder
 from maskops._core.shapes import classified, dense_strides
 from maskops._core.trees import map_tree
-from maskops._core.view import CPU, View, address_of
+from maskops._core.view import CPU, META, View, address_of
 from maskops._ops.backend import Backend
 from maskops._ops.operation import Input
+from maskops._symbolic.unknown import is_unknown
 from maskops._symbolic.values import example_of
 
 REQUIRES_GRAD = (
@@ -37,6 +38,11 @@ REQUIRES_GRAD = (
 
 def require_array(given: Any, name: str) -> Input:
     _raise_if_unreadable(given, name)
+    if isinstance(given, PackedMask):
+        raise BadTypeError(
+            f"{name} must be an array, got a Mask, which serves only as a mask or a key; "
+            "pass the array that it was made from"
+        )
     if type(given) is not Input:
         raise BadTypeError(f"{name} must be an array, got {type_name(given)}")
     return given
@@ -124,7 +130,7 @@ def check_words(words: View, length: int, offset: int) -> None:
 
 def is_torch_symbol(given: Any) -> bool:
     """An integer in a compiled graph. Reading it would tie the graph to its value."""
-    return type(given).__name__ == "SymInt"
+    return is_unknown(given) or type(given).__name__ == "SymInt"
 
 
 def is_traced(backend: Backend, given: Any) -> bool:
@@ -196,7 +202,7 @@ def _raise_if_unreadable(given: Any, name: str) -> None:
 def _place(backend: Backend, view: View, name: str) -> View:
     check_shape(view.shape, name)
     device = backend.subject.view.device
-    if view.device not in (device, CPU) and not backend.abstract:
+    if view.device not in (device, CPU) and (not backend.abstract or view.device == META):
         raise BadValueError(f"{name} is on {view.device}, but x is on {device}")
     return backend.place(view, name)
 

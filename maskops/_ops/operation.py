@@ -1,5 +1,6 @@
 """An operation, and its array arguments as it sees them."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +25,7 @@ class ArrayType(NamedTuple):
     index_dtype: DType = INT64  # of the positions and counts that its framework returns
     uint8_may_be_a_mask: bool = False
     is_weak: bool = False  # JAX's mark on what was a Python scalar
+    may_be_an_option: bool = False  # though traced: its compiler has sizes that the data decide
     is_mapped: bool = False  # by vmap, which has put its axes in front
     origin: type | None = None  # the class of a NumPy scalar, or of what `numpy.asarray` has read
 
@@ -68,7 +70,12 @@ class Operation:
     name: str  # in messages, and in saved `torch.export` programs
     body: Body
     subject: FindSubject  # which decides the framework, the device and the stream
+    mirrors: tuple[tuple[int, str], ...] = ()  # the arguments that may mirror x: place and name
 
 
-def operation(name: str, subject: FindSubject) -> Callable[[Body], Operation]:
-    return lambda body: Operation(name, body, subject)
+def operation(name: str, subject: FindSubject, *mirrors: str) -> Callable[[Body], Operation]:
+    def define(body: Body) -> Operation:
+        parameters = [*inspect.signature(body).parameters][1:]  # after the back end
+        return Operation(name, body, subject, tuple((parameters.index(m), m) for m in mirrors))
+
+    return define

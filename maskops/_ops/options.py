@@ -12,6 +12,7 @@ from maskops._ops.backend import Backend
 from maskops._ops.operands import fetch, is_torch_symbol, is_traced
 from maskops._ops.operation import Input
 from maskops._symbolic.integers import Symbol
+from maskops._symbolic.unknown import Unknown
 from maskops._symbolic.values import example_of
 
 
@@ -24,12 +25,16 @@ def is_integer(value: Any) -> bool:
 def integer(backend: Backend, value: Any, name: str) -> int:
     if type(value) in (int, Symbol) or is_torch_symbol(value):
         return cast(int, value)
-    if is_traced(backend, value):
+    is_unread = is_traced(backend, value)
+    if is_unread and (value.view.batch or not value.type.may_be_an_option):
         raise BadTypeError(f"{name} must be an integer, got a traced array; make it static")
     if type(value) is Input:
         if value.view.dtype not in INTEGERS or value.view.size != 1:
             got = f"an array of shape {value.shape} and dtype {value.view.dtype}"
             raise BadTypeError(f"{name} must be an integer, got {got}")
+        if is_unread:
+            backend.will_wait(f"pass {name} as a number")
+            return cast(int, Unknown())
         return cast(int, backend.compute(np.ndarray.item, fetch(backend, value, name)))
     if not is_integer(value):
         raise BadTypeError(f"{name} must be an integer, got {type_name(value)}")

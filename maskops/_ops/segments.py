@@ -33,7 +33,7 @@ from maskops._ops.backend import Backend
 from maskops._ops.groups import access_by, access_into, read_integers
 from maskops._ops.indexing import check_arithmetic
 from maskops._ops.keys import read_positions
-from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror
+from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror, require_shared
 from maskops._ops.operation import operation
 from maskops._ops.options import check_mode, integer, is_deterministic, length, position_dtype
 
@@ -49,7 +49,7 @@ class _Column(NamedTuple):
     fill_value: View | None
 
 
-@operation("segment_reduce", first_of_tree)
+@operation("segment_reduce", first_of_tree, "op", "fill_value", "dtype")
 def segment_reduce(
     backend: Backend,
     x: Any,
@@ -68,6 +68,7 @@ def segment_reduce(
     check_mode(mode, ("raise", "drop"))
     if (ids is None) == (offsets is None) or (ids is not None and segments is None):
         raise BadValueError("give either ids and num_segments, or offsets")
+    require_shared(x, ids=ids, offsets=offsets, indices=indices, where=where)
     leaves, axis = leaves_of(x, "x"), integer(backend, axis, "axis")
     views = [operands.subject(backend, given, name) for name, given in leaves]
     axes = for_each(leaves, lambda view: resolve_axis(axis, len(view.shape)), views)
@@ -112,6 +113,8 @@ def segment_reduce(
     is_checked, reads = mode == "raise" and not backend.abstract, None
     if indices and (is_checked or sorts_indices):
         reads = access_by(backend, indices, reduced[0], where, Bounds(mode, wrap=True))
+    if mode == "raise" and (offsets or indices):
+        backend.will_wait('pass mode="drop"')
     checks: list[Callable[[], None]] = []
     if is_checked and offsets:
         checks.append(_check_offsets(backend, offsets, entries[0]))
@@ -272,7 +275,6 @@ def _read_where(backend: Backend, given: Any, entries: Shape) -> View:
 
 
 def _check_offsets(backend: Backend, offsets: View, entries: int) -> Callable[[], None]:
-    backend.will_wait('pass mode="drop"')
     count_bad = backend.count_bad_offsets(offsets, entries)
 
     def check() -> None:

@@ -7,7 +7,7 @@ is a TileConfig. A number without a time is reasoned, not swept.
 
 from dataclasses import dataclass
 
-from maskops._kernels.report import SUM_BITS
+from maskops._core.limits import REPORT_BITS
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ TRANSPOSED_SHORT_SIDES = ((2, 2), (4, 4), (8, 8), (16, 48))
 
 # Masks
 
-REPORT_LIMIT = 2**SUM_BITS.value  # a longer mask's count needs a launch of its own
+REPORT_LIMIT = 2**REPORT_BITS  # a longer mask's count needs a launch of its own
 # By item size, for 64 to 128 bytes a thread. Select with a bool mask: 4 warps 192, 8 192, 16 193.
 PACK_WARPS = {1: 8, 2: 8, 4: 16, 8: 32, 16: 32}
 # A shorter mask is packed before the host could launch a scan, so the pack does that too.

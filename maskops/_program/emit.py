@@ -5,8 +5,10 @@ it refers to by name.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from maskops._core.locks import IMPORTS
 from maskops._program.program import (
     STREAM,
     Allocate,
@@ -29,6 +31,7 @@ _ARITHMETIC = {
     "min": "{0} if {0} < {1} else {1}",
     "max": "{0} if {0} > {1} else {1}",
     "bit_length": "{0}.bit_length()",
+    "named": "{0}",
 }
 # Quicker, by a power of two, and above all on addresses.
 _BY_POWER = {"//": "{0} >> {1}", "%": "{0} & {2}"}
@@ -53,10 +56,10 @@ def listing(program: Program) -> str:
 
 class _Writer:
     def __init__(self, program: Program, start: int) -> None:
-        self.constants: dict[str, Any] = {}
         self._program, self._start = program, start
         self._lines: list[str] = []
         self._added: list[int] = []
+        self.constants: dict[str, Any] = {"hand_over": partial(_hand_over, self._added)}
         self._names: dict[Polynomial, str] = {}
         # Arithmetic is written where it is first needed, behind the conditions that make it safe.
         self._unwritten = {i.variable: i for i in program.instructions if type(i) is Define}
@@ -77,7 +80,8 @@ class _Writer:
         match instruction:
             case Require(left, relation, right):
                 failed = self._comparison(left, _NEGATIONS[relation], right)
-                handover = f"values += [{_variables(self._added)}]; " if self._added else ""
+                added = len(self._added)
+                handover = f"hand_over(values, locals(), {added}); " if added else ""
                 self._lines.append(f"if {failed}: {handover}return {number}")
             case Allocate(variables, shape, strides, dtype, order):
                 self._call(variables, "allocator.empty", shape, strides, dtype, order, device)
@@ -91,7 +95,8 @@ class _Writer:
                 self._launch(instruction)
 
     def _launch(self, launch: Launch) -> None:
-        from maskops._cuda import launcher  # a program without launches needs no Triton
+        with IMPORTS:  # a program without launches needs no Triton
+            from maskops._cuda import launcher
 
         varying = [*dict.fromkeys(p for p in launch.parameters if type(p) is Polynomial)]
         places = [varying.index(p) if type(p) is Polynomial else None for p in launch.parameters]
@@ -178,6 +183,11 @@ class _Listing(_Writer):
 
     def _constant(self, value: Any) -> str:
         return getattr(value, "__name__", repr(value) if type(value) is str else str(value))
+
+
+def _hand_over(added: list[int], values: list[Any], own: dict[str, Any], count: int) -> None:
+    """Append the first results that a run has added. Listing them at each exit is quadratic."""
+    values += [own[f"v{number}"] for number in added[:count]]
 
 
 def _variables(numbers: Any) -> str:

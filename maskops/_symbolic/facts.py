@@ -103,6 +103,8 @@ class Facts:
             return _UNBOUNDED
         operator, *operands = self._definitions[variable]
         (low, high), (least, most) = (self.bounds(self.resolve(terms)) for terms in operands)
+        if operator == "named":
+            return low, high
         if operator == "min":
             return min(low, least), min(high, most)
         if operator == "max":

@@ -10,6 +10,7 @@ from typing import Any, cast
 from maskops._symbolic import polynomials
 from maskops._symbolic.polynomials import Terms
 from maskops._symbolic.scope import Scope
+from maskops._symbolic.unknown import Unknown, is_unknown
 
 _OPERATORS: dict[str, Any] = {
     "//": operator.floordiv,
@@ -18,6 +19,7 @@ _OPERATORS: dict[str, Any] = {
     "min": min,
     "max": max,
     "bit_length": lambda number, _: number.bit_length(),
+    "named": lambda number, _: number,
 }
 
 
@@ -153,6 +155,8 @@ def _example(number: Any) -> int:
 
 
 def _extreme(name: str, first: Any, second: Any) -> Any:
+    if is_unknown(first, second):
+        return Unknown()
     symbol = first if type(first) is Symbol else second
     if type(symbol) is not Symbol:
         return _OPERATORS[name](first, second)
@@ -170,6 +174,12 @@ def maximum(first: int, *others: int) -> int:
     for other in others:
         first = _extreme("max", first, other)
     return first
+
+
+def named(number: Any) -> int:
+    """The same number as one variable. A product of n sums would expand to 2**n terms."""
+    is_sum = type(number) is Symbol and len(number.terms) > 1
+    return cast(int, number._apply("named", number, 0) if is_sum else number)
 
 
 def ceil_div(number: int, divisor: int) -> int:

@@ -14,7 +14,7 @@ class Define:
     """Arithmetic that no polynomial expresses."""
 
     variable: int
-    operator: str  # "//", "%", "<<", "min", "max" or "bit_length"
+    operator: str  # "//", "%", "<<", "min", "max", "bit_length" or "named"
     left: Polynomial
     right: Polynomial
 

@@ -19,6 +19,11 @@ class ArrayLike(NumPy):
             _refuse_lazy(item)
             if isinstance(item, np.ndarray):
                 check_subclass(item)
+        if hasattr(array, "keys") and not hasattr(array, "__array__"):  # such as a graph's Data
+            raise BadTypeError(
+                f"is a {type_name(array)}, which has keys but is no Mapping, so it is neither an "
+                "array nor a tree; pass the arrays that it holds, alone or in a dict"
+            )
         try:
             items = np.asanyarray(array)  # a subclass that carries meaning is refused below
         except (TypeError, ValueError, RuntimeError) as error:

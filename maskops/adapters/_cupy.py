@@ -43,11 +43,21 @@ class CuPy(Framework):
     def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         memory = cupy.cuda.alloc(nbytes)
         if stream:
-            graphs.hold_for_graph(memory, stream)
+            _hold_for_graph(memory, stream)
         return memory, memory.ptr
 
-    # CuPy's pool knows nothing of graphs, and would lend out memory that a replay writes to.
-    hold_for_graph = staticmethod(graphs.hold_for_graph)
+    def hold_for_graph(self, owner: Any, stream: int) -> None:
+        if stream:
+            _hold_for_graph(owner.data, stream)
+
+
+def _hold_for_graph(memory: Any, stream: int) -> None:
+    """CuPy's pool knows nothing of graphs, and would lend out memory that a replay writes to.
+
+    A stream-ordered allocation is part of the graph, which must also free it to be replayed.
+    """
+    if not isinstance(memory.mem, cupy.cuda.MemoryAsync):
+        graphs.hold_for_graph(memory, stream)
 
 
 FRAMEWORK = CuPy()

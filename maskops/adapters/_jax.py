@@ -11,8 +11,9 @@ from maskops._core.dtypes import INT64, DType, supported
 from maskops._core.errors import BadValueError
 from maskops._core.rank_table import PackedMask
 from maskops._core.shapes import Shape, Strides
-from maskops._core.view import Device, address_of
-from maskops._dispatch.framework import Reading, TracerFound
+from maskops._core.view import Device, View, address_of
+from maskops._cuda.memory import order_consumer
+from maskops._dispatch.framework import RandomKeyFound, Reading, TracerFound
 from maskops._ops.operation import ArrayType
 from maskops.adapters._dlpack import LEGACY_STREAM
 from maskops.adapters._producer import Producer
@@ -20,12 +21,39 @@ from maskops.adapters._producer import Producer
 SHARDED = "is sharded over several devices; call maskops on each shard, inside jax.shard_map"
 
 _HOST_ALIGNMENT = 64  # `device_put` copies a NumPy array that has less
+_SIZE_BITS, _SMALLEST_STEP = 3, 2**12  # a block is up to a quarter, or a step, larger than asked
+
+
+class _JaxBlock:
+    """GPU memory from JAX's allocator, which has it back as soon as the result is dropped."""
+
+    def __init__(self, nbytes: int, ordinal: int) -> None:
+        step = max(1 << nbytes.bit_length() >> _SIZE_BITS, _SMALLEST_STEP)
+        # Until it is ready, JAX's stream may still be using the memory for an earlier array.
+        self._array = _allocator((nbytes // step + 1) * step, ordinal)().block_until_ready()
+        self._ordinal, self.address = ordinal, self._array.unsafe_buffer_pointer()
+
+    def share_with(self, stream: int | None) -> None:
+        order_consumer(self._ordinal, stream)
+
+
+@cache
+def _allocator(nbytes: int, ordinal: int) -> Any:
+    """JAX has no other way to memory than a compiled program, so sizes come in few classes."""
+    (device,) = (d for d in jax.local_devices(backend="gpu") if d.local_hardware_id == ordinal)
+    shape, place = (
+        (nbytes // _SMALLEST_STEP, _SMALLEST_STEP),
+        jax.sharding.SingleDeviceSharding(device),
+    )
+    return jax.jit(lambda: jax.lax.empty(shape, np.uint8), out_shardings=place).lower().compile()
 
 
 class Jax(Producer):
     adopts_numpy_arrays = False
 
     def read(self, array: Any) -> Reading:
+        if is_random_key(array):
+            raise RandomKeyFound
         if isinstance(array, jax.core.Tracer):
             raise TracerFound
         if len(array.devices()) > 1:
@@ -44,7 +72,10 @@ class Jax(Producer):
         self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         if device.kind != "cpu":
-            return super().empty(shape, strides, dtype, order, device)
+            view = View.dense(0, shape, dtype, device, order)
+            view.owner = _JaxBlock(view.nbytes, device.ordinal)
+            view.address = view.owner.address
+            return view, view.address
         memory = np.empty(math.prod(shape) * dtype.itemsize + _HOST_ALIGNMENT, np.uint8)
         start, steps = -address_of(memory) % _HOST_ALIGNMENT, [s * dtype.itemsize for s in strides]
         array = np.ndarray(shape, dtype, memory, start, steps)
@@ -61,6 +92,11 @@ class Jax(Producer):
             return array
         # Then JAX may move it to other operands' devices. No public function undoes a commitment.
         return type(array)(array.aval, array.sharding, [array], committed=False)
+
+
+def is_random_key(leaf: Any) -> bool:
+    """No other array has a dtype that is not NumPy's."""
+    return isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype)
 
 
 def index_dtype() -> DType:

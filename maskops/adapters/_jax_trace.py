@@ -2,44 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 
-from maskops._core.dtypes import BOOL, INTEGERS, supported
-from maskops._core.errors import (
-    BadSettingError,
-    BadTypeError,
-    BadValueError,
-    RefusalError,
-    type_name,
-)
+from maskops._core.dtypes import BOOL, INTEGERS
+from maskops._core.errors import BadSettingError, RefusalError
 from maskops._core.shapes import dense_strides
 from maskops._core.trees import map_arrays
-from maskops._core.view import CPU, Device
-from maskops._dispatch.containers import plain_tree
-from maskops._dispatch.dispatch import Signature, dispatch
-from maskops._dispatch.registry import framework_of
-from maskops._dispatch.staging import (
-    GivenResults,
-    StagedArray,
-    StagedCall,
-    may_reuse_x,
-    result_shapes,
-)
+from maskops._dispatch.staging import Outline, StagedArray, StagedCall, may_reuse_x, outline
 from maskops._ops.batching import batched
-from maskops._ops.operation import ArrayType, Operation
-from maskops.adapters import _array_like, _dlpack
-from maskops.adapters._jax import SHARDED, index_dtype
-from maskops.adapters._producer import Producer
-
-_ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
+from maskops._ops.operation import Operation
+from maskops.adapters._jax_callback import by_callback, fenced
+from maskops.adapters._jax_operands import staged_arguments
 
 # Its parameters: the `call` for one example, the `depth` of vmap, and the results' `shapes`.
 _primitive = Primitive("maskops")
@@ -47,23 +26,14 @@ _primitive.multiple_results = True
 
 
 def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
-    operands: list[Any] = []
-
-    def stand_in(leaf: Any) -> Any:
-        if not isinstance(leaf, jax.Array):
-            return _constant(leaf)
-        operands.append(leaf)
-        return _staged(leaf)
-
-    first, *rest = plain_tree(tuple(arguments))
-    call = StagedCall(operation, map_arrays(stand_in, (first, *map_arrays(_known_integer, rest))))
-    shapes = _shapes_of(call)
-    if not shapes:  # the checks were all
+    staged, operands = staged_arguments(arguments)
+    call = StagedCall(operation, staged)
+    if not (shapes := _shapes_of(call)):  # the checks were all
         return []
     function = partial(_primitive.bind, call=call, depth=0, shapes=shapes)
-    if not any(shape.size for shape in shapes):  # XLA would drop it, and its bounds check with it
-        function = _by_callback(call, shapes, has_side_effect=True, vmap_method="sequential")
-    if all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
+    if is_empty := not any(shape.size for shape in shapes):  # XLA would drop it, and its checks
+        function = by_callback(call, shapes, has_side_effect=True, vmap_method="sequential")
+    if is_empty or all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
         outs = function(*map(jax.lax.stop_gradient, operands))
     else:
         outs = _without_gradient(operation.name, function)(*operands)
@@ -71,8 +41,11 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
 
 
 def _shapes_of(call: StagedCall) -> tuple[Any, ...]:
-    results = result_shapes(call.operation, call.arguments, unknown_count=None)
-    return tuple(jax.ShapeDtypeStruct(view.shape, view.dtype) for view in results)
+    return tuple(jax.ShapeDtypeStruct(shape, dtype) for shape, dtype, _ in _outline(call).results)
+
+
+def _outline(call: StagedCall) -> Outline:
+    return outline(call.operation, call.arguments, allows_unknown_shapes=False)
 
 
 def _for_operands(call: StagedCall, depth: int, operands: Sequence[Any]) -> StagedCall:
@@ -85,7 +58,9 @@ def _for_operands(call: StagedCall, depth: int, operands: Sequence[Any]) -> Stag
         shape = next(shapes)
         return StagedArray(leaf.type._replace(is_mapped=depth > 0), shape, dense_strides(shape))
 
-    return StagedCall(batched(call.operation, depth), map_arrays(mapped, call.arguments))
+    return StagedCall(
+        batched(call.operation, depth), map_arrays(mapped, call.arguments), is_mapped=depth > 0
+    )
 
 
 def _batch(
@@ -132,13 +107,16 @@ def _lower(on_gpu: bool, *operands: Any, call: StagedCall, depth: int, shapes: A
                 )
             return outs
     aliases = {} if call.reused is None else {call.reused: 0}
-    return _by_callback(call, shapes, input_output_aliases=aliases)(*operands)
+    # XLA would move a pure call out of a loop, and so make it even if the loop takes no step.
+    may_raise = _outline(call).needs_host
+    function = by_callback(call, shapes, input_output_aliases=aliases, has_side_effect=may_raise)
+    return fenced(function, operands)
 
 
 def _raise_if(failures: Sequence[Any], call: StagedCall, operands: Sequence[Any]) -> None:
     """Only then does Python run: it makes the call again, to word the error."""
     unused = [jax.ShapeDtypeStruct((), BOOL)]
-    again = _by_callback(call, unused, keeps_results=False, has_side_effect=True)
+    again = by_callback(call, unused, keeps_results=False, has_side_effect=True)
     jax.lax.cond(jnp.stack(failures).any(), lambda: again(*operands)[0], lambda: False)
 
 
@@ -149,79 +127,6 @@ _primitive.def_abstract_eval(
 batching.primitive_batchers[_primitive] = _batch
 mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, False)))
 mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, True)), "cuda")
-
-
-def _known_integer(leaf: Any) -> Any:
-    """A 0-d integer array that is not traced may be a size or a bound."""
-    is_integer = getattr(leaf, "shape", None) == () and "int" in str(getattr(leaf, "dtype", ""))
-    if not is_integer or isinstance(leaf, jax.core.Tracer | np.ndarray | np.generic):
-        return leaf
-    return np.asarray(leaf.item())
-
-
-class _Frozen:
-    """The items of an array-like, which is still one."""
-
-    def __init__(self, items: Any) -> None:
-        self._items = items.copy()
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return self._items
-
-
-def _constant(leaf: Any) -> Any:
-    """What the program keeps of an argument that is no JAX array."""
-    if isinstance(leaf, np.ndarray):
-        return leaf.copy()
-    if isinstance(leaf, np.generic) or (framework := framework_of(leaf)) is None:
-        return leaf
-    is_on_host = isinstance(framework, Producer) and hasattr(leaf, "__array__")
-    if framework is not _array_like.FRAMEWORK and not is_on_host:
-        raise BadTypeError(
-            f"a {type_name(leaf)} cannot be part of a JAX trace; use jnp.from_dlpack"
-        )
-    try:
-        return _Frozen(_array_like.FRAMEWORK.read(leaf)[1])
-    except RefusalError as refusal:
-        return refusal  # as in `flatten`
-
-
-def _staged(operand: Any) -> StagedArray:
-    try:
-        dtype = supported(operand.dtype)
-    except RefusalError as refusal:
-        raise refusal.of_argument("an argument") from None
-    mesh = jax.typeof(operand).sharding.mesh
-    if any(size > 1 and axis not in mesh.manual_axes for axis, size in mesh.shape.items()):
-        raise BadValueError(f"an argument {SHARDED}")
-    array_type = ArrayType(dtype, _ANY_GPU, index_dtype=index_dtype(), is_weak=operand.weak_type)
-    return StagedArray(array_type, operand.shape, dense_strides(operand.shape))
-
-
-def _by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **options: Any) -> Any:
-    """Runs the call's program from Python, on XLA's stream."""
-
-    @cache
-    def flattened(device: Device, count: int) -> tuple[Signature, list[Any], list[int]]:
-        """The signature, the values, and the places of the operands' addresses among them."""
-        signature, values = call.flattened(device, [...] * count)
-        return signature, values, [i for i, value in enumerate(values) if value is ...]
-
-    def callback(context: Any, outs: Sequence[Any], *inputs: Any) -> None:
-        device = _dlpack.device_of(*outs[0].__dlpack_device__())
-        signature, template, places = flattened(device, len(inputs))
-        values, addresses = template.copy(), [*map(_dlpack.address_of, outs)] * keeps_results
-        for place, buffer in zip(places, inputs, strict=True):
-            values[place] = _dlpack.address_of(buffer)
-        allocator = GivenResults(0 if device == CPU else context.stream, addresses)
-        try:
-            dispatch(signature, values, allocator)
-        except RefusalError as refusal:
-            raise refusal.for_function(call.operation.name) from None
-        finally:
-            allocator.free_scratch()
-
-    return buffer_callback(callback, list(shapes), **options)
 
 
 def _without_gradient(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,11 +12,10 @@ import torch
 from torch.autograd import forward_ad
 
 from maskops._core.dtypes import NAMES, DType, by_name, unsupported
-from maskops._core.errors import BadSettingError, BadTypeError, BadValueError, type_name
+from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
-from maskops._core.view import CPU, Device
-from maskops._dispatch.framework import BatchFound, Framework, Reading
-from maskops._ops.operands import REQUIRES_GRAD
+from maskops._core.view import CPU, META, Device
+from maskops._dispatch.framework import Framework, Reading, TorchOpNeeded
 from maskops._ops.operation import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
@@ -60,7 +59,7 @@ class Torch(Framework):
 
     def read(self, array: Any) -> Reading:
         if type(array) is not torch.Tensor:
-            _check_subclass(array)
+            array = _plain_tensor(array)
         dtype, has_gradient = array.dtype, False
         if dtype in _INEXACT and (array.requires_grad or forward_ad._current_level >= 0):
             has_gradient = carries_gradient(array)
@@ -71,12 +70,12 @@ class Torch(Framework):
             address, strides = array.data_ptr(), array.stride()
             shape = (array.numel(),) if len(strides) == 1 else array.shape  # a Size is slow to read
         except RuntimeError as error:
-            if torch._C._functorch.is_batchedtensor(array):
-                raise BatchFound from None
-            if has_gradient:  # under torch.func
-                raise BadSettingError(REQUIRES_GRAD) from None
+            if torch._C._functorch.is_functorch_wrapped_tensor(array):
+                raise TorchOpNeeded from None
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
-        if not address and array.numel() and not array.is_meta:
+        if array.is_meta:
+            raise TorchOpNeeded
+        if not address and array.numel():
             raise BadTypeError("must be a dense tensor with memory of its own")
         return (dtype, array.device, has_gradient), array, address, shape, strides
 
@@ -88,6 +87,8 @@ class Torch(Framework):
             place = Device("cuda", device.index)
         elif device.type == "cpu":
             place = CPU
+        elif device.type == "meta":
+            place = META
         else:
             name = "an AMD GPU" if device.type == "cuda" else f"device {device}"
             raise BadValueError(f"is on {name}; expected the CPU or an NVIDIA GPU")
@@ -121,8 +122,11 @@ def carries_gradient(tensor: torch.Tensor) -> bool:
     """Under vmap, only the tensor inside can say."""
     if torch._C._functorch.is_batchedtensor(tensor):
         return False
-    is_dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
-    return is_dual or (tensor.requires_grad and torch.is_grad_enabled())
+    return has_tangent(tensor) or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 @cache
@@ -138,15 +142,24 @@ def _ask_for_huge_pages(address: int, nbytes: int) -> None:
     _madvise(*span, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is harmless
 
 
-def _check_subclass(tensor: torch.Tensor) -> None:
+def _plain_tensor(tensor: Any) -> Any:
+    """The tensor that holds the items of a subclass's."""
     if type(tensor).__name__ == "DTensor":
         raise BadValueError(
             "is a DTensor; call maskops on each shard, through local_map or to_local()"
         )
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise BadTypeError(
-            f"is a {type_name(tensor)}, which keeps its data elsewhere; pass its plain tensor"
-        )
+    if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        return tensor
+    # Only positions and flags are taken. A wrapper of floats may scale or quantise them.
+    if tensor.dtype not in _INEXACT and hasattr(tensor, "__tensor_flatten__"):
+        parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        if len(parts) > 1:  # the others may be caches, as in torch-geometric's EdgeIndex
+            parts = [part for part in parts if part.data_ptr() == tensor.data_ptr()]
+        if [(part.shape, part.dtype) for part in parts] == [(tensor.shape, tensor.dtype)]:
+            return _plain_tensor(parts[0])
+    raise BadTypeError(
+        f"is a {type_name(tensor)}, which keeps its data elsewhere; pass its plain tensor"
+    )
 
 
 FRAMEWORK = Torch()

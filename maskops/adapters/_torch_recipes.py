@@ -42,7 +42,7 @@ def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     if isinstance(value, NoneType | bool | str):  # `is` would tie a graph to a slice's bounds
         return f"('literal', {value!r})"
     if isinstance(value, int | torch.SymInt):
-        if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        if isinstance(value, int) and has_static_value(value) and not -(2**63) <= value < 2**63:
             return f"('literal', {value!r})"
         integers.append(value)
         return "('integer',)"

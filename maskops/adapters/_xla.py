@@ -5,7 +5,7 @@ The one file that uses jaxlib's custom call for Triton, which is not public.
 
 import zlib
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -20,12 +20,19 @@ from maskops._dispatch.signature import unflatten
 from maskops._dispatch.staging import StagedCall
 from maskops._plan.backend import TritonBackend
 from maskops._program.static import NeedsHost, StaticLaunch, StaticTrace, address_of
+from maskops.adapters._jax_callback import fenced
 
+_TARGET = "triton_kernel_call_ffi"
 _WORD = np.dtype(np.uint32)  # of scratch, whose bytes might be too many for a 32-bit size
 
 
 def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any]) -> Any:
-    """The results, and for each check whether it failed. None if the host needs a count."""
+    """The results, and for each check whether it failed.
+
+    None if the host needs a count, or if this jaxlib has no such custom call.
+    """
+    if not _has_custom_call():
+        return None
     device = Device("cuda")
     trace = StaticTrace(device, len(operands), call.reused)
     signature, values = call.flattened(device, map(address_of, range(len(operands))))
@@ -53,12 +60,8 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
         aliases = {given.index(b): i for i, b in enumerate(written) if b in given}
         order = [launch.buffers.index(buffer) for buffer in given + fresh]
         bases = tuple(None if base is None else order.index(base) for base in launch.bases)
-        outs = _launch(
-            launch._replace(bases=bases),
-            [arrays[b] for b in given],
-            [types[b] for b in written],
-            aliases,
-        )
+        function = _launch(launch._replace(bases=bases), [types[b] for b in written], aliases)
+        outs = fenced(function, [arrays[b] for b in given])
         arrays.update(zip(written, outs, strict=True))
     results = [
         arrays[buffer] if buffer in arrays else jnp.zeros(shape.shape, shape.dtype)  # it is empty
@@ -67,16 +70,21 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
     return results, [arrays[cell][0] != 0 for cell in trace.cells]
 
 
-def _launch(launch: StaticLaunch, inputs: list[Any], outputs: list[Any], aliases: Any) -> Any:
-    """XLA passes the inputs and then the outputs. The kernel takes the first ones of those."""
+def _has_custom_call() -> bool:
+    plugin = gpu_triton._cuda_triton
+    return plugin is not None and _TARGET in plugin.registrations()
+
+
+def _launch(launch: StaticLaunch, outputs: list[Any], aliases: Any) -> Any:
+    """A function from the inputs to the outputs. The kernel takes the first ones of all those."""
     kernel = _kernel(launch.variant, launch.bases)
     # A narrower parameter takes the low bytes.
     scalars = [gpu_triton.create_scalar_parameter(n % 2**64, "u64") for n in launch.parameters]
     buffers = [gpu_triton.create_array_parameter(0, 16)] * len(launch.buffers)
     call = gpu_triton.TritonKernelCall(kernel, launch.grid, 1, 1, buffers + scalars)
     name = launch.variant.name
-    function = jax.ffi.ffi_call("triton_kernel_call_ffi", outputs, input_output_aliases=aliases)
-    return function(*inputs, name=name, opaque=zlib.compress(call.to_proto(name, b"")))
+    function = jax.ffi.ffi_call(_TARGET, outputs, input_output_aliases=aliases)
+    return partial(function, name=name, opaque=zlib.compress(call.to_proto(name, b"")))
 
 
 @cache

@@ -2,8 +2,7 @@
 
 from typing import Any, Generic, Literal, NamedTuple, Never, TypeVar, overload
 
-from maskops._core.trees import map_tree
-from maskops._dispatch.containers import plain_tree, rebuild
+from maskops._dispatch.containers import map_leaves, rebuild
 from maskops._ops import groups, segments
 from maskops.functional._run import dtype_name, refuse_keywords, run
 
@@ -110,7 +109,7 @@ def segment_reduce(
     """
     if unexpected:
         refuse_keywords("segment_reduce", unexpected)
-    names = None if dtype is None else map_tree(dtype_name, plain_tree(dtype))
+    names = None if dtype is None else map_leaves(dtype_name, dtype)
     entries = ids, num_segments, offsets, indices, where, axis
     results = run(segments.segment_reduce, x, op, *entries, fill_value, names, mode, deterministic)
     result: ArrayT = rebuild(x, results)

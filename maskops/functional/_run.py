@@ -5,8 +5,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from maskops._core.errors import RefusalError
+from maskops._core.locks import IMPORTS
+from maskops._dispatch.containers import exports_dlpack, matched_by_name
 from maskops._dispatch.dispatch import dispatch
-from maskops._dispatch.framework import BatchFound, DaskFound, TracerFound
+from maskops._dispatch.framework import DaskFound, RandomKeyFound, TorchOpNeeded, TracerFound
 from maskops._dispatch.signature import flatten
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import torch_is_tracing
@@ -17,6 +19,8 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
     signature: list[Any] = [operation]
     values: list[Any] = []
     try:
+        if operation.mirrors and not exports_dlpack(type(arguments[0])):
+            arguments = _with_matched_mirrors(operation, arguments)
         if not torch_is_tracing(arguments):
             try:
                 flatten(arguments, signature, values)
@@ -24,11 +28,16 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
                 from maskops.adapters import _jax_trace
 
                 return _jax_trace.stage(operation, arguments)
+            except RandomKeyFound:
+                from maskops.adapters import _jax_keys
+
+                return _jax_keys.move(run, operation, arguments)
             except DaskFound:
-                from maskops.adapters import _dask
+                with IMPORTS:
+                    from maskops.adapters import _dask
 
                 return _dask.stage(operation, arguments)
-            except BatchFound:
+            except TorchOpNeeded:
                 pass
             else:
                 return dispatch(tuple(signature), values)
@@ -37,6 +46,13 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
         return _torch_compile.stage(operation.name, arguments)
     except RefusalError as refusal:
         raise refusal.for_function(operation.name) from None
+
+
+def _with_matched_mirrors(operation: Operation, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    matched = list(arguments)
+    for place, name in operation.mirrors:
+        matched[place] = matched_by_name(arguments[0], arguments[place], name)
+    return tuple(matched)
 
 
 def refuse_keywords(function: str, unexpected: dict[str, Any]) -> NoReturn:

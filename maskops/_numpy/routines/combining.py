@@ -62,6 +62,7 @@ def combine(kind: str, items: Array, values: Array, out: Array | None = None) ->
 def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     """The rows of `table` with those of the updates, in order."""
     is_narrow = is_narrow_float(table.dtype)
+    is_long_sum = kind in ("add", "subtract") and not unique
     # For single items, `ufunc.at` beats a read and a write.
     if unique and (table.ndim > len(updates.key) or is_narrow):
         for key, rows in updates.blocks():
@@ -73,12 +74,10 @@ def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     elif kind == "add" and _is_histogram(table, updates):
         counts = np.bincount(updates.key[0], minlength=len(table))
         table += counts.astype(table.dtype) * updates.rows[0]
-    elif kind in ("add", "subtract") and not unique and table.dtype in COMPLEX:
+    elif is_long_sum and table.dtype in COMPLEX:
         for part in (np.real, np.imag):
             _widened_at(kind, part(table), updates._replace(rows=part(updates.rows)))
-    elif kind in ("add", "subtract") and not unique and is_float(table.dtype):
-        _widened_at(kind, table, updates)
-    elif kind == "multiply" and is_narrow:
+    elif (is_long_sum and is_float(table.dtype)) or (kind == "multiply" and is_narrow):
         _widened_at(kind, table, updates)
     else:
         _apply_at(kind, table, updates)

@@ -1,12 +1,13 @@
 """Which rows of x an access names, as a key that NumPy reads as the access's mode says."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Literal
 
 import numpy as np
 
 from maskops._core.index_plan import Bounds
+from maskops._core.locks import cached_property
 from maskops._numpy.routines.items import Array, Key, TakeMode, greatest, least, without_repeats
 
 # Who deals with a position that is out of range: a pass of ours; NumPy's own check, after which

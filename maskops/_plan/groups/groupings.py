@@ -31,7 +31,7 @@ def group(trace: Trace, grouping: Grouping) -> None:
     access, (order, ranks, offsets, counts), align, size, missing_rank, reads = grouping
     check, batches = BoundsCheck(trace, access), math.prod(counts.shape[:-1])
     checks = [check]
-    missing = None if missing_rank is None else Number(missing_rank, integer_type(ranks.dtype))
+    missing = Number(missing_rank or 0, integer_type(ranks.dtype))
     if not access.updates:
         set_all(trace, counts, 0)
         set_all(trace, order, 0)
@@ -42,7 +42,8 @@ def group(trace: Trace, grouping: Grouping) -> None:
             checks.append(BoundsCheck(trace, reads))
             labels = rows_as_labels(checks[-1], reads)
         sort = Sort(trace, check, access, *labels)
-        _sort(trace, sort, access, order, missing and ranks, missing, offsets, counts)
+        wanted = None if missing_rank is None else ranks
+        _sort(trace, sort, access, order, wanted, missing, offsets, counts)
     else:
         _sort_and_spread(trace, Sort(trace, check, access), grouping, missing, batches)
     for check in checks:
@@ -71,7 +72,7 @@ def _sort(
     access: Access,
     order: View | None,
     ranks: View | None,
-    missing: Number | None,
+    missing: Number,
     starts: View,
     counts: View,
 ) -> None:
@@ -98,7 +99,7 @@ def _sort(
 
 
 def _sort_and_spread(
-    trace: Trace, sort: Sort, grouping: Grouping, missing: Number | None, batches: int
+    trace: Trace, sort: Sort, grouping: Grouping, missing: Number, batches: int
 ) -> None:
     access, (order, ranks, offsets, counts), align, size, *_ = grouping
     length, groups, sorted_ranks = access.updates, counts.shape[-1], sort.new_list()

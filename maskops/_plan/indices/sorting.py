@@ -1,13 +1,14 @@
 """Sort an access's updates by target, keeping the order of equal ones. See `_kernels.sorting`."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskops._core.access import Access
 from maskops._core.dtypes import INT32, INT64
+from maskops._core.locks import cached_property
 from maskops._core.shapes import counting_strides, span
 from maskops._core.view import CPU, View
 from maskops._kernels import indices
@@ -112,7 +113,7 @@ class Sort:
         self,
         order: View | None,
         ranks: View | None,
-        missing: Number | None,
+        missing: Number,
         buckets: kernels.Buckets,
     ) -> None:
         """With an `order`, the targets may stay unlisted."""

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from maskops._core.errors import BadTypeError
+import dask.array as da
+
+from maskops._core.errors import BadSettingError, BadTypeError
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.framework import DaskFound, Framework
 from maskops._ops import masks as mask_ops
@@ -33,6 +35,11 @@ class Dask(Framework):
 def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
     if operation not in _BUILDERS:
         raise BadTypeError(str(DaskFound()))
+    if da.array_expr_enabled():
+        raise BadSettingError(
+            "Dask's experimental array.query-planning is on, and its arrays cannot be built from "
+            "tasks; turn that setting off, or call maskops on each chunk with map_blocks"
+        )
     arguments = plain_tree(tuple(arguments))
     if operation is segment_ops.segment_reduce:
         segments.require_ids(*arguments)

@@ -63,7 +63,7 @@ def result_dtypes(operation: Operation, arguments: Sequence[Any]) -> list[DType]
         given[place] = map_tree(lambda a: _staged(a) if _is_chunk(a) else a, given[place])
     inputs = _inputs(*given)
     try:
-        backend = AbstractBackend(subject_of(operation, inputs), lambda: 0)  # type: ignore[abstract]
+        backend = AbstractBackend(subject_of(operation, inputs), True)  # type: ignore[abstract]
         return [view.dtype for view in operation.body(backend, *inputs)]
     except RefusalError as refusal:  # worded for compilers
         words = str(refusal).replace("traced array", "Dask array")

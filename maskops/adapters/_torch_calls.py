@@ -1,0 +1,158 @@
+"""What maskops' torch ops do with a recipe and its tensors: run the call, or give its shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from maskops._core.dtypes import DType
+from maskops._core.errors import RefusalError
+from maskops._core.shapes import Shape, Strides, dense_strides
+from maskops._core.view import Device
+from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.framework import Allocator, Reading
+from maskops._dispatch.registry import add_framework
+from maskops._dispatch.signature import flatten
+from maskops._dispatch.staging import Outline, StagedArray, may_reuse_x, outline
+from maskops._ops import groups, indexing, mask_methods, masks, segments
+from maskops._ops.batching import batched
+from maskops._ops.operation import ArrayType, Operation
+from maskops._symbolic.unknown import Unknown, is_unknown
+from maskops.adapters import _torch_recipes
+from maskops.adapters._torch import FRAMEWORK, Torch, to_torch
+
+# Saved programs hold these names and the order of each operation's arguments.
+_BY_NAME = {
+    item.name: item
+    for module in (masks, mask_methods, indexing, groups, segments)
+    for item in vars(module).values()
+    if isinstance(item, Operation)
+}
+
+
+class _Mapped:
+    """A tensor, or a NumPy array, that has vmap's axes in front."""
+
+    def __init__(self, tensor: torch.Tensor, from_numpy: bool) -> None:
+        self.tensor, self.from_numpy = tensor, from_numpy
+
+
+class _MappedTorch(Torch):
+    def read(self, array: _Mapped) -> Reading:
+        key, *rest = super().read(array.tensor)
+        return (key, array.from_numpy), *rest  # type: ignore[return-value]
+
+    def array_type(self, key: Any) -> ArrayType:
+        return super().array_type(key[0])._replace(is_mapped=True, uint8_may_be_a_mask=not key[1])
+
+
+add_framework(_Mapped, _MappedTorch())
+
+
+class _InPlace(Torch):
+    def __init__(self, x: torch.Tensor) -> None:
+        self._x = x
+
+    def empty(
+        self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
+    ) -> tuple[Any, int]:
+        return self._x, self._x.data_ptr()
+
+    def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
+        return FRAMEWORK.scratch(nbytes, stream, device)
+
+
+def run(
+    name: str,
+    recipe: str,
+    tensors: list[Any],
+    integers: list[int],
+    allocator: Allocator | None = None,
+) -> list[torch.Tensor]:
+    supply, is_mapped = iter(tensors), _torch_recipes.is_mapped(recipe)
+
+    def next_array(kind: str) -> Any:
+        if kind == "scalar":
+            return next(supply).item()
+        if is_mapped:
+            return _Mapped(next(supply), kind == "numpy")
+        return next(supply).numpy(force=True) if kind == "numpy" else next(supply)
+
+    arguments, depth = _torch_recipes.read(recipe, next_array, integers)
+    signature: list[Any] = [batched(_BY_NAME[name], depth)]
+    values: list[Any] = []
+    try:
+        flatten(arguments, signature, values)
+        results = dispatch(tuple(signature), values, allocator)
+    except RefusalError as refusal:
+        raise refusal.for_function(name) from None
+    return [torch.from_numpy(out) if type(out) is np.ndarray else out for out in results]
+
+
+def run_in_place(
+    name: str, recipe: str, x: torch.Tensor, others: list[torch.Tensor], integers: list[int]
+) -> None:
+    memory = x.untyped_storage().data_ptr()  # x may be the values too
+    others = [t.clone() if t.untyped_storage().data_ptr() == memory else t for t in others]
+    is_dense = x.is_contiguous() or torch.empty_like(x, device="meta").stride() == x.stride()
+    (result,) = run(name, recipe, [x, *others], integers, _InPlace(x) if is_dense else None)
+    if result is not x:
+        x.copy_(result)
+
+
+def examine(
+    name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
+) -> tuple[Outline, bool]:
+    """The call's outline, and whether it is worth making in x's own memory."""
+    supply, is_mapped, wrap = iter(tensors), _torch_recipes.is_mapped(recipe), _wrapper()
+
+    def next_array(kind: str) -> Any:
+        tensor = next(supply)
+        if kind == "scalar":
+            return 1.0  # fits any dtype; the real value is checked at each call
+        array_type = FRAMEWORK.array_type((tensor.dtype, tensor.device, False))._replace(
+            uint8_may_be_a_mask=kind != "numpy", may_be_an_option=has_data, is_mapped=is_mapped
+        )
+        return StagedArray(array_type, tuple(map(wrap, tensor.shape)), _strides_of(tensor))
+
+    has_data = all(tensor.device.type != "meta" for tensor in tensors)
+    try:
+        arguments, depth = _torch_recipes.read(recipe, next_array, [*map(wrap, integers)])
+        found = outline(batched(_BY_NAME[name], depth), arguments, allows_unknown_shapes=has_data)
+    except RefusalError as refusal:
+        raise refusal.for_function(name) from None
+    sizes = [wrap(tensor.numel()) for tensor in tensors]
+    return found, not (depth or is_unknown(*sizes)) and may_reuse_x(name, arguments, sizes)
+
+
+def fake_results(
+    name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
+) -> list[torch.Tensor]:
+    def symbol_for(extent: Any) -> Any:
+        if is_unknown(extent) and extent.symbol is None:
+            extent.symbol = torch.library.get_ctx().new_dynamic_size()
+        return extent.symbol if is_unknown(extent) else extent
+
+    found, fakes = examine(name, recipe, tensors, integers)[0], []
+    for extents, dtype, order in found.results:
+        shape, where = tuple(map(symbol_for, extents)), str(found.device)
+        strides = dense_strides(shape, order)
+        fakes.append(torch.empty_strided(shape, strides, dtype=to_torch(dtype), device=where))
+    return fakes
+
+
+def _wrapper() -> Callable[[Any], Any]:
+    """A function that makes an `Unknown` of what the data decide; the same one for equal ones."""
+    made: dict[str, Unknown] = {}
+    return lambda n: made.setdefault(str(n), Unknown(n)) if free_unbacked_symbols(n) else n
+
+
+def _strides_of(tensor: torch.Tensor) -> Strides:
+    """A result's layout depends only on their order, which large lengths show."""
+    if not free_unbacked_symbols(strides := tensor.stride()):
+        return strides
+    expressions: list[Any] = [n.node.expr if isinstance(n, torch.SymInt) else n for n in strides]
+    large = {symbol: 2**20 for n in expressions for symbol in getattr(n, "free_symbols", ())}
+    return tuple(n if type(n) is int else int(n.subs(large)) for n in expressions)

@@ -129,14 +129,11 @@ class Wrapper(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @classmethod
-    def __torch_dispatch__(cls, *_):
-        raise NotImplementedError
+    def __torch_dispatch__(cls, function, types, arguments, options=None):
+        return function(arguments[0].items, *arguments[1:], **options or {})
 
     def __tensor_flatten__(self):
         return ["items"] if self.cache is None else ["cache", "items"], None
-
-    def data_ptr(self):
-        return self.items.data_ptr()
 
 
 def test_a_wrapper_of_one_plain_tensor_is_read_as_that(path):
@@ -166,7 +163,7 @@ def test_wrapper_subclass_is_refused(path):
 
     index = torch.zeros(2, dtype=torch.int64, device=path.device)
     with pytest.raises(TypeError, match=r"an index is a .*TwoTensor.* pass its plain tensor"):
-        maskops.at(index)[TwoTensor(index, index + 1)].get()
+        maskops.at(index)[TwoTensor(index, index)].get()
 
 
 @pytest.mark.parametrize("name", ["_cuda_getCurrentRawStream", "_cuda_getDevice"])

@@ -153,10 +153,10 @@ def _plain_tensor(tensor: Any) -> Any:
     # Only positions and flags are taken. A wrapper of floats may scale or quantise them.
     if tensor.dtype not in _INEXACT and hasattr(tensor, "__tensor_flatten__"):
         parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
-        if len(parts) > 1:  # the others may be caches, as in torch-geometric's EdgeIndex
-            parts = [part for part in parts if part.data_ptr() == tensor.data_ptr()]
-        if [(part.shape, part.dtype) for part in parts] == [(tensor.shape, tensor.dtype)]:
-            return _plain_tensor(parts[0])
+        # Further parts may be caches, as in torch-geometric's EdgeIndex, whose views are plain.
+        items = parts[0] if len(parts) == 1 else tensor.view(tensor.shape)
+        if (type(items), items.shape, items.dtype) == (torch.Tensor, tensor.shape, tensor.dtype):
+            return items
     raise BadTypeError(
         f"is a {type_name(tensor)}, which keeps its data elsewhere; pass its plain tensor"
     )

@@ -58,7 +58,6 @@ def path(request, monkeypatch):
 
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         guards.confine_interpreter(monkeypatch)
-        guards.flush_subnormals_in_atomics(monkeypatch)
     return request.param
 
 

@@ -64,32 +64,6 @@ def _note_list(items):
 operands._address_and_shape = _note_list  # for good, since cached programs refer to it
 
 
-def flush_subnormals_in_atomics(monkeypatch):
-    """As a GPU's float32 atomic sum does, to its operands and to its result."""
-    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
-
-    original, smallest = InterpreterBuilder.create_atomic_rmw, np.finfo("f").smallest_normal
-
-    def flushed(numbers):
-        return np.where(abs(numbers) < smallest, np.copysign(np.float32(0), numbers), numbers)
-
-    def method(self, operation, pointers, terms, mask, *rest):
-        def flush_targets():
-            held = self.create_masked_load(pointers, mask, None, None, None, False)
-            held = TensorHandle(flushed(held.data), held.dtype)
-            self.create_masked_store(pointers, held, mask, None, None)
-
-        if terms.data.dtype != np.float32:
-            return original(self, operation, pointers, terms, mask, *rest)
-        flush_targets()
-        terms = TensorHandle(flushed(terms.data), terms.dtype)
-        before = original(self, operation, pointers, terms, mask, *rest)
-        flush_targets()
-        return before
-
-    monkeypatch.setattr(InterpreterBuilder, "create_atomic_rmw", method)
-
-
 def confine_interpreter(monkeypatch):
     """Fail on a kernel's access outside the current call's buffers, or its write to an input."""
     from triton.runtime.interpreter import InterpreterBuilder

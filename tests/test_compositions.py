@@ -161,12 +161,12 @@ def check_torch(seed, prepare):
 
 
 @pytest.mark.skipif(not installed("torch"), reason="needs torch")
-@seeds(on_gpu=1, on_cpu=13)
+@seeds(on_gpu=3, on_cpu=13)
 def test_under_torch_compile(seed):
     check_torch(seed, lambda module, _: torch.compile(module, fullgraph=True))
 
 
 @pytest.mark.skipif(not installed("torch"), reason="needs torch")
-@seeds(on_gpu=3, on_cpu=5)
+@seeds(on_gpu=5, on_cpu=5)
 def test_under_torch_export(seed):
     check_torch(seed, lambda module, inputs: torch.export.export(module, inputs).module())

@@ -118,7 +118,7 @@ def test_results_may_die_during_a_capture(path):
     replay()
     assert doubled.sum().item() == 2**21
     maskops.nonzero(Bare(x[:1]))
-    assert len(memory._leases) - len(memory._ended[0]) == before - 2
+    assert len(memory._leases) - len(memory._ended[0]) == before - 1  # the other was JAX's
 
 
 @on(GPU_PATHS)

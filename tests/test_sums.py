@@ -37,7 +37,7 @@ def test_error_is_far_below_that_of_one_term_after_another(path, dtype, targets)
 
 
 @pytest.mark.parametrize("thresholds", [{}, SEVERAL_LAUNCHES, REPLICATED], ids=len)
-@pytest.mark.parametrize("row", [(), (128,)], ids=str)
+@pytest.mark.parametrize("row", [(), (3,), (128,)], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "bfloat16"])
 def test_subnormals_are_kept(path, tune, dtype, row, thresholds):
     """Whole multiples of a subnormal, whose sums are exact, with zeros of both signs."""
@@ -51,6 +51,8 @@ def test_subnormals_are_kept(path, tune, dtype, row, thresholds):
     expected = x.astype(complex if x.dtype.kind == "c" else float)
     np.add.at(expected, index, values.astype(expected.dtype))
     assert_same_bits(run(path, checks.at("add"), x, index, values), expected.astype(x.dtype))
+    columns = run(path, checks.at("add"), x.T.copy(), (..., index), values.T.copy())
+    assert_same_bits(columns, expected.T.astype(x.dtype))
 
 
 def test_tiny_terms_among_large_ones(path):

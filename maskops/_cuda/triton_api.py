@@ -22,7 +22,7 @@ from triton.runtime import interpreter
 from maskops._core.errors import BadSettingError
 from maskops._core.locks import LANGUAGE
 from maskops._cuda.variant import Path, Variant
-from maskops._kernels import intrinsics, scratchpad
+from maskops._kernels import intrinsics, scratchpad, subnormals
 from maskops._kernels.entry import entry
 
 EARLY_START_ARCHITECTURE = 90  # CUDA's programmatic dependent launch
@@ -150,6 +150,7 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         builder = interpreter.interpreter_builder
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
+        scope.set_attr(subnormals, "restore", lambda *_: None)  # its atomics lose nothing
         memory = _Scratchpad()
         for name in ("put", "put_hits", "put_positions", "get", "count_off"):
             scope.set_attr(scratchpad, name, getattr(memory, name))

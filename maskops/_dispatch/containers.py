@@ -129,8 +129,10 @@ def _mapping_like(node: Any, items: dict[Any, Any]) -> Any:
     kind = type(node)
     if kind is defaultdict:
         return defaultdict(node.default_factory, items)
+    if kind is OrderedDict:
+        return OrderedDict(items)  # Dynamo 2.14 can call the class only by its name
     if isinstance(node, dict):
-        return kind(items) if kind is OrderedDict or "__init__" not in _own_names(kind) else items
+        return items if "__init__" in _own_names(kind) else kind(items)
     try:
         made = kind(items)
     except (TypeError, ValueError, AttributeError):

@@ -9,6 +9,7 @@ from maskops._kernels.bands import Bands, visit_in_bands
 from maskops._kernels.codecs import Codec, encode_update, reduce, same_bits
 from maskops._kernels.indices import Key, check_all, locate_target, read_updates, resolve
 from maskops._kernels.repeats import merge_items, merge_rows
+from maskops._kernels.subnormals import add_float32
 from maskops._kernels.terms import Terms, form_terms
 from maskops._kernels.tiles import (
     Operand,
@@ -20,7 +21,7 @@ from maskops._kernels.tiles import (
     tile_at,
     whole_tile,
 )
-from maskops._kernels.words import Tail, add_float32, multiply, reduce_in_words
+from maskops._kernels.words import Tail, multiply, reduce_in_words
 
 
 class Sums(NamedTuple):
@@ -86,7 +87,7 @@ def _accumulate(
     if NARROW:
         reduce_in_words(base + offset, sums.tail, work, active, sums.OPERATION)
     else:
-        _atomic(base, offset, work, active, sums.OPERATION)
+        _atomic(base, offset, work, active, sums.OPERATION, space.VECTOR)
 
 
 @triton.jit
@@ -158,11 +159,16 @@ def copy_and_accumulate(
 
 @triton.jit
 def _atomic(
-    base: tl.tensor, offset: tl.tensor, work: tl.tensor, active: tl.tensor, OPERATION: tl.constexpr
+    base: tl.tensor,
+    offset: tl.tensor,
+    work: tl.tensor,
+    active: tl.tensor,
+    OPERATION: tl.constexpr,
+    VECTOR: tl.constexpr = 1,
 ) -> None:
     offset, active = tl.broadcast(offset, active)
     if OPERATION == "add" and base.dtype.element_ty == tl.float32:
-        add_float32(base + offset, work, active)
+        add_float32(base + offset, work, active, VECTOR)
     elif OPERATION == "add":
         tl.atomic_add(base + offset, work, mask=active, sem="relaxed")
     elif OPERATION == "min":

@@ -237,13 +237,19 @@ def read_vectors(
     if len(operand.strides) == 0 or VECTOR == 1 or len(operand.strides.column) == 0:
         values = read(tile, operand)
     else:
-        vectors = tl.reshape(
-            wanted.to(tl.int32), [wanted.shape[0] // VECTOR, VECTOR, wanted.shape[1]]
-        )
-        spread = tl.broadcast_to(tl.max(vectors, 1, keep_dims=True), vectors.shape)
-        needed = in_bounds(tile) & (tl.reshape(spread, wanted.shape) != 0)
+        needed = in_bounds(tile) & any_in_vector(wanted, VECTOR)
         values = read_where(tile, operand, tl.max_constancy(needed, [VECTOR, 1]))  # stays wide
     return values
+
+
+@triton.jit
+def any_in_vector(flags: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
+    """For each item of a tile, whether a flag is set in its vector."""
+    if VECTOR > 1:
+        vectors = tl.reshape(flags.to(tl.int32), [flags.shape[0] // VECTOR, VECTOR, flags.shape[1]])
+        spread = tl.broadcast_to(tl.max(vectors, 1, keep_dims=True), vectors.shape)
+        flags = tl.max_constancy(tl.reshape(spread, flags.shape) != 0, [VECTOR, 1])
+    return flags
 
 
 @triton.jit

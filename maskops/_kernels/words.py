@@ -1,16 +1,9 @@
-"""Atomics that the hardware lacks.
-
-They are a product of integers, a sum of those under 4 bytes, and a sum that keeps subnormals.
-"""
+"""Atomics that the hardware lacks: a product of integers, and a sum of those under 4 bytes."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
-
-# The hardware's float32 sum takes a subnormal for zero. With a term of this size or more, that
-# changes nothing: a subnormal operand would be rounded away, and no result is subnormal.
-SAFE_TERM = tl.constexpr(2.0**-100)
 
 
 class Tail(NamedTuple):
@@ -58,42 +51,6 @@ def multiply(word: tl.tensor, factors: tl.tensor, active: tl.tensor, WIDTH: tl.c
                 products |= ((factors >> shift) * (taken >> shift) & (2**WIDTH - 1)) << shift
         factors = tl.atomic_xchg(word, products, mask=active, sem="relaxed")
         active &= factors != ONES
-
-
-@triton.jit
-def add_float32(items: tl.tensor, terms: tl.tensor, active: tl.tensor) -> None:
-    """An atomic sum that keeps subnormals. Tiny terms, zeros among them, go by exchanges.
-
-    As in `multiply`, whoever puts a sum back and finds another in its place goes on with that one.
-    """
-    terms = tl.broadcast_to(terms, items.shape)
-    if tl.max((active & _is_tiny(terms)).to(tl.int32)) == 0:  # only this form can use vectors
-        tl.atomic_add(items, terms, mask=active, sem="relaxed")
-    else:
-        words = items.to(tl.pointer_type(tl.int32))
-        while tl.max(active.to(tl.int32)) > 0:
-            tl.atomic_add(items, terms, mask=active & ~_is_tiny(terms), sem="relaxed")
-            active &= _is_tiny(terms)
-            held = tl.atomic_or(words, 0, mask=active, sem="relaxed")
-            active &= _bits(_float(held) + terms) != held  # most are lost in rounding anyway
-            terms += _float(tl.atomic_xchg(words, -(2**31), mask=active, sem="relaxed"))  # -0.0
-            terms = _float(tl.atomic_xchg(words, _bits(terms), mask=active, sem="relaxed"))
-            active &= terms != 0
-
-
-@triton.jit
-def _is_tiny(terms: tl.tensor) -> tl.tensor:
-    return tl.abs(terms) < SAFE_TERM
-
-
-@triton.jit
-def _bits(numbers: tl.tensor) -> tl.tensor:
-    return numbers.to(tl.int32, bitcast=True)
-
-
-@triton.jit
-def _float(bits: tl.tensor) -> tl.tensor:
-    return bits.to(tl.float32, bitcast=True)
 
 
 @triton.jit

@@ -15,7 +15,7 @@ from maskops._core.view import Device, View, address_of
 from maskops._cuda.memory import order_consumer
 from maskops._dispatch.framework import RandomKeyFound, Reading, TracerFound
 from maskops._ops.operation import ArrayType
-from maskops.adapters._dlpack import LEGACY_STREAM
+from maskops.adapters import _dlpack
 from maskops.adapters._producer import Producer
 
 SHARDED = "is sharded over several devices; call maskops on each shard, inside jax.shard_map"
@@ -29,9 +29,9 @@ class _JaxBlock:
 
     def __init__(self, nbytes: int, ordinal: int) -> None:
         step = max(1 << nbytes.bit_length() >> _SIZE_BITS, _SMALLEST_STEP)
-        # Until it is ready, JAX's stream may still be using the memory for an earlier array.
-        self._array = _allocator((nbytes // step + 1) * step, ordinal)().block_until_ready()
-        self._ordinal, self.address = ordinal, self._array.unsafe_buffer_pointer()
+        memory, self._ordinal = _allocator((nbytes // step + 1) * step, ordinal)(), ordinal
+        # The export orders our stream behind JAX's, which may still use it for an earlier array.
+        _, self._owner, self.address, _, _ = _dlpack.read(memory, _dlpack.LEGACY_STREAM)
 
     def share_with(self, stream: int | None) -> None:
         order_consumer(self._ordinal, stream)
@@ -63,7 +63,7 @@ class Jax(Producer):
         return (key, index_dtype(), array.weak_type), owner, address, shape, strides
 
     def _export_stream(self, device: Device) -> int:
-        return LEGACY_STREAM  # JAX's own streams are never the ones captured
+        return _dlpack.LEGACY_STREAM  # JAX's own streams are never the ones captured
 
     def array_type(self, key: Any) -> ArrayType:
         return super().array_type(key[0])._replace(index_dtype=key[1], is_weak=key[2])

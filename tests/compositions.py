@@ -212,6 +212,8 @@ def program(seed, mixes_families=True):
     family = {"mapped": "loops", "scanned": "loops", "vmapped": "vmap"}.get(frame)
     families = FAMILIES if mixes_families else [family or draw.choice(["loops", *FAMILIES])]
     wrappers = [*VIEWS, *(wrapper for name in families for wrapper in FAMILIES[name])]
+    if families == ["vmap"]:
+        wrappers.remove(_on_bits)  # torch 2.11 cannot map it
 
     def wrapped(text, body):
         wrapper = draw.choice(wrappers)

@@ -12,20 +12,6 @@ from maskops._kernels.tiles import any_in_vector
 
 SAFE_TERM = tl.constexpr(2.0**-100)
 
-# Take the total out, add the loss, and put that back. Whoever then finds another total in its
-# place goes on with that one, as in `words.multiply`.
-_RESTORE = tl.constexpr(
-    "{ .reg .pred go; .reg .f32 lost, other; .reg .b32 word;"
-    "setp.ne.b32 go, $4, 0; @!go bra done;"
-    "add.rn.f32 lost, $2, $3; add.rn.ftz.f32 other, $2, $3; sub.rn.f32 lost, lost, other;"
-    "setp.ne.f32 go, lost, 0f00000000; @!go bra done;"  # false for a NaN too
-    "again: atom.relaxed.gpu.global.exch.b32 word, [$1], 0x80000000; mov.b32 other, word;"
-    "add.rn.f32 lost, lost, other; mov.b32 word, lost;"
-    "atom.relaxed.gpu.global.exch.b32 word, [$1], word; mov.b32 lost, word;"
-    "setp.neu.f32 go, lost, 0f00000000; @go bra again;"
-    "done: mov.b32 $0, 0; }"
-)
-
 
 @triton.jit
 def add_float32(
@@ -36,11 +22,43 @@ def add_float32(
     is_small = any_in_vector(tl.abs(terms) < SAFE_TERM, VECTOR)
     tl.atomic_add(items, terms, mask=active & ~is_small, sem="relaxed")
     before = tl.atomic_add(items, terms, mask=active & is_small, sem="relaxed")
-    restore(items, before, terms, active & is_small)
+    restore(items, before, terms, active & is_small, VECTOR)
 
 
 @triton.jit
-def restore(items: tl.tensor, before: tl.tensor, terms: tl.tensor, wanted: tl.tensor) -> None:
+def restore(
+    items: tl.tensor, before: tl.tensor, terms: tl.tensor, wanted: tl.tensor, VECTOR: tl.constexpr
+) -> None:
     """Add what an atomic sum of `before` and `terms` has lost. Each thread loops alone."""
     operands = [items.to(tl.int64), before, terms, wanted.to(tl.int32)]
-    tl.inline_asm_elementwise(_RESTORE, "=r,l,f,f,r", operands, tl.int32, is_pure=False, pack=1)
+    tl.inline_asm_elementwise(
+        _assembly(VECTOR), _constraints(VECTOR), operands, tl.int32, is_pure=False, pack=VECTOR
+    )
+
+
+@triton.constexpr_function
+def _assembly(count: int) -> str:
+    """Take the total out, add the loss, and put that back, for `count` items.
+
+    Whoever then finds another total in its place goes on with that one, as in `words.multiply`.
+    """
+    code = "{ .reg .pred go; .reg .f32 lost, other; .reg .b32 word; mov.b32 word, 0;"
+    code += "".join(f"mov.b32 ${i}, 0; or.b32 word, word, ${4 * count + i};" for i in range(count))
+    code += "setp.eq.b32 go, word, 0; @go bra done;"
+    for i in range(count):
+        item, before, term, wanted = (f"${k * count + i}" for k in range(1, 5))
+        code += (
+            f"add.rn.f32 lost, {before}, {term}; add.rn.ftz.f32 other, {before}, {term};"
+            "sub.rn.f32 lost, lost, other; setp.ne.f32 go, lost, 0f00000000;"  # false for a NaN
+            f"setp.ne.and.b32 go, {wanted}, 0, go; @!go bra next{i};"
+            f"again{i}: atom.relaxed.gpu.global.exch.b32 word, [{item}], 0x80000000;"
+            "mov.b32 other, word; add.rn.f32 lost, lost, other; mov.b32 word, lost;"
+            f"atom.relaxed.gpu.global.exch.b32 word, [{item}], word; mov.b32 lost, word;"
+            f"setp.neu.f32 go, lost, 0f00000000; @go bra again{i}; next{i}:"
+        )
+    return code + "done: }"
+
+
+@triton.constexpr_function
+def _constraints(count: int) -> str:
+    return ",".join(kind for kind in ("=r", "l", "f", "f", "r") for _ in range(count))

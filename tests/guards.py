@@ -34,6 +34,8 @@ def watch_allocations(monkeypatch, notify):
     for module in ("torch", "cupy"):
         if module in sys.modules or (has_gpu() and installed(module)):
             importlib.import_module(f"maskops.adapters._{module}")
+    if "jax" in sys.modules:
+        importlib.import_module("maskops.adapters._jax")
     kinds = [Allocator]
     for kind in kinds:
         kinds += kind.__subclasses__()

@@ -428,3 +428,17 @@ def test_registered_fields_are_matched_by_name(device):
     x = Forward(jnp.zeros(1), jnp.zeros(1))
     got = jax.jit(lambda x, value: maskops.masked_fill(x, True, value))(x, Backward(b=2.0, a=1.0))
     assert (got.a.tolist(), got.b.tolist()) == ([1], [2])
+
+
+def test_a_checked_call_beside_a_sharded_array():
+    mesh = jax.make_mesh((4,), ("d",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
+    sharded = jax.device_put(np.arange(4), jax.NamedSharding(mesh, jax.P("d")))
+    function = jax.jit(lambda s, x, i: s + maskops.at(x)[i].get().sum())
+    assert function(sharded, np.arange(3), np.array([1, 0])).tolist() == [1, 2, 3, 4]
+
+
+def test_an_empty_result_inside_a_checkpoint(device):
+    def loss(x):
+        return x.sum() + maskops.masked_select(jax.lax.stop_gradient(x), x > 0, size=0).sum()
+
+    assert jax.grad(jax.checkpoint(loss))(jnp.ones(2)).tolist() == [1, 1]

@@ -1,7 +1,7 @@
 """Calls inside `torch.compile(fullgraph=True)`."""
 
 import dataclasses
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -210,6 +210,25 @@ def test_operands_without_a_gradient_inside_grad(path, prepare):
     assert prepare(torch.func.grad(loss))(x).tolist() == [0, 2, 4, 0]
     with pytest.raises(RuntimeError, match="requires grad"):
         prepare(torch.func.grad(lambda x: maskops.masked_fill(x, x > 2, 0).sum()))(x)
+
+
+def test_an_outer_gradient_is_refused(path):
+    def outer(x):
+        return torch.func.grad(lambda y: (y * maskops.masked_fill(x, y > 0, 0)).sum())(
+            x.detach()
+        ).sum()
+
+    with pytest.raises(RuntimeError, match="maskops has no autograd"):
+        torch.func.grad(outer)(torch.ones(2, device=path.device))
+
+
+Forward, Backward = namedtuple("Forward", "a b"), namedtuple("Backward", "b a")
+
+
+def test_namedtuples_that_are_built_inside(path):
+    function = compiled(lambda x: maskops.masked_fill(Forward(x, x), x > 0, Backward(b=2, a=1)))
+    got = function(torch.ones(1, device=path.device))
+    assert (got.a.tolist(), got.b.tolist()) == ([1], [2])
 
 
 def test_an_ordered_dict_that_is_built_inside(path):

@@ -49,9 +49,15 @@ def _copied_back(x, i):
 
 
 def _read_before_and_after(x, i):
-    before = x[:9] * 2
+    before = x * 2  # which Inductor computes only when it is needed
     x.copy_(at(x)[i].add(x[:3]))
-    return before, x[:9] * 2
+    return before + x
+
+
+def _a_copy_is_changed_afterwards(x, i):
+    x.copy_(at(x)[i].add(1))
+    (changed := x.clone())[i] = 9
+    return changed, x.slice_scatter(x[:2] * 3, 0, 1, 3)
 
 
 def _twice(x, i):
@@ -89,6 +95,7 @@ def _something_else_is_copied_back(x, i):
     [
         (_copied_back, 1),
         (_read_before_and_after, 1),
+        (_a_copy_is_changed_afterwards, 1),
         (_twice, 2),
         (_twice_and_the_second_may_raise, 0),
         (_returned_too, 0),
@@ -123,6 +130,38 @@ def test_a_call_that_raises_changes_nothing(path, in_place, fault, method):
     assert not cache.any()
 
 
+def test_a_scalar_that_does_not_fit_spoils_no_earlier_update(path):
+    def write(x, i, value):
+        x.copy_(at(at(x)[i].add(1))[i + 1].set(value, mode="drop"))
+
+    x, index = torch.zeros(4 * ROWS, dtype=torch.uint8, device=path.device), operands(path)[1]
+    program = compiled(write)
+    program(x, index, 3), program(x, index, 4)
+    before = x.clone()
+    with pytest.raises(ValueError, match="300 does not fit"):
+        program(x, index, 300)
+    assert torch.equal(x, before)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("mode", ["raise", "drop"])
+def test_a_cache_under_cuda_graphs(path, mode):
+    if not path.on_gpu:
+        pytest.skip("needs CUDA graphs")
+
+    def step(x, i):
+        x.copy_(at(x)[i + 1].add(1, mode=mode))
+        return x[8].sum()
+
+    (x, index), (eager_x, _) = operands(path), operands(path)
+    torch._dynamo.mark_static_address(x)
+    torch.compiler.reset()
+    program = torch.compile(step, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        assert program(x, index).item() == step(eager_x, index).item()
+    assert torch.equal(x, eager_x)
+
+
 @pytest.mark.parametrize("start", [4, 5])
 def test_an_update_in_place_stays_within_its_bytes(path, in_place, monkeypatch, start):
     memory = torch.full((48,), -1, dtype=torch.int8, device=path.device)
@@ -130,6 +169,6 @@ def test_an_update_in_place_stays_within_its_bytes(path, in_place, monkeypatch, 
     monkeypatch.setattr(_torch_calls, "examine", spy := Mock(wraps=_torch_calls.examine))
     compiled(lambda x, index: at(x)[index].add(1), "eager")(x.clone(), index)
     name, recipe, _, integers = spy.call_args.args
-    torch.ops.maskops.update_(name, recipe, x, [index], integers)
+    torch.ops.maskops.write(name, recipe, x, [index], integers)
     assert in_place[-1] == x.data_ptr()
     assert memory.tolist() == [-1] * start + [0, *[-1] * 31, 1] + [-1] * (15 - start)

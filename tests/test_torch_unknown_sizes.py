@@ -51,6 +51,8 @@ CHAINS = {
     "item as size": lambda x, m, i: mo.masked_select(x, m, size=m.sum().item()),
     "item as an index": lambda x, m, i: at(x)[i[0].item()].set(i[1].item()),
     "item as a count": lambda x, m, i: mo.repeat(x, i[0].item() % 3, 0),
+    "list of one count": lambda x, m, i: mo.repeat(rows(x, m), [2], 0),
+    "tensor as a length of bits": lambda x, m, i: Mask.from_bits(i, i[0] + 2).ranks(),
     "length as size": lambda x, m, i: mo.masked_select(x, m, size=rows(x, m).shape[0]),
 }
 # fmt: on

@@ -44,7 +44,7 @@ def device(request, monkeypatch):
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         monkeypatch.setattr(_xla, "_launch", interpreted)
         monkeypatch.setattr(_xla, "_has_custom_call", lambda: True)
-        monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True))
+        monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True, True))
     jax.clear_caches()
     with jax.default_device(jax.devices("gpu" if request.param == "gpu" else "cpu")[0]):
         yield jax.config.jax_default_device
@@ -75,7 +75,7 @@ def test_jaxlib_still_has_the_custom_call():
 
 def test_buffers_and_offsets_keep_the_loads_wide(monkeypatch):
     launches = []
-    monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True))
+    monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True, True))
     monkeypatch.setattr(_xla, "_has_custom_call", lambda: True)
     monkeypatch.setattr(
         _xla,

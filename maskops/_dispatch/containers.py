@@ -28,7 +28,7 @@ def split(node: Any) -> Split | None:
         return node, kind
     if not issubclass(kind, CONTAINERS) and _is_leaf(node):
         return None
-    if isinstance(node, tuple) and hasattr(kind, "_fields"):
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
         return tuple(node), lambda items: kind(*items)
     if kind not in (OrderedDict, defaultdict) and _is_pytree(kind):  # JAX knows what else it holds
         flatten = sys.modules["jax"].tree.flatten
@@ -108,8 +108,8 @@ def _names_in(node: Any, children: Any) -> list[Any]:
     """Its children's, in order. Empty if they have only positions."""
     if type(children) is dict:
         return list(children)
-    if isinstance(node, tuple) and hasattr(type(node), "_fields"):
-        return list(node._fields)  # type: ignore[attr-defined]
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        return list(node._fields)
     if type(node) in CONTAINERS or not _is_pytree(type(node)):
         return []
     util = sys.modules["jax"].tree_util

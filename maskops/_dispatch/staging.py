@@ -129,7 +129,8 @@ def outline(operation: Operation, arguments: Sequence[Any], allows_unknown_shape
         operation.body(backend, *inputs)
     except ValueNeededError:
         raise BadTypeError(
-            "an axis, or a number of axes, depends on the data; pass a Python integer"
+            "an axis, or an item of a list, depends on the data; "
+            "pass a Python integer as an axis, and a tensor in place of the list"
         ) from None
     return Outline(backend.results, subject.view.device, backend.needs_host)
 

@@ -12,7 +12,7 @@ from maskops._core.shapes import Shape
 from maskops._core.view import View
 from maskops._ops.backend import Backend, ScannedMask, Totals
 from maskops._ops.operation import Input
-from maskops._symbolic.unknown import Unknown
+from maskops._symbolic.unknown import Unknown, is_unknown
 
 
 class ResultType(NamedTuple):
@@ -61,7 +61,7 @@ class AbstractBackend(Backend):
         return Totals(counts, lambda: self._count(counts, total_of))
 
     def _count(self, view: View, count: Callable[[Any], Any]) -> int:
-        if isinstance(view.owner, np.ndarray):  # a constant of the trace
+        if isinstance(view.owner, np.ndarray) and not is_unknown(*view.shape):  # a constant
             return int(count(view.numpy()))
         if not self._allows_unknown_shapes:
             raise BadSettingError(

@@ -50,8 +50,10 @@ def staged_arguments(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[An
 
 def _table_in_jax(leaf: Any) -> Any:
     """A NumPy x gives a JAX result, as in `jnp.take`. But no integer wraps as JAX narrows it."""
-    if type(leaf) is not np.ndarray or not leaf.ndim or is_time(leaf.dtype):
+    if type(leaf) is not np.ndarray or not leaf.ndim:
         return leaf
+    if is_time(leaf.dtype):
+        return BadTypeError(f"has dtype {leaf.dtype}, which JAX lacks; convert it to integers")
     try:
         dtype = jax.dtypes.canonicalize_dtype(supported(leaf.dtype))
     except RefusalError as refusal:

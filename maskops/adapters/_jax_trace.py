@@ -31,9 +31,7 @@ def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
     if not (shapes := _shapes_of(call)):  # the checks were all
         return []
     function = partial(_primitive.bind, call=call, depth=0, shapes=shapes)
-    if is_empty := not any(shape.size for shape in shapes):  # XLA would drop it, and its checks
-        function = by_callback(call, shapes, has_side_effect=True, vmap_method="sequential")
-    if is_empty or all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
+    if all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
         outs = function(*map(jax.lax.stop_gradient, operands))
     else:
         outs = _without_gradient(operation.name, function)(*operands)
@@ -90,13 +88,22 @@ def _batch(
     return outs, [0] * len(outs)
 
 
-def _lower(on_gpu: bool, *operands: Any, call: StagedCall, depth: int, shapes: Any) -> Any:
+def _lowering_rule(on_gpu: bool, context: Any, *operands: Any, **parameters: Any) -> Any:
+    # XLA cannot partition a custom call that has a side effect. `shard_map` has another context.
+    allows_effects = getattr(context.module_context.axis_context, "num_devices", 1) == 1
+    return mlir.lower_fun(partial(_lower, on_gpu, allows_effects))(context, *operands, **parameters)
+
+
+def _lower(
+    on_gpu: bool, allows_effects: bool, *operands: Any, call: StagedCall, depth: int, shapes: Any
+) -> Any:
     call, sizes = _for_operands(call, depth, operands), [operand.size for operand in operands]
     if operands[0].shape == shapes[0].shape and may_reuse_x(
         call.operation.name, call.arguments, sizes
     ):
         call = replace(call, reused=0)
-    if on_gpu:
+    may_raise = _outline(call).needs_host
+    if on_gpu and (allows_effects or not may_raise):
         from maskops.adapters import _xla
 
         if launched := _xla.launch_all(call, shapes, operands):
@@ -107,9 +114,9 @@ def _lower(on_gpu: bool, *operands: Any, call: StagedCall, depth: int, shapes: A
                 )
             return outs
     aliases = {} if call.reused is None else {call.reused: 0}
-    # XLA would move a pure call out of a loop, and so make it even if the loop takes no step.
-    may_raise = _outline(call).needs_host
-    function = by_callback(call, shapes, input_output_aliases=aliases, has_side_effect=may_raise)
+    # XLA would drop a pure call with an empty result, and move one out of a loop of no steps.
+    has_effect = may_raise and allows_effects
+    function = by_callback(call, shapes, input_output_aliases=aliases, has_side_effect=has_effect)
     return fenced(function, operands)
 
 
@@ -125,8 +132,8 @@ _primitive.def_abstract_eval(
     lambda *_, shapes, **__: [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes]
 )
 batching.primitive_batchers[_primitive] = _batch
-mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, False)))
-mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, True)), "cuda")
+mlir.register_lowering(_primitive, partial(_lowering_rule, False))
+mlir.register_lowering(_primitive, partial(_lowering_rule, True), "cuda")
 
 
 def _without_gradient(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

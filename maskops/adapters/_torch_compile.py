@@ -7,7 +7,8 @@ Dynamo traces `stage`, and imports this module when it first does, so eager call
 | `call` | Any call. It alone is in saved programs. |
 | `choose` | What Dynamo records. It becomes `call`, or the best of the ops below. |
 | `enqueue` | A call that a CUDA graph can capture |
-| `update`, `update_` | A small update of a large x, and its form in place; see `_torch_inductor` |
+| `update` | A small update of a large x |
+| `reuse`, `write` | It in place, in Inductor's graph and in its code; see `_torch_inductor` |
 """
 
 from collections.abc import Sequence
@@ -96,7 +97,10 @@ def _vmap(
 
 def _refuse_tangents(keys: Any, name: str, recipe: str, tensors: Any, integers: list[int]) -> Any:
     """torch's own rule for a custom op raises in a backward pass, but would drop a tangent."""
-    _refuse_gradient(name, any(map(has_tangent, tensors)))
+    transformed = filter(torch._C._functorch.is_functorch_wrapped_tensor, tensors)
+    _refuse_gradient(
+        name, any(map(has_tangent, tensors)) or any(map(carries_gradient, transformed))
+    )
     return _torchs_autograd_rule.call_boxed(keys, name, recipe, tensors, integers)
 
 
@@ -131,4 +135,6 @@ for _overload, _tags in _TAGS.items():
     _pure = map(_as_update, (_torch_calls.run, _torch_calls.fake_results))
     _define(f"update{_suffix}", _UPDATE.format("", "Tensor"), _tags, *_pure)
     _in_place = _torch_calls.run_in_place, lambda *_: None
-    _define(f"update_{_suffix}", _UPDATE.format("(a!)", "()"), _tags, *_in_place)
+    _define(f"write{_suffix}", _UPDATE.format("(a!)", "()"), _tags, *_in_place)
+    _library.define(f"reuse{_suffix}{_UPDATE.format('(a!)', 'Tensor(a!)')}", tags=_tags)
+    _library.impl(f"reuse{_suffix}", lambda _name, _recipe, x, *_: x, "Meta")

@@ -75,6 +75,10 @@ def is_mapped(recipe: str) -> bool:
     return _parse(recipe)[1] > 0
 
 
+def has_varying_float(recipe: str) -> bool:
+    return "('scalar',)" in recipe
+
+
 def read(recipe: str, next_array: NextArray, integers: Sequence[int]) -> tuple[Any, int]:
     """The arguments, and the depth of vmap."""
     reader, depth = _parse(recipe)

@@ -8,6 +8,7 @@ from maskops._core.scalars import as_array
 from maskops._dispatch.framework import DaskFound
 from maskops._dispatch.signature import flatten
 from maskops._ops import mask_methods
+from maskops._ops.operands import is_torch_symbol
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import let_compilers_see_inside
 from maskops.adapters._producer import shape_of
@@ -57,9 +58,9 @@ class Mask(PackedMask, Generic[ArrayT]):
         array([ 0, -1,  1])
         """
         tables = run(mask_methods.from_bits, words, length, offset, copy)
-        shape = (*shape_of(words)[:-1], int(length))
+        shape = (*shape_of(words)[:-1], _integer(length))
         return cls(
-            PackedMask(tables[0], shape) if tables else PackedMask(words, shape, int(offset))
+            PackedMask(tables[0], shape) if tables else PackedMask(words, shape, _integer(offset))
         )
 
     @property
@@ -132,6 +133,12 @@ class Mask(PackedMask, Generic[ArrayT]):
     def _hold(self, table: Any, shape: tuple[int, ...], offset: int | None = None) -> None:
         self._table, self._shape, self._offset = table, shape, offset
         let_compilers_see_inside(type(self), table)
+
+
+def _integer(given: Any) -> Any:
+    """Under torch.export it may stay symbolic."""
+    number = given if isinstance(given, int) or not hasattr(given, "item") else given.item()
+    return int(number) if isinstance(number, int) or not is_torch_symbol(number) else number
 
 
 def _from_list(items: Any) -> Any:

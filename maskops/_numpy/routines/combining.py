@@ -166,7 +166,8 @@ def _widened_at(kind: str, table: Array, updates: Updates) -> None:
         totals = converted(table, wide)
         is_number = totals == totals  # a NaN stays one, and would lose its payload on the way back
         _apply_at(kind, totals, updates)
-        np.copyto(table, convert_items(totals, table.dtype), where=is_number.all() or is_number)
+        totals = convert_items(totals, table.dtype) if table.itemsize < 4 else totals
+        np.copyto(table, totals, "unsafe", is_number.all() or is_number)
 
 
 def _apply_at(kind: str, table: Array, updates: Updates) -> None:

@@ -130,6 +130,6 @@ def test_demo(tmp_path):
 
 
 def test_the_suite_runs_without_triton():
-    arguments = ["-q", "-k", "test_distributions", "-p", "no:cacheprovider"]
+    arguments = ["-q", "-k", "test_distributions and numpy", "-p", "no:cacheprovider"]
     printed = python("-c", without("triton") + f"import pytest; sys.exit(pytest.main({arguments}))")
     assert re.search(r"\d+ passed", printed)

@@ -18,6 +18,7 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.trees import CONTAINERS, keys_of
 
 Split = tuple[Any, Callable[[Any], Any]]
+_SIMPLE = (int, float, np.ndarray, PackedMask, slice, range, str, complex)
 
 
 def split(node: Any) -> Split | None:
@@ -79,7 +80,7 @@ def exports_dlpack(kind: type) -> bool:
 
 def matched_by_name(tree: Any, mirror: Any, name: str, depth: int = 0) -> Any:
     """`mirror`, with its children in the order of tree's wherever both have names for them."""
-    if (own := split(tree)) is None or (given := split(mirror)) is None:
+    if (given := split(mirror)) is None or (own := split(tree)) is None:
         return mirror
     check_depth(depth)
     children, others = own[0], given[0]
@@ -166,8 +167,12 @@ def _dataclass_like(node: Any, items: dict[str, Any]) -> Any:
 
 def _is_leaf(node: Any) -> bool:
     """Settled early, since Dynamo cannot ask these for an attribute."""
-    simple = isinstance(node, np.ndarray | PackedMask | slice | range | str | int | float | complex)
-    return simple or node is None or node is ... or hasattr(type(node), "__dlpack__")
+    return (
+        isinstance(node, _SIMPLE)
+        or node is None
+        or node is ...
+        or hasattr(type(node), "__dlpack__")
+    )
 
 
 def _is_pytree(kind: type) -> bool:

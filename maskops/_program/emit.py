@@ -5,7 +5,6 @@ it refers to by name.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from maskops._core.locks import IMPORTS
@@ -59,7 +58,8 @@ class _Writer:
         self._program, self._start = program, start
         self._lines: list[str] = []
         self._added: list[int] = []
-        self.constants: dict[str, Any] = {"hand_over": partial(_hand_over, self._added)}
+        self._handed_over = 0  # how many of those precede the last condition
+        self.constants: dict[str, Any] = {}
         self._names: dict[Polynomial, str] = {}
         # Arithmetic is written where it is first needed, behind the conditions that make it safe.
         self._unwritten = {i.variable: i for i in program.instructions if type(i) is Define}
@@ -69,20 +69,25 @@ class _Writer:
         given = [*range(program.inputs)]
         for instruction in program.instructions[: self._start]:
             given += getattr(instruction, "variables", ())
-        self._lines.append(f"[{_variables(given)}] = values")
         for number in range(self._start, len(program.instructions)):
             self._write(number, program.instructions[number])
         self._lines.append(f"return {self._operand(list(program.results))}")
-        return "\n    ".join(["def run(allocator, stream, values):", *self._lines])
+        lines = self._lines
+        # All exits share one list of the results. One for each would grow with the square.
+        if results := self._added[: self._handed_over]:
+            lines = [_cleared(results), "while True:", *(f"    {line}" for line in lines)]
+            lines += [f"values += [{_variables(results)}][:added]", "return failed"]
+        header = ["def run(allocator, stream, values):", f"[{_variables(given)}] = values"]
+        return "\n    ".join([*header, *lines])
 
     def _write(self, number: int, instruction: Instruction) -> None:
         device = self._program.device
         match instruction:
             case Require(left, relation, right):
                 failed = self._comparison(left, _NEGATIONS[relation], right)
-                added = len(self._added)
-                handover = f"hand_over(values, locals(), {added}); " if added else ""
-                self._lines.append(f"if {failed}: {handover}return {number}")
+                added = self._handed_over = len(self._added)
+                leave = f"failed, added = {number}, {added}; break" if added else f"return {number}"
+                self._lines.append(f"if {failed}: {leave}")
             case Allocate(variables, shape, strides, dtype, order):
                 self._call(variables, "allocator.empty", shape, strides, dtype, order, device)
             case Scratch(variables, nbytes):
@@ -90,7 +95,7 @@ class _Writer:
             case Call(variables, function, arguments, unpacks):
                 self._call(variables, self._constant(function), *arguments, unpacks=unpacks)
             case Release(unneeded):
-                self._lines.append(" = ".join([*(f"v{number}" for number in unneeded), "None"]))
+                self._lines.append(_cleared(unneeded))
             case Launch():
                 self._launch(instruction)
 
@@ -185,9 +190,8 @@ class _Listing(_Writer):
         return getattr(value, "__name__", repr(value) if type(value) is str else str(value))
 
 
-def _hand_over(added: list[int], values: list[Any], own: dict[str, Any], count: int) -> None:
-    """Append the first results that a run has added. Listing them at each exit is quadratic."""
-    values += [own[f"v{number}"] for number in added[:count]]
+def _cleared(numbers: Any) -> str:
+    return " = ".join([*(f"v{number}" for number in numbers), "None"])
 
 
 def _variables(numbers: Any) -> str:

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from maskops._core.dtypes import NAMES, DType, by_name, unsupported
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
-from maskops._core.view import CPU, META, Device
+from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import Framework, Reading, TorchOpNeeded
 from maskops._ops.operation import ArrayType
 
@@ -73,9 +73,7 @@ class Torch(Framework):
             if torch._C._functorch.is_functorch_wrapped_tensor(array):
                 raise TorchOpNeeded from None
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
-        if array.is_meta:
-            raise TorchOpNeeded
-        if not address and array.numel():
+        if not address and array.numel() and not array.is_meta:
             raise BadTypeError("must be a dense tensor with memory of its own")
         return (dtype, array.device, has_gradient), array, address, shape, strides
 
@@ -88,7 +86,7 @@ class Torch(Framework):
         elif device.type == "cpu":
             place = CPU
         elif device.type == "meta":
-            place = META
+            raise TorchOpNeeded
         else:
             name = "an AMD GPU" if device.type == "cuda" else f"device {device}"
             raise BadValueError(f"is on {name}; expected the CPU or an NVIDIA GPU")

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from maskops._core.dtypes import DType
 from maskops._core.errors import RefusalError
 from maskops._core.shapes import Shape, Strides, dense_strides
-from maskops._core.view import Device
+from maskops._core.view import META, Device
 from maskops._dispatch.dispatch import dispatch
 from maskops._dispatch.framework import Allocator, Reading
 from maskops._dispatch.registry import add_framework
@@ -112,8 +112,15 @@ def examine(
         tensor = next(supply)
         if kind == "scalar":
             return 1.0  # fits any dtype; the real value is checked at each call
-        array_type = FRAMEWORK.array_type((tensor.dtype, tensor.device, False))._replace(
-            uint8_may_be_a_mask=kind != "numpy", may_be_an_option=has_data, is_mapped=is_mapped
+        is_meta = tensor.device.type == "meta"
+        own = FRAMEWORK.array_type(
+            (tensor.dtype, torch.device("cpu") if is_meta else tensor.device, False)
+        )
+        array_type = own._replace(
+            device=META if is_meta else own.device,
+            uint8_may_be_a_mask=kind != "numpy",
+            may_be_an_option=has_data,
+            is_mapped=is_mapped,
         )
         return StagedArray(array_type, tuple(map(wrap, tensor.shape)), _strides_of(tensor))
 

@@ -24,6 +24,7 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
         if not torch_is_tracing(arguments):
             try:
                 flatten(arguments, signature, values)
+                return dispatch(tuple(signature), values)
             except TracerFound:
                 from maskops.adapters import _jax_trace
 
@@ -39,8 +40,6 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
                 return _dask.stage(operation, arguments)
             except TorchOpNeeded:
                 pass
-            else:
-                return dispatch(tuple(signature), values)
         from maskops.adapters import _torch_compile
 
         return _torch_compile.stage(operation.name, arguments)

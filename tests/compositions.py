@@ -5,7 +5,7 @@ small whole numbers, so every sum is exact and all dialects must agree.
 """
 
 import random
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -195,7 +195,8 @@ FRAMES = {
 }
 
 
-class Program(NamedTuple):
+@dataclass(eq=False)
+class Program:
     text: str
     frame: str
     body: object

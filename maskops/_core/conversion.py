@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from maskops._core.dtypes import (
     BOOL,
     COMPLEX,
-    FLOAT16,
     FLOAT32,
     INTEGERS,
     DType,
@@ -83,7 +82,7 @@ def convert_items(items: NDArray[Any], dtype: DType) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         if is_narrow_float(items.dtype):
             items = items.astype(FLOAT32)
-        elif is_narrow_float(dtype) and dtype != FLOAT16 and items.dtype != FLOAT32:
+        elif is_narrow_float(dtype) and items.dtype != FLOAT32:
             items = _rounded_to_odd(items)  # some releases of ml_dtypes would round twice
         return items.astype(dtype)
 

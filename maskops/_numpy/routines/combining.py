@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from maskops._core.conversion import convert_items, is_narrow_float
+from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, is_float
 from maskops._numpy.routines.halves import converted
 from maskops._numpy.routines.items import (
@@ -161,12 +161,11 @@ def _widened_at(kind: str, table: Array, updates: Updates) -> None:
     if _are_few(updates.rows, table):
         with updates.by_target(table) as (touched, own):
             _apply_at(kind, totals := converted(touched, wide), own)
-            touched[...] = convert_items(totals, table.dtype)
+            touched[...] = totals
     else:
         totals = converted(table, wide)
         is_number = totals == totals  # a NaN stays one, and would lose its payload on the way back
         _apply_at(kind, totals, updates)
-        totals = convert_items(totals, table.dtype) if table.itemsize < 4 else totals
         np.copyto(table, totals, "unsafe", is_number.all() or is_number)
 
 

@@ -10,10 +10,16 @@ from maskops._core.dtypes import UINT8, DType
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, address_of, empty_numpy
 from maskops._cuda import transfer
-from maskops._ops.operation import ArrayType
+from maskops._ops.operation import ArrayType, Operation
 
 # A key for `Framework.array_type`, an owner of the memory, the address, the shape and the strides.
 Reading = tuple[Hashable, Any, int, Sequence[int], Sequence[int]]
+
+
+NO_GRAPH = (
+    "got a Dask array, which only the masked_* functions, nonzero and segment_reduce "
+    "with ids take; call maskops on each chunk with map_blocks, or compute the array first"
+)
 
 
 class TracerFound(Exception):
@@ -31,11 +37,12 @@ class RandomKeyFound(Exception):
 class DaskFound(TypeError):
     """Likewise for a Dask array. Where no graph can be built, this is what the caller sees."""
 
+    def __init__(self, build_graph: Callable[[Operation, Sequence[Any]], list[Any]]) -> None:
+        super().__init__(build_graph)
+        self.build_graph = build_graph  # from `maskops._dask`, which calls the public functions
+
     def __str__(self) -> str:
-        return (
-            "got a Dask array, which only the masked_* functions, nonzero and segment_reduce "
-            "with ids take; call maskops on each chunk with map_blocks, or compute the array first"
-        )
+        return NO_GRAPH
 
 
 class Allocator:

@@ -14,12 +14,12 @@ from maskops._dispatch.framework import Framework
 
 # The framework's module, its array class, and our adapter's module.
 _BUILT_IN = (
-    ("numpy", "ndarray", "_numpy"),
-    ("numpy", "generic", "_numpy"),
-    ("torch", "Tensor", "_torch"),
-    ("cupy", "ndarray", "_cupy"),
-    ("jax.core", "Tracer", "_jax"),
-    ("jax", "Array", "_jax"),
+    ("numpy", "ndarray", "adapters._numpy"),
+    ("numpy", "generic", "adapters._numpy"),
+    ("torch", "Tensor", "adapters._torch"),
+    ("cupy", "ndarray", "adapters._cupy"),
+    ("jax.core", "Tracer", "adapters._jax"),
+    ("jax", "Array", "adapters._jax"),
     ("dask.array", "Array", "_dask"),
 )
 
@@ -46,7 +46,7 @@ def framework_for(kind: type) -> Framework | None:
         array_class = getattr(sys.modules.get(module), class_name, None)
         if array_class is not None and issubclass(kind, array_class):
             return _load(adapter)
-    return _load("_producer") if hasattr(kind, "__dlpack__") else None
+    return _load("adapters._producer") if hasattr(kind, "__dlpack__") else None
 
 
 def framework_of(value: Any) -> Framework | None:
@@ -56,15 +56,17 @@ def framework_of(value: Any) -> Framework | None:
     if kind in _NEVER_ARRAYS or isinstance(value, str | PackedMask) or split(value):
         return None
     if hasattr(value, "__dlpack__"):
-        return _load("_producer")
-    return _load("_array_like") if any(hasattr(value, name) for name in _ARRAY_LIKE) else None
+        return _load("adapters._producer")
+    return (
+        _load("adapters._array_like") if any(hasattr(value, name) for name in _ARRAY_LIKE) else None
+    )
 
 
 def is_any_capturing(device: Device) -> bool:
     """Whether a framework's current stream, on this thread, is being captured into a graph."""
     return any(
         driver.is_capturing(_load(adapter).current_stream(device))
-        for module, adapter in (("torch", "_torch"), ("cupy", "_cupy"))
+        for module, adapter in (("torch", "adapters._torch"), ("cupy", "adapters._cupy"))
         if sys.modules.get(module)
     )
 
@@ -72,5 +74,5 @@ def is_any_capturing(device: Device) -> bool:
 @cache
 def _load(adapter: str) -> Framework:
     with IMPORTS:
-        framework: Framework = importlib.import_module(f"maskops.adapters.{adapter}").FRAMEWORK
+        framework: Framework = importlib.import_module(f"maskops.{adapter}").FRAMEWORK
     return framework

@@ -13,9 +13,10 @@ from maskops._cuda.transfer import refuse_capture
 from maskops._ops.backend import Backend, ScannedMask, Selection, Totals, Transfer, Update
 from maskops._ops.operation import Input
 from maskops._plan import elementwise, misfits, staging, tuning
-from maskops._plan.groups import by_ids, by_offsets, groupings, repeat
+from maskops._plan.groups import by_ids, groupings, repeat
 from maskops._plan.indices import bounds, gather, update
 from maskops._plan.masks import batches, nonzero, packing, ranks, scatter, select
+from maskops._plan.segments import by_offsets
 from maskops._program.trace import Trace
 
 

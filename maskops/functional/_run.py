@@ -5,7 +5,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from maskops._core.errors import RefusalError
-from maskops._core.locks import IMPORTS
 from maskops._dispatch.containers import exports_dlpack, matched_by_name
 from maskops._dispatch.dispatch import dispatch
 from maskops._dispatch.framework import DaskFound, RandomKeyFound, TorchOpNeeded, TracerFound
@@ -33,11 +32,8 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
                 from maskops.adapters import _jax_keys
 
                 return _jax_keys.move(run, operation, arguments)
-            except DaskFound:
-                with IMPORTS:
-                    from maskops.adapters import _dask
-
-                return _dask.stage(operation, arguments)
+            except DaskFound as found:
+                return found.build_graph(operation, arguments)
             except TorchOpNeeded:
                 pass
         from maskops.adapters import _torch_compile

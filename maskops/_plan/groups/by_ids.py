@@ -9,13 +9,13 @@ from maskops._core.group_plan import Reduction
 from maskops._kernels.terms import LAST_POSITION, list_positions
 from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
+from maskops._plan.codecs import accumulation
 from maskops._plan.elementwise import set_all
-from maskops._plan.groups.finish import finish
 from maskops._plan.indices.atomics import Terms, accumulate
-from maskops._plan.indices.codecs import accumulation
 from maskops._plan.indices.sharing import IndexWork, share_index_work
 from maskops._plan.indices.update import update_leaf
 from maskops._plan.launch import integers, launch_blocks, needs_wide_offsets
+from maskops._plan.segments.finish import finish
 from maskops._program.trace import Trace
 
 

@@ -4,26 +4,23 @@ import math
 from typing import Any
 
 from maskops._core.access import Access
-from maskops._core.dtypes import INT64
 from maskops._core.group_plan import Grouping
 from maskops._core.view import View
 from maskops._kernels import groups as kernels
 from maskops._kernels.sorting import Buckets
 from maskops._plan import tuning
 from maskops._plan.elementwise import copy, set_all
-from maskops._plan.groups.totals import list_totals
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.sorting import Sort, rows_as_labels
+from maskops._plan.indices.sorting import Sort, list_buckets, rows_as_labels
 from maskops._plan.launch import (
     Constant,
     Number,
     integer_type,
     integers,
-    launch,
     launch_blocks,
     needs_wide_offsets,
-    pointer,
 )
+from maskops._plan.totals import list_totals
 from maskops._program.trace import Trace
 
 
@@ -48,22 +45,6 @@ def group(trace: Trace, grouping: Grouping) -> None:
         _sort_and_spread(trace, Sort(trace, check, access), grouping, missing, batches)
     for check in checks:
         check.raise_if_failed()
-
-
-def list_buckets(trace: Trace, targets: View, starts: View, counts: View) -> None:
-    """Where each target's run starts in a sort's list of them, and its length."""
-    wide = targets.dtype == INT64
-    launch(
-        trace,
-        kernels.list_buckets,
-        grid=counts.size // (tuning.SEARCH.items - 1) + 1,
-        warps=tuning.SEARCH.warps,
-        wide=wide,
-        targets=pointer(targets.address, "u64" if wide else "u32"),
-        length=targets.size,
-        buckets=Buckets(integers(starts), integers(counts), counts.size),
-        BLOCK=Constant(tuning.SEARCH.items),
-    )
 
 
 def _sort(

@@ -16,11 +16,11 @@ from maskops._cuda.readback import Cell
 from maskops._kernels import repeat as kernels
 from maskops._ops.backend import Totals
 from maskops._plan import tuning
-from maskops._plan.groups.totals import find_owners, lined_up, list_totals
 from maskops._plan.launch import Constant, Number, new_report
 from maskops._plan.offsets import as_words, extent
 from maskops._plan.tile_shape import TileOptions
 from maskops._plan.tiling import Tiling
+from maskops._plan.totals import find_owners, lined_up, list_totals
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import minimum
 from maskops._symbolic.values import example_of

@@ -23,9 +23,9 @@ from maskops._kernels import last_wins as merging
 from maskops._kernels import updates as kernels
 from maskops._ops.backend import Transfer
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation
 from maskops._plan.elementwise import set_all
 from maskops._plan.indices import places
-from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x
 from maskops._plan.indices.merging import Merge, Totals
 from maskops._plan.indices.sharing import IndexWork

@@ -10,10 +10,10 @@ from maskops._kernels import atomics as kernels
 from maskops._kernels import terms as term_kernels
 from maskops._kernels.words import Tail
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation
 from maskops._plan.elementwise import set_words
 from maskops._plan.indices.bands import band_arguments, column_bands, count_bands
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling, memory_order
 from maskops._plan.launch import Constant, Number, launch, pointer, word_type
 from maskops._plan.offsets import as_words

@@ -11,13 +11,12 @@ from maskops._core.dtypes import COMPLEX, FLOAT32
 from maskops._core.group_plan import Reduction, Segments
 from maskops._core.view import ALIGNMENT, View
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation
 from maskops._plan.elementwise import copy
-from maskops._plan.groups import by_offsets
-from maskops._plan.groups.groupings import list_buckets
-from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.direct import start_from_x
 from maskops._plan.indices.sharing import IndexWork
-from maskops._plan.indices.sorting import sorted_updates
+from maskops._plan.indices.sorting import list_buckets, sorted_updates
+from maskops._plan.segments import by_offsets
 from maskops._program.trace import Trace
 
 

@@ -5,10 +5,10 @@ from maskops._core.dtypes import COMPLEX
 from maskops._core.view import View
 from maskops._kernels import updates as kernels
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation
 from maskops._plan.elementwise import copy
 from maskops._plan.indices.bands import column_bands
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.keys import KeyedTiling, memory_order
 from maskops._plan.offsets import as_words
 from maskops._plan.tile_shape import TileOptions

@@ -8,10 +8,10 @@ from maskops._core.dtypes import COMPLEX, FLOAT32, INT32, INT64
 from maskops._core.view import View
 from maskops._kernels.terms import add_fixed_point
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.elementwise import set_words
 from maskops._plan.indices.atomics import Terms, accumulate
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.codecs import Accumulation, accumulation
 from maskops._plan.launch import Number
 from maskops._plan.offsets import as_words
 from maskops._plan.staging import in_memory

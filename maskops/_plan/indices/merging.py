@@ -7,7 +7,7 @@ from maskops._core.shapes import span
 from maskops._core.view import View
 from maskops._kernels import last_wins as kernels
 from maskops._plan import tuning
-from maskops._plan.indices.codecs import Accumulation
+from maskops._plan.codecs import Accumulation
 from maskops._plan.launch import Number
 from maskops._plan.offsets import as_words, row_major_walk
 from maskops._plan.tile_shape import TileOptions

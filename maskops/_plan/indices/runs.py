@@ -8,7 +8,7 @@ from maskops._core.shapes import Shape, Strides, span
 from maskops._core.view import View
 from maskops._kernels import runs as kernels
 from maskops._plan import tuning
-from maskops._plan.indices.codecs import Accumulation
+from maskops._plan.codecs import Accumulation
 from maskops._plan.indices.sharing import IndexWork
 from maskops._plan.indices.sorting import sorted_updates
 from maskops._plan.launch import Constant, integers, pointer

@@ -11,7 +11,7 @@ from maskops._core.dtypes import INT32, INT64
 from maskops._core.locks import cached_property
 from maskops._core.shapes import counting_strides, span
 from maskops._core.view import CPU, View
-from maskops._kernels import indices
+from maskops._kernels import groups, indices
 from maskops._kernels import sorting as kernels
 from maskops._plan import tuning
 from maskops._plan.indices.bounds import BoundsCheck
@@ -45,6 +45,22 @@ def sorted_updates(trace: Trace, check: BoundsCheck, access: Access) -> tuple[Vi
     sort = Sort(trace, check, access)
     numbers = sort.new_list()
     return sort.in_passes(numbers, [None] * sort.passes), numbers
+
+
+def list_buckets(trace: Trace, targets: View, starts: View, counts: View) -> None:
+    """Where each target's run starts in a sort's list of them, and its length."""
+    wide = targets.dtype == INT64
+    launch(
+        trace,
+        groups.list_buckets,
+        grid=counts.size // (tuning.SEARCH.items - 1) + 1,
+        warps=tuning.SEARCH.warps,
+        wide=wide,
+        targets=pointer(targets.address, "u64" if wide else "u32"),
+        length=targets.size,
+        buckets=kernels.Buckets(integers(starts), integers(counts), counts.size),
+        BLOCK=Constant(tuning.SEARCH.items),
+    )
 
 
 def rows_as_labels(check: BoundsCheck, reads: Access) -> tuple[kernels.Labels, int]:

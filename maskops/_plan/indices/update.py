@@ -9,9 +9,9 @@ from maskops._core.dtypes import BOOL, COMPLEX, INTEGERS
 from maskops._core.view import View
 from maskops._ops.backend import Transfer, Update
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.indices import atomics, by_segments, fixed_point, last_wins, places, words
 from maskops._plan.indices.accumulators import reduce_encoded, reduce_row_major, row_major_pays
-from maskops._plan.indices.codecs import Accumulation, accumulation
 from maskops._plan.indices.direct import apply, is_in_place, start_from_x, write_directly
 from maskops._plan.indices.merging import are_columns
 from maskops._plan.indices.runs import reduce_sorted

@@ -7,11 +7,11 @@ from maskops._core.dtypes import INTEGERS
 from maskops._core.view import View
 from maskops._kernels.words import Tail
 from maskops._plan import tuning
+from maskops._plan.codecs import Accumulation
 from maskops._plan.elementwise import set_all
 from maskops._plan.indices.accumulators import combine_totals, most_widened
 from maskops._plan.indices.atomics import accumulate
 from maskops._plan.indices.bounds import BoundsCheck
-from maskops._plan.indices.codecs import Accumulation
 from maskops._plan.indices.direct import start_from_x
 from maskops._plan.launch import pointer, word_type
 from maskops._program.trace import Trace

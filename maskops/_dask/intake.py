@@ -17,6 +17,7 @@ from maskops._core.scalars import PYTHON_SCALARS
 from maskops._core.shapes import dense_strides
 from maskops._core.trees import map_tree
 from maskops._core.view import CPU, View
+from maskops._dask.graph import is_cupy
 from maskops._dispatch.dispatch import subject_of
 from maskops._dispatch.signature import flatten, inputs_in, unflatten
 from maskops._dispatch.staging import StagedArray
@@ -24,7 +25,6 @@ from maskops._ops import leaves, masks, operands
 from maskops._ops.abstract import AbstractBackend
 from maskops._ops.backend import Backend
 from maskops._ops.operation import ArrayType, Operation
-from maskops.adapters._dask.graph import is_cupy
 from maskops.adapters._numpy import check_subclass
 
 

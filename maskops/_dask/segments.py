@@ -9,10 +9,10 @@ from maskops import functional
 from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import COMPLEX, FLOAT32, INT64, DType
 from maskops._core.errors import BadTypeError
+from maskops._dask import hits, intake
+from maskops._dask.graph import FAN_IN, Graph, library
+from maskops._dask.grid import Grid, Labels, Operand, broadcast
 from maskops._ops.leaves import leaves_of
-from maskops.adapters._dask import hits, intake
-from maskops.adapters._dask.graph import FAN_IN, Graph, library
-from maskops.adapters._dask.grid import Grid, Labels, Operand, broadcast
 
 # What each op is made of, if not of itself.
 _PARTS = {"mean": ("sum", "count"), "argmin": ("min", "argmin"), "argmax": ("max", "argmax")}

@@ -8,11 +8,11 @@ from dask.task_spec import TaskRef
 from maskops import functional
 from maskops._core.dtypes import DType
 from maskops._core.scalars import PYTHON_SCALARS
+from maskops._dask import hits, intake, routing
+from maskops._dask.graph import Graph, Length, is_known, library
+from maskops._dask.grid import MEASURE, Grid, Labels, Operand, broadcast
 from maskops._ops.leaves import leaves_of
 from maskops._ops.masks import pads_each
-from maskops.adapters._dask import hits, intake, routing
-from maskops.adapters._dask.graph import Graph, Length, is_known, library
-from maskops.adapters._dask.grid import MEASURE, Grid, Labels, Operand, broadcast
 
 
 def fill(dtypes: list[DType], x: Any, mask: Any, value: Any, axis: Any) -> list[Any]:

@@ -13,10 +13,10 @@ from maskops import functional
 from maskops._core.dtypes import INT64, DType
 from maskops._core.errors import RefusalError
 from maskops._core.scalars import convert
+from maskops._dask import hits, intake, routing
+from maskops._dask.graph import Chunks, Graph, Length, is_known, library
+from maskops._dask.grid import Grid, Labels, Operand, Place
 from maskops._ops.leaves import leaves_of
-from maskops.adapters._dask import hits, intake, routing
-from maskops.adapters._dask.graph import Chunks, Graph, Length, is_known, library
-from maskops.adapters._dask.grid import Grid, Labels, Operand, Place
 
 
 def select(

@@ -15,8 +15,8 @@ from dask.array.utils import meta_from_array
 from dask.task_spec import TaskRef
 
 from maskops._core.errors import BadValueError
-from maskops.adapters._dask import routing
-from maskops.adapters._dask.graph import Chunks, Graph, Length, is_known, library
+from maskops._dask import routing
+from maskops._dask.graph import Chunks, Graph, Length, is_known, library
 
 Labels = tuple[Hashable, ...]  # None for an axis that must be one chunk, such as a broadcast one
 Place = dict[Hashable, int]  # a block's number for each label

@@ -14,9 +14,7 @@ from maskops._cuda.readback import Cell
 from maskops._kernels import segments as kernels
 from maskops._kernels import tiles
 from maskops._plan import tuning
-from maskops._plan.groups.finish import Ending, finish
-from maskops._plan.groups.totals import find_owners, lined_up
-from maskops._plan.indices.codecs import accumulation
+from maskops._plan.codecs import accumulation
 from maskops._plan.launch import (
     Constant,
     Number,
@@ -27,8 +25,10 @@ from maskops._plan.launch import (
     word_type,
 )
 from maskops._plan.offsets import extent
+from maskops._plan.segments.finish import Ending, finish
 from maskops._plan.tile_shape import TileOptions
 from maskops._plan.tiling import Tiling
+from maskops._plan.totals import find_owners, lined_up
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, maximum, minimum
 

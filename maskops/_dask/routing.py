@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 from dask.task_spec import TaskRef
 
 from maskops._core.shapes import Shape
-from maskops.adapters._dask.graph import FAN_IN, Graph, Length, library
+from maskops._dask.graph import FAN_IN, Graph, Length, library
 
 # Parts of chunks, each with its start in the row. There is always one, though it may have no items,
 # to show the other axes, the dtype and the kind of array.

@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 import dask.array as da
 
 from maskops._core.errors import BadSettingError, BadTypeError
+from maskops._dask import filling, segments, selecting
+from maskops._dask.intake import result_dtypes
 from maskops._dispatch.containers import plain_tree
-from maskops._dispatch.framework import DaskFound, Framework
+from maskops._dispatch.framework import NO_GRAPH, DaskFound, Framework
 from maskops._ops import masks as mask_ops
 from maskops._ops import segments as segment_ops
 from maskops._ops.operation import Operation
-from maskops.adapters._dask import filling, segments, selecting
-from maskops.adapters._dask.intake import result_dtypes
 
 # Each takes the results' dtypes, and then its operation's arguments.
 _BUILDERS: dict[Operation, Callable[..., list[Any]]] = {
@@ -26,15 +26,15 @@ _BUILDERS: dict[Operation, Callable[..., list[Any]]] = {
 
 class Dask(Framework):
     def read(self, array: Any) -> NoReturn:
-        raise DaskFound
+        raise DaskFound(build_graph)
 
     def array_type(self, key: Any) -> NoReturn:
-        raise DaskFound
+        raise DaskFound(build_graph)
 
 
-def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
+def build_graph(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
     if operation not in _BUILDERS:
-        raise BadTypeError(str(DaskFound()))
+        raise BadTypeError(NO_GRAPH)
     if da.array_expr_enabled():
         raise BadSettingError(
             "Dask's experimental array.query-planning is on, and its arrays cannot be built from "

@@ -8,8 +8,8 @@ from dask.base import tokenize
 from dask.blockwise import Blockwise
 
 from maskops import functional
-from maskops.adapters._dask.graph import Length
-from maskops.adapters._dask.grid import Grid, Labels, Operand, broadcast
+from maskops._dask.graph import Length
+from maskops._dask.grid import Grid, Labels, Operand, broadcast
 
 
 def lay(

@@ -7,7 +7,7 @@ from maskops._core.group_plan import Reduction
 from maskops._core.view import View
 from maskops._kernels import finish as kernels
 from maskops._kernels.tiles import Operand
-from maskops._plan.indices.codecs import accumulation
+from maskops._plan.codecs import accumulation
 from maskops._plan.offsets import as_words
 from maskops._plan.staging import in_memory
 from maskops._plan.tile_shape import TileOptions

@@ -1,0 +1,1 @@
+"""The segmented reduction: entries that lie in order, reduced between offsets."""

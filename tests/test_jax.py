@@ -442,3 +442,22 @@ def test_an_empty_result_inside_a_checkpoint(device):
         return x.sum() + maskops.masked_select(jax.lax.stop_gradient(x), x > 0, size=0).sum()
 
     assert jax.grad(jax.checkpoint(loss))(jnp.ones(2)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("setting", ["mesh", "no jit", "trace"])
+def test_a_gpu_results_memory_comes_whatever_the_caller_has_set(monkeypatch, setting):
+    from maskops.adapters import _jax
+
+    cpus, blocks = jax.devices("cpu"), []
+    monkeypatch.setattr(jax, "local_devices", lambda backend: cpus[:1])  # which poses as a GPU
+    monkeypatch.setattr(_jax._dlpack, "LEGACY_STREAM", None)
+    monkeypatch.setattr(_jax, "_allocator", _jax._allocator.__wrapped__)
+
+    def allocate():
+        blocks.append(_jax._JaxBlock(5000, cpus[0].local_hardware_id))
+
+    mesh = jax.make_mesh((4,), ("d",), (jax.sharding.AxisType.Explicit,), devices=cpus)
+    with jax.disable_jit() if setting == "no jit" else jax.set_mesh(mesh):
+        jax.jit(allocate)() if setting == "trace" else allocate()
+    (memory, _), address = blocks[0]._owner, blocks[0].address
+    assert (memory.nbytes, memory.unsafe_buffer_pointer()) == (8192, address)

@@ -1,11 +1,13 @@
 """JAX arrays outside a trace. They come and go through DLPack."""
 
 import math
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import SingleDeviceSharding
 
 from maskops._core.dtypes import INT64, DType, supported
 from maskops._core.errors import BadValueError
@@ -29,7 +31,8 @@ class _JaxBlock:
 
     def __init__(self, nbytes: int, ordinal: int) -> None:
         step = max(1 << nbytes.bit_length() >> _SIZE_BITS, _SMALLEST_STEP)
-        memory, self._ordinal = _allocator((nbytes // step + 1) * step, ordinal)(), ordinal
+        with jax.disable_jit(False):
+            memory, self._ordinal = _allocator((nbytes // step + 1) * step, ordinal)(), ordinal
         # The export orders our stream behind JAX's, which may still use it for an earlier array.
         _, self._owner, self.address, _, _ = _dlpack.read(memory, _dlpack.LEGACY_STREAM)
 
@@ -41,11 +44,13 @@ class _JaxBlock:
 def _allocator(nbytes: int, ordinal: int) -> Any:
     """JAX has no other way to memory than a compiled program, so sizes come in few classes."""
     (device,) = (d for d in jax.local_devices(backend="gpu") if d.local_hardware_id == ordinal)
-    shape, place = (
-        (nbytes // _SMALLEST_STEP, _SMALLEST_STEP),
-        jax.sharding.SingleDeviceSharding(device),
-    )
-    return jax.jit(lambda: jax.lax.empty(shape, np.uint8), out_shardings=place).lower().compile()
+    empty = partial(jax.lax.empty, (nbytes // _SMALLEST_STEP, _SMALLEST_STEP), np.uint8)
+    mesh = jax.sharding.get_abstract_mesh()  # which would claim the program for all its devices
+    with (
+        jax.core.eval_context(),
+        nullcontext() if mesh.empty or mesh.manual_axes else jax.set_mesh(None),
+    ):
+        return jax.jit(empty, out_shardings=SingleDeviceSharding(device)).lower().compile()
 
 
 class Jax(Producer):

@@ -44,6 +44,7 @@ def test_cpu_path_needs_no_triton():
 
 
 def test_interpreter_set_before_import_needs_no_torch(monkeypatch):
+    pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     script = "print(maskops.nonzero(np.arange(2)), 'triton' in sys.modules)"
     assert python("-c", without("torch") + script) == "[[1]] True\n"

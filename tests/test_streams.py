@@ -164,6 +164,8 @@ def test_cupy_needs_no_torch_and_no_c_compiler(monkeypatch, tmp_path):
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")
 def test_missing_driver_is_named():
+    pytest.importorskip("triton")
+
     class OnGpu(Bare):
         def __dlpack__(self, **options):
             view = View.dense(4096, (2,), np.dtype("f"), Device("cuda"))

@@ -461,3 +461,11 @@ def test_a_gpu_results_memory_comes_whatever_the_caller_has_set(monkeypatch, set
         jax.jit(allocate)() if setting == "trace" else allocate()
     (memory, _), address = blocks[0]._owner, blocks[0].address
     assert (memory.nbytes, memory.unsafe_buffer_pointer()) == (8192, address)
+
+
+def test_typed_random_keys_behind_a_traced_array(device):
+    keys, index = jax.random.split(jax.random.key(0), 3), jnp.array([2, 0])
+    positions, got = jax.jit(KEY_MOVES["get"])((jnp.arange(3), keys), index)
+    assert (got == keys[positions]).all()
+    with pytest.raises(TypeError, match="typed random keys"):
+        jax.jit(lambda x, keys: maskops.at(x)[0].set(keys[0]))(index, keys)

@@ -281,3 +281,14 @@ def test_reduce_overhead(path, name):
         x, *rest = calls.inputs(seed)
         got = fetch(path.numpy, graphed(*map(path.array, (x, *rest))))
         assert_same_bits(got, function(x * 2, *rest))
+
+
+def test_an_exported_update_serves_every_length(path):
+    class Put(torch.nn.Module):
+        def forward(self, x, index):
+            return maskops.at(x)[index].set(1)
+
+    x, index = torch.zeros(9, device=path.device), torch.tensor([0, 1], device=path.device)
+    lengths = {0: torch.export.Dim("length")}, None
+    program = torch.export.export(Put(), (x, index), dynamic_shapes=lengths).module()
+    assert [program(x.new_zeros(n), index).sum().item() for n in (3, 2**19)] == [2, 2]

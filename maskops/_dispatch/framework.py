@@ -23,15 +23,11 @@ NO_GRAPH = (
 
 
 class TracerFound(Exception):
-    """An argument is a JAX tracer, so the call must start over as part of the trace."""
+    """An argument is a JAX tracer or random key, so the call must start over in JAX's terms."""
 
 
 class TorchOpNeeded(Exception):
     """Likewise for a tensor that only a torch op can read: a meta one, or one of `torch.func`."""
-
-
-class RandomKeyFound(Exception):
-    """Likewise for JAX's typed random keys."""
 
 
 class DaskFound(TypeError):

@@ -15,7 +15,7 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device, View, address_of
 from maskops._cuda.memory import order_consumer
-from maskops._dispatch.framework import RandomKeyFound, Reading, TracerFound
+from maskops._dispatch.framework import Reading, TracerFound
 from maskops._ops.operation import ArrayType
 from maskops.adapters import _dlpack
 from maskops.adapters._producer import Producer
@@ -57,9 +57,7 @@ class Jax(Producer):
     adopts_numpy_arrays = False
 
     def read(self, array: Any) -> Reading:
-        if is_random_key(array):
-            raise RandomKeyFound
-        if isinstance(array, jax.core.Tracer):
+        if isinstance(array, jax.core.Tracer) or is_random_key(array):
             raise TracerFound
         if len(array.devices()) > 1:
             raise BadValueError(SHARDED)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from maskops._core.errors import BadTypeError
-from maskops._core.trees import map_tree
+from maskops._core.trees import map_arrays, map_tree
 from maskops._dispatch.containers import plain_tree
 from maskops._ops import groups, indexing, masks
 from maskops._ops.leaves import leaves_of
@@ -17,13 +17,18 @@ from maskops.adapters._jax import is_random_key
 _MOVES = (indexing.get, indexing.take_along, masks.select, groups.repeat)
 
 
+def are_among(arguments: Sequence[Any]) -> bool:
+    leaves: list[Any] = []
+    map_arrays(leaves.append, plain_tree(tuple(arguments)))
+    return any(map(is_random_key, leaves))
+
+
 def move(
     run: Callable[..., list[Any]], operation: Operation, arguments: Sequence[Any]
 ) -> list[Any]:
     x, *rest = plain_tree(tuple(arguments))
     leaves = [leaf for _, leaf in leaves_of(x, "x")]
-    are_only_in_x = not any(is_random_key(leaf) for _, leaf in leaves_of(rest, "an argument"))
-    if operation not in _MOVES or not are_only_in_x:
+    if operation not in _MOVES or are_among(rest):
         raise BadTypeError(
             "an argument holds typed random keys, which only get, take_along_axis, masked_select "
             "and repeat take, as x; pass jax.random.key_data of it"

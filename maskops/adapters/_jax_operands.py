@@ -20,12 +20,11 @@ from maskops._core.shapes import dense_strides
 from maskops._core.trees import map_arrays, map_tree
 from maskops._core.view import Device
 from maskops._dispatch.containers import plain_tree
-from maskops._dispatch.framework import RandomKeyFound
 from maskops._dispatch.registry import framework_of
 from maskops._dispatch.staging import StagedArray
 from maskops._ops.operation import ArrayType
 from maskops.adapters import _array_like
-from maskops.adapters._jax import SHARDED, index_dtype, is_random_key
+from maskops.adapters._jax import SHARDED, index_dtype
 from maskops.adapters._producer import Producer
 
 _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
@@ -38,8 +37,6 @@ def staged_arguments(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[An
     def stand_in(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array):
             return _constant(leaf)
-        if is_random_key(leaf):
-            raise RandomKeyFound
         operands.append(leaf)
         return _staged(leaf)
 

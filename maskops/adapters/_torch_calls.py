@@ -104,8 +104,8 @@ def run_in_place(
 
 def examine(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
-) -> tuple[Outline, bool]:
-    """The call's outline, and whether it is worth making in x's own memory."""
+) -> tuple[Outline, Any]:
+    """The call's outline, and its arguments with a stand-in for each tensor."""
     supply, is_mapped, wrap = iter(tensors), _torch_recipes.is_mapped(recipe), _wrapper()
 
     def next_array(kind: str) -> Any:
@@ -130,8 +130,15 @@ def examine(
         found = outline(batched(_BY_NAME[name], depth), arguments, allows_unknown_shapes=has_data)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
-    sizes = [wrap(tensor.numel()) for tensor in tensors]
-    return found, not (depth or is_unknown(*sizes)) and may_reuse_x(name, arguments, sizes)
+    return found, arguments
+
+
+def is_worth_reusing_x(name: str, recipe: str, arguments: Any, tensors: list[torch.Tensor]) -> bool:
+    """This ties a graph to a range of sizes, so an exported program must not ask."""
+    sizes = [tensor.numel() for tensor in tensors]
+    if _torch_recipes.is_mapped(recipe) or free_unbacked_symbols(sizes):
+        return False
+    return may_reuse_x(name, arguments, sizes)
 
 
 def fake_results(

@@ -75,9 +75,9 @@ def _refuse_gradient(name: str, is_present: bool) -> None:
 
 def _choose(name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]) -> Any:
     _refuse_gradient(name, any(map(carries_gradient, tensors)))
-    outline, may_reuse_x = _torch_calls.examine(name, recipe, tensors, integers)
+    outline, arguments = _torch_calls.examine(name, recipe, tensors, integers)
     waits = outline.needs_host or any(t.device != tensors[0].device for t in tensors)
-    if not may_reuse_x:
+    if not _torch_calls.is_worth_reusing_x(name, recipe, arguments, tensors):
         return (_ops.call if waits else _ops.enqueue)(name, recipe, tensors, integers)
     from maskops.adapters import _torch_inductor  # noqa: F401
 

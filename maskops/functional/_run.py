@@ -7,7 +7,7 @@ import numpy as np
 from maskops._core.errors import RefusalError
 from maskops._dispatch.containers import exports_dlpack, matched_by_name
 from maskops._dispatch.dispatch import dispatch
-from maskops._dispatch.framework import DaskFound, RandomKeyFound, TorchOpNeeded, TracerFound
+from maskops._dispatch.framework import DaskFound, TorchOpNeeded, TracerFound
 from maskops._dispatch.signature import flatten
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import torch_is_tracing
@@ -25,13 +25,11 @@ def run(operation: Operation, *arguments: Any) -> list[Any]:
                 flatten(arguments, signature, values)
                 return dispatch(tuple(signature), values)
             except TracerFound:
-                from maskops.adapters import _jax_trace
+                from maskops.adapters import _jax_keys, _jax_trace
 
+                if _jax_keys.are_among(arguments):
+                    return _jax_keys.move(run, operation, arguments)
                 return _jax_trace.stage(operation, arguments)
-            except RandomKeyFound:
-                from maskops.adapters import _jax_keys
-
-                return _jax_keys.move(run, operation, arguments)
             except DaskFound as found:
                 return found.build_graph(operation, arguments)
             except TorchOpNeeded:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from maskops._ops.leaves import (
     opened,
     require_shared,
 )
-from maskops._ops.operation import first_argument, operation
+from maskops._ops.operation import Operation, first_argument, operation
 from maskops._ops.options import check_mode, flag, integer, is_deterministic, is_integer
 from maskops._symbolic.values import Value
 
@@ -104,14 +104,23 @@ def _update_at(
     return _update(backend, leaves, views, walked, key, operands_of_leaves, wheres, bounds, how)
 
 
-get, take_along = (
-    operation(name, first_of_tree, "where", "fill_value")(_get)
-    for name in ("at[...].get", "take_along_axis")
-)
-put_along, at_set, at_add, at_subtract, at_multiply, at_min, at_max = (
-    operation(name, first_of_tree, "values", "where")(_update_at)
-    for name in ("put_along_axis", *(f"at[...].{kind}" for kind in get_args(UpdateKind)))
-)
+def _reading(name: str) -> Operation:
+    return operation(name, first_of_tree, "where", "fill_value")(_get)
+
+
+def _updating(name: str) -> Operation:
+    return operation(name, first_of_tree, "values", "where")(_update_at)
+
+
+get = _reading("at[...].get")
+at_set = _updating("at[...].set")
+at_add = _updating("at[...].add")
+at_subtract = _updating("at[...].subtract")
+at_multiply = _updating("at[...].multiply")
+at_min = _updating("at[...].min")
+at_max = _updating("at[...].max")
+take_along = _reading("take_along_axis")
+put_along = _updating("put_along_axis")
 
 
 @operation("index_put", _X)

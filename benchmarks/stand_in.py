@@ -16,6 +16,7 @@ from maskops._core.view import Device
 from maskops._cuda import driver, launcher, readback
 from maskops._cuda.variant import Variant
 from maskops._dispatch import dispatch, registry
+from maskops._plan import tuning
 from maskops.adapters import _torch
 
 
@@ -69,6 +70,7 @@ def stand_in() -> Iterator[StandInDriver]:
     replacements = {
         (driver, "_library"): lambda: fake,
         (driver, "_queries"): lambda: fake,
+        (driver, "hardware"): lambda _: tuning.H100,
         (driver, "_primary_context"): lambda _: 1,
         (driver, "_this_thread"): driver._ThisThread(),
         (driver, "_free_events"): defaultdict(list),

@@ -1,4 +1,5 @@
 import os
+from itertools import chain
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,7 +8,7 @@ from maskops._dispatch import staging
 from maskops._plan import tuning
 from tests import guards
 from tests.caches import clear_programs
-from tests.paths import ALL_PATHS
+from tests.paths import ALL_PATHS, installed, name_of
 
 # Triton must be imported without this, so that one process can both interpret and compile.
 os.environ.pop("TRITON_INTERPRET", None)
@@ -54,7 +55,7 @@ def path(request, monkeypatch):
         guards.watch_allocations(monkeypatch, guards.poison)
     if request.param.interpreted:
         import maskops._cuda.launcher
-        import maskops._plan.backend  # noqa: F401
+        import maskops._plan.lowerings  # noqa: F401
 
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         guards.confine_interpreter(monkeypatch)
@@ -70,15 +71,45 @@ def always_reuse(monkeypatch):
 
 @pytest.fixture
 def tune(monkeypatch):
-    """Move thresholds, so that small inputs take the paths meant for large ones.
+    """Change tuned numbers, such as a tile's size, so that small inputs fill many tiles.
 
-    Each move forgets the cached programs, even with no thresholds, and so does the end of the test.
+    Each change forgets the cached programs, even an empty one, and so does the end of the test.
     """
 
-    def move(**thresholds):
-        for name, value in thresholds.items():
+    def move(**numbers):
+        for name, value in numbers.items():
             monkeypatch.setattr(tuning, name, value)
         clear_programs()
 
     yield move
     clear_programs()
+
+
+@pytest.fixture
+def force(monkeypatch, tune):
+    """Overrule the chooser, so that small updates take the strategies meant for large ones.
+
+    `force("winners, ranked", "sorted")` gives each update the first of those that is right for it.
+    Failing that, it gets its usual one, or the next if that is "one launch". The call returns a
+    list that collects the names of the strategies taken.
+    """
+
+    def overrule(*wanted, replicas=None):
+        taken = []
+        if not installed("triton"):
+            return taken
+        from maskops._plan import strategy, update
+
+        def choose(task):
+            options = [*strategy.options(task)]
+            named = {name_of(option): option for option, _ in options}
+            usual = (option for option, pays in options if pays and option.method != "one launch")
+            chosen = next(chain((named[name] for name in wanted if name in named), usual))
+            taken.append(name_of(chosen))
+            return chosen._replace(replicas=replicas) if replicas else chosen
+
+        monkeypatch.setattr(update, "choose", choose)
+        tune()
+        return taken
+
+    return overrule

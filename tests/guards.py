@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from maskops._core.view import CPU
 from maskops._cuda import driver, readback
 from maskops._dispatch.framework import Allocator
-from maskops._dispatch.signature import inputs_in, unflatten
+from maskops._dispatch.signature import arguments_of, inputs_in
 from maskops._ops import operands
 from tests.paths import has_gpu, installed
 
@@ -80,7 +80,7 @@ def confine_interpreter(monkeypatch):
         return found
 
     def run_within_bounds(tree, values, allocator):
-        arrays = inputs_in(unflatten(tree._signature[1:], values))
+        arrays = inputs_in(arguments_of(tree._signature, values))
         _inputs[:] = [byte_bounds(array.view.numpy()) for array in arrays if array.view.size]
         allocations.clear()
         return run(tree, values, allocator)

@@ -232,30 +232,14 @@ def on(paths):
     return pytest.mark.parametrize("path", paths, indirect=True)
 
 
-# Thresholds for the `tune` fixture, under which small updates of rows are sorted as large ones are.
-# Unaligned rows still need as many updates as targets.
-ALWAYS_IN_SEGMENTS = {
-    "SEGMENTED_ITEMS": (0, 0),
-    "SEGMENTED_ROW": 2,
-    "VECTOR_SEGMENTS_PER_UPDATE": 99,
-    "UPDATES_PER_TRANSPOSED_SEGMENT": 0,
-}
-# Likewise, under which small keys along an earlier axis go by bands of columns, as large ones do.
-IN_COLUMN_BANDS = {
-    "ONE_LAUNCH_ATOMICS": 0,
-    "ONE_LAUNCH_VISITS": 0,
-    "PRODUCT_TARGETS": 0,
-    "TARGET_BAND_BYTES": 512,
-    "LINE_BYTES": 4,
-    "BAND_COLUMNS": 4,
-    "BYTES_PER_BANDED_UPDATE": 2**10,
-}
-# Likewise, under which small updates of a permuted x are totalled and merged as large ones are.
-ALWAYS_REARRANGED = {
-    "ONE_LAUNCH_ATOMICS": 0,
-    "ONE_LAUNCH_VISITS": 0,
-    "WIDENED_ITEMS": 0,
-    "REARRANGED_BYTES": 0,
-    "RANKED_BYTES": 0,
-    "BANDED_CROSSING_BYTES": 0,
-}
+def name_of(strategy):
+    """Such as "atomics, dense, row-major"."""
+    return ", ".join(
+        filter(None, [strategy.method, strategy.table, "row-major" * strategy.row_major])
+    )
+
+
+def small_gpu(cached_bytes, multiprocessors=1):
+    """For `tune`: a GPU whose L2 keeps so few bytes, and has short lines to match."""
+    hardware = driver.Hardware(-(-cached_bytes * 5 // 3), multiprocessors)
+    return {"hardware": lambda _: hardware, "LINE_BYTES": 4}

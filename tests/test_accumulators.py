@@ -1,4 +1,4 @@
-"""Each place where a reduction can accumulate, and the merging of a tile's repeated targets."""
+"""Each table in which a reduction can accumulate, and the merging of a tile's conflicts."""
 
 import math
 from functools import partial
@@ -13,19 +13,14 @@ from maskops._plan.tuning import SORT, TileConfig
 from tests import guards, index_reference
 from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices
-from tests.paths import KERNEL_PATHS, on
+from tests.paths import KERNEL_PATHS, on, small_gpu
 
 pytest.importorskip("triton")
 pytestmark = on(KERNEL_PATHS)
 
-from maskops._plan.indices import atomics, update  # noqa: E402
+from maskops._plan import atomics  # noqa: E402
 
-COMPACT = {"WIDENED_ITEMS": 0, "ITEMS_PER_UPDATED_ITEM": 0}
-PLACES = {
-    "by item": ({}, "combine_all"),
-    "by rank": (COMPACT | {"SPARSE_TARGETS_PER_UPDATE": 2**30}, "list_target_ranks"),
-    "by update": (COMPACT | {"SPARSE_TARGETS_PER_UPDATE": 0}, "list_winners"),
-}
+TABLES = {"dense": "combine_all", "ranked": "list_target_ranks", "hashed": "list_winners"}
 KEYS = {
     "items": s_[random_indices(700, 30), random_indices(700, 20)],
     "rows": s_[random_indices(50, 30)],
@@ -38,11 +33,10 @@ def launched(caplog):
     return caplog.messages[-1].rpartition(": ")[2].split(", ")
 
 
-@pytest.fixture(params=PLACES)
-def last_kernel(request, tune):
-    thresholds, kernel = PLACES[request.param]
-    tune(**thresholds)
-    return kernel
+@pytest.fixture(params=TABLES)
+def last_kernel(request, force):
+    force(f"atomics, {request.param}")
+    return TABLES[request.param]
 
 
 @pytest.mark.parametrize(
@@ -55,11 +49,12 @@ def last_kernel(request, tune):
         ("max", "float32", "rows", "reversed"),
         ("min", "float64", "items", "column-major"),
         ("multiply", "int16", "columns", "row-major"),
-        ("multiply", "float16", "sliced", "row-major"),
+        ("multiply", "uint8", "sliced", "row-major"),
+        ("add", "complex64", "rows", "cropped"),
     ],
     ids=str,
 )
-def test_encoded_items(path, last_kernel, caplog, operation, dtype, key, layout):
+def test_each_table(path, last_kernel, caplog, operation, dtype, key, layout):
     x, key = LAYOUTS[layout](exact_operands((60, 48), dtype, operation)), KEYS[key]
     values = exact_operands(x[key].shape, dtype, operation, seed=1)
     with caplog.at_level("DEBUG", "maskops"):
@@ -78,7 +73,7 @@ def test_updates_that_take_no_part(path):
 
 
 @pytest.mark.usefixtures("last_kernel")
-def test_leaves_share_their_places(path):
+def test_leaves_share_their_slots(path):
     tree, index = [random_bits(900, "int8"), random_bits((900, 3))], random_indices(700, 200)
     values = [leaf[::-1][:700].copy() for leaf in tree]
     expected = [
@@ -90,108 +85,76 @@ def test_leaves_share_their_places(path):
     )
 
 
-@pytest.mark.parametrize(("ranked_from", "kernel"), [(2**30, "combine_all"), (0, "merge")])
-@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(
+    "strategy", ["atomics, dense, row-major", "atomics, ranked", "sorted, dense"]
+)
 @pytest.mark.parametrize(
     ("operation", "dtype"),
-    [("add", "float32"), ("subtract", "int8"), ("max", "f2"), ("multiply", "i8"), ("add", "f8")],
+    [("add", "float32"), ("subtract", "int8"), ("max", "f2"), ("multiply", "i8"), ("add", "c16")],
 )
-def test_rows_that_lie_apart_are_totalled_row_major(
-    path, tune, caplog, operation, dtype, deterministic, ranked_from, kernel
-):
-    tune(**COMPACT, REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0, FIXED_POINT_ITEMS=0)
-    tune(RANKED_BYTES=ranked_from)
-    rows = KEYS["rows"]
+def test_rows_that_lie_apart(path, force, operation, dtype, strategy):
+    rows, taken = KEYS["rows"], force(strategy)
     for shape, key in [((90, 17), rows), ((90, 5, 6), rows), ((90, 17), s_[rows, 2:15])]:
         x = LAYOUTS["column-major"](exact_operands(shape, dtype, operation))
-        values = exact_operands(x[key].shape, dtype, operation, seed=1)
-        with caplog.at_level("DEBUG", "maskops"):
-            check_update(path, operation, x, key, values, deterministic=deterministic)
-        assert launched(caplog)[-1] == kernel
+        check_update(
+            path, operation, x, key, exact_operands(x[key].shape, dtype, operation, seed=1)
+        )
+    assert set(taken) == {strategy}
 
 
-@pytest.mark.parametrize(("count", "kernel"), [(10, "accumulate"), (30, "merge")])
-def test_few_rows_that_lie_apart_need_no_totals(path, tune, caplog, count, kernel):
-    tune(WIDENED_ITEMS=0, REARRANGED_BYTES=0, RANKED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
-    x = LAYOUTS["column-major"](exact_operands((300, 7), "float32", "add"))
-    x[::2, 3], key = -0.0, random_indices(count, 300)
-    with caplog.at_level("DEBUG", "maskops"):
-        check_update(path, "add", x, key, exact_operands((count, 7), "float32", "add", seed=1))
-    assert launched(caplog)[-1] == kernel
-
-
-@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
-@pytest.mark.parametrize(
-    ("run", "count", "is_row_major"), [(2, 40, 1), (3, 20, 1), (3, 9, 0), (4, 40, 0)]
-)
-def test_rows_with_short_runs(path, tune, monkeypatch, dtype, run, count, is_row_major):
-    tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
-    monkeypatch.setattr(update, "reduce_row_major", spy := Mock(wraps=update.reduce_row_major))
-    x = np.moveaxis(exact_operands((17, 40, run), dtype, "add"), 0, -1)
-    values = exact_operands((count, run, 17), dtype, "add", seed=1)
-    check_update(path, "add", x, random_indices(count, 40), values)
-    assert spy.called == is_row_major
-
-
-@pytest.mark.parametrize(("run", "kernel"), [(2, "combine_all"), (5, "accumulate")])
-def test_rows_with_runs_by_two_indices(path, tune, caplog, run, kernel):
-    tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
-    x = np.moveaxis(exact_operands((9, 6, 7, run), "float32", "add"), 0, -1)
-    key = random_indices(50, 6), random_indices(50, 7)
-    with caplog.at_level("DEBUG", "maskops"):
-        check_update(path, "add", x, key, exact_operands(x[key].shape, "float32", "add", seed=1))
-    assert launched(caplog)[-1] == kernel
-
-
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
-def test_rows_with_runs_in_a_permuted_x_need_no_totals(path, tune, caplog, dtype):
-    tune(REARRANGED_BYTES=0, ONE_LAUNCH_ATOMICS=0)
-    x, key = LAYOUTS["column-major"](exact_operands((9, 20, 6), dtype, "add")), KEYS["columns"]
-    with caplog.at_level("DEBUG", "maskops"):
+@pytest.mark.parametrize("strategy", ["atomics", "atomics, dense, row-major"])
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize("run", [2, 5])
+def test_rows_in_short_runs(path, force, dtype, run, strategy):
+    taken, x = force(strategy), np.moveaxis(exact_operands((9, 6, 7, run), dtype, "add"), 0, -1)
+    x[::2, 3] = -0.0
+    for key in [random_indices(20, 6), (random_indices(50, 6), random_indices(50, 7))]:
         check_update(path, "add", x, key, exact_operands(x[key].shape, dtype, "add", seed=1))
-    assert launched(caplog)[-1] == "accumulate"
+    assert set(taken) == {strategy}
 
 
-@pytest.mark.parametrize(("count", "kernel"), [(50, "accumulate"), (500, "reduce_runs")])
-def test_products_of_columns_are_sorted_only_if_crowded(path, caplog, count, kernel):
-    x, key = random_bits((40, 30), "int32") | 1, s_[:, random_indices(count, 30)]
-    with caplog.at_level("DEBUG", "maskops"):
-        check_update(path, "multiply", x, key, random_bits((40, count), "int32", seed=1) | 1)
-    assert launched(caplog)[-1] == kernel
+@pytest.mark.parametrize("strategy", ["atomics", "sorted, dense", "sorted"])
+@pytest.mark.parametrize("count", [50, 500])
+def test_products_of_columns(path, force, count, strategy):
+    taken, x, key = (
+        force(strategy),
+        random_bits((40, 30), "int32") | 1,
+        s_[:, random_indices(count, 30)],
+    )
+    check_update(path, "multiply", x, key, random_bits((40, count), "int32", seed=1) | 1)
+    assert set(taken) == {strategy}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64", "int8"])
 @pytest.mark.parametrize("width", [2, 3, 17, 70])
-def test_few_wide_rows(path, tune, dtype, width):
-    tune(**COMPACT, ONE_LAUNCH_ATOMICS=0, LONG_ROW=0)
+def test_few_wide_rows(path, tune, force, dtype, width):
+    tune(LONG_ROW=0)
+    force("atomics", "atomics, ranked")
     x, values = (exact_operands((n, 40 * width), dtype, "add", seed=n) for n in (9, 5))
     check_update(path, "add", x, np.array([3, 8, 3, 3, 0]), values)
 
 
 def carrying(shape, dtype, seed):
-    """Integers whose sums carry and borrow through their neighbours."""
+    """Integers whose sums overflow."""
     return np.random.default_rng(seed).choice([0, -1, -1, 1, 127, -128], shape).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
-@pytest.mark.parametrize("length", [2, 3, 61, 62, 63, 64])
+@pytest.mark.parametrize("length", [2, 61])
 @pytest.mark.parametrize("operation", ["add", "multiply"])
-def test_narrow_integers_in_words(path, tune, caplog, operation, dtype, length):
-    tune(**COMPACT, PRODUCT_TARGETS=0)
+@pytest.mark.usefixtures("last_kernel")
+def test_narrow_integers_wrap(path, operation, dtype, length):
     x, index = carrying(length, dtype, 0), random_indices(2500, length + 2)
     values = carrying(2500, dtype, 1)
     if operation == "multiply":  # odd factors never reach zero
         x, values = (random_bits(n, dtype, seed=n) | 1 for n in (length, 2500))
-    with caplog.at_level("DEBUG", "maskops"):
-        check_update(path, operation, x, index, values, mode="drop")
-    tail = ["fill", "accumulate", "combine_all"] if x.nbytes % 4 else ["accumulate"]
-    assert launched(caplog) == ["fill", *tail]
+    check_update(path, operation, x, index, values, mode="drop")
 
 
 @pytest.mark.parametrize("layout", ["row-major", "column-major", "cropped", "reversed", "offset"])
 @pytest.mark.parametrize("key", KEYS)
-def test_words_of_any_layout(path, tune, key, layout):
-    tune(**COMPACT, PRODUCT_TARGETS=0)
+def test_narrow_integers_of_any_layout(path, force, key, layout):
+    force("atomics, ranked")
     x, key = LAYOUTS[layout](carrying((31, 21), "int8", 0)), KEYS[key]
     check_update(path, "subtract", x, key, carrying(x[key].shape, "int8", 1))
     check_update(path, "multiply", x, key, random_bits(x[key].shape, "int8") | 1)
@@ -199,7 +162,7 @@ def test_words_of_any_layout(path, tune, key, layout):
 
 @pytest.mark.parametrize("operation", ["add", "max", "multiply"])
 def test_scratch_follows_the_updates(path, tune, monkeypatch, operation):
-    tune(WIDENED_ITEMS=0)
+    tune(SMALL_TABLE_ITEMS=0)
     x, sizes = path.array(random_bits(2**17, "int8")), []
     guards.watch_allocations(monkeypatch, lambda *given: sizes.append(given[-1]))
     at(operation)(x, path.array(np.array([5, 9, 5, 2**16])), 3)
@@ -229,7 +192,7 @@ def test_repeats_within_a_tile(path, index, operation, dtype):
 
 
 SCATTERED = random_indices(3000, 70_000)
-BANDED_INDICES = {
+BLOCKED_INDICES = {
     "scattered": SCATTERED,
     "sorted, then scattered": np.r_[np.sort(SCATTERED), SCATTERED[:200]],
     "scattered, then sorted": np.r_[SCATTERED, np.sort(SCATTERED)[:200]],
@@ -237,20 +200,20 @@ BANDED_INDICES = {
 }
 
 
-@pytest.mark.parametrize("index", BANDED_INDICES)
+@pytest.mark.parametrize("index", BLOCKED_INDICES)
 @pytest.mark.parametrize(
     ("operation", "dtype"),
     [("add", "float32"), ("add", "int8"), ("max", "float64"), ("multiply", "int32")],
 )
-def test_each_update_counts_once_in_bands(path, tune, monkeypatch, index, operation, dtype):
-    x, index = exact_operands(70_001, dtype, operation), BANDED_INDICES[index].copy()
+def test_each_update_counts_once_in_cache_blocks(
+    path, tune, force, monkeypatch, index, operation, dtype
+):
+    x, index = exact_operands(70_001, dtype, operation), BLOCKED_INDICES[index].copy()
     values = exact_operands(len(index), dtype, operation, seed=1)
-    tune(BANDED_SUM_BYTES=(0, 2**30), BYTES_PER_BANDED_UPDATE=2**10, ONE_LAUNCH_ATOMICS=0)
-    tune(
-        TARGET_BAND_BYTES=x.nbytes // 3, BANDS=TileConfig(2, 2), BAND_PROGRAMS=3, WIDENED_INTEGERS=0
-    )
-    tune(WIDENED_ITEMS=0, ITEMS_PER_UPDATED_ITEM=100)
-    monkeypatch.setattr(atomics, "band_arguments", spy := Mock(wraps=atomics.band_arguments))
+    tune(**small_gpu(max(x.nbytes, 4 * x.size) // 3), LOOPING_TILE=TileConfig(2, 2))
+    force("atomics", "atomics, dense")
+    monkeypatch.setattr(atomics, "SECTOR_BYTES", Mock(value=2**10))  # so that few updates pay
+    monkeypatch.setattr(atomics, "block_arguments", spy := Mock(wraps=atomics.block_arguments))
     check_update(path, operation, x, index, values)
     assert spy.called
     index[5] = 70_001
@@ -259,12 +222,12 @@ def test_each_update_counts_once_in_bands(path, tune, monkeypatch, index, operat
 
 
 @pytest.mark.parametrize("op", ["sum", "argmax"])
-def test_picked_entries_in_bands_with_64_bit_offsets(path, tune, op):
+def test_picked_entries_in_cache_blocks_with_64_bit_offsets(path, tune, force, op):
     x, ids = exact_operands(500, "float32", "add"), SCATTERED % 9000
     reduce = partial(maskops.segment_reduce, op=op, num_segments=9000)
     expected = reduce(x, ids=ids, indices=SCATTERED % 500)
-    tune(BANDED_SUM_BYTES=(0, 2**30), TARGET_BAND_BYTES=15_000, BAND_PROGRAMS=2)
-    tune(NARROW_LIMIT=0, ONE_LAUNCH_ATOMICS=0)
+    tune(**small_gpu(15_000), NARROW_LIMIT=0)
+    force()
     got = run(path, lambda x, i, j: reduce(x, ids=i, indices=j), x, ids, SCATTERED % 500)
     assert_same_bits(got, expected)
 
@@ -273,8 +236,8 @@ def test_picked_entries_in_bands_with_64_bit_offsets(path, tune, op):
 @pytest.mark.parametrize(
     ("operation", "dtype"), [("add", "float32"), ("min", "int64"), ("multiply", "int64")]
 )
-def test_repeated_rows_within_a_tile(path, tune, operation, dtype, width):
-    tune(ONE_LAUNCH_ATOMICS=0, PRODUCT_TARGETS=0)
+def test_repeated_rows_within_a_tile(path, force, operation, dtype, width):
+    force("atomics")
     x, values = (exact_operands((n, width), dtype, operation, seed=n) for n in (500, 300))
     check_update(path, operation, x, power_law(300, 500) - 20, values, mode="drop")
 
@@ -322,8 +285,9 @@ def test_fixed_point_is_accurate_in_any_order(path, caplog):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64", BFLOAT16], ids=str)
-def test_deterministic_sums_by_sorting(path, tune, caplog, dtype):
-    tune(FIXED_POINT_ITEMS=0)
+@pytest.mark.parametrize("strategy", ["sorted, dense", "sorted"])
+def test_deterministic_sums_by_sorting(path, force, caplog, dtype, strategy):
+    force(strategy)
     x, values = (exact_operands((n, 3), dtype, "add", seed=n) for n in (300, 900))
     with caplog.at_level("DEBUG", "maskops"):
         check_update(path, "add", x, power_law(900, 300), values, deterministic=True)
@@ -338,6 +302,6 @@ def test_a_lone_tile_is_sorted_without_counts(path, caplog, targets, passes, pas
     with caplog.at_level("DEBUG", "maskops"):
         check_update(path, "multiply", x, index, values, mode="drop")
     assert launched(caplog).count("distribute") == passes
-    assert launched(caplog).count("scan_digits") == passes * (past_a_tile > 0)
+    assert launched(caplog).count("scan_rows") == passes * (past_a_tile > 0)
     with pytest.raises(IndexError, match=f"index {index[index >= targets][0]} is out of range"):
         run(path, at("multiply"), x, index, values)

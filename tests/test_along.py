@@ -9,7 +9,7 @@ import maskops as mo
 from tests import index_reference
 from tests.checks import assert_same_bits, at, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_indices, random_mask
-from tests.paths import IN_COLUMN_BANDS, KERNEL_PATHS, on
+from tests.paths import KERNEL_PATHS, on, small_gpu
 
 X = random_bits((4, 5, 6))
 
@@ -39,7 +39,7 @@ def test_large_rows(path, tune, dtype):
 
 @pytest.fixture
 def kernels_in_column_bands(monkeypatch):
-    kind = pytest.importorskip("maskops._plan.tiling").Tiling
+    kind = pytest.importorskip("maskops._plan.tiles").Tiling
     names, launch = set(), kind.launch
 
     def spy(tiling, trace, kernel, /, **named):
@@ -71,9 +71,10 @@ def kernels_in_column_bands(monkeypatch):
     ],
 )
 def test_column_bands(
-    path, tune, kernels_in_column_bands, method, dtype, kernels, shape, axis, count, layout
+    path, tune, force, kernels_in_column_bands, method, dtype, kernels, shape, axis, count, layout
 ):
-    tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": 6000, "BAND_COLUMNS": 16}, UNWAITED_ITEMS=3000)
+    tune(**small_gpu(6000), BAND_COLUMNS=16, UNWAITED_ITEMS=3000)
+    force("winners, dense", "atomics", "atomics, dense")
     x = LAYOUTS[layout](exact_operands(shape, dtype, method))
     index = random_indices((*shape[:axis], count, *shape[axis + 1 :]), shape[axis])
     key, where = index_reference.key_along(shape, index, axis), random_mask(index.shape, 0.9)
@@ -93,8 +94,9 @@ def test_column_bands(
 
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("has_one_value", [False, True])
-def test_column_bands_of_direct_writes(path, tune, kernels_in_column_bands, has_one_value):
-    tune(**IN_COLUMN_BANDS)
+def test_column_bands_of_direct_writes(path, tune, force, kernels_in_column_bands, has_one_value):
+    tune(**small_gpu(512), BAND_COLUMNS=4)
+    force("direct")
     x, index = random_bits((30, 101)), random_bits((30, 101), "int32").argsort(0)
     values, expected = 7 if has_one_value else random_bits(x.shape, seed=1), x.copy()
     np.put_along_axis(expected, index, values, 0)
@@ -107,8 +109,11 @@ def test_column_bands_of_direct_writes(path, tune, kernels_in_column_bands, has_
 
 
 @on(KERNEL_PATHS[:1])
-def test_no_column_bands_where_an_operand_keeps_rows_short(path, tune, kernels_in_column_bands):
-    tune(**IN_COLUMN_BANDS)
+def test_no_column_bands_where_an_operand_keeps_rows_short(
+    path, tune, force, kernels_in_column_bands
+):
+    tune(**small_gpu(512), BAND_COLUMNS=4)
+    force()
     x, index = np.zeros((30, 50, 2), "int32"), random_indices((30, 50, 2), 30)
     got = run(path, lambda x, i, v: mo.at(x).along(i, 0).add(v), x, index, np.int32([1, 2]))
     assert (got.sum(0) == [30, 60]).all()

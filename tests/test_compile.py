@@ -13,7 +13,7 @@ from maskops import _kernels
 from maskops._plan import tuning
 from tests.caches import clear_programs
 from tests.data import CHUNK, random_bits, random_mask
-from tests.paths import INTERPRETED, on
+from tests.paths import INTERPRETED, on, small_gpu
 
 triton = pytest.importorskip("triton")
 torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
@@ -38,7 +38,7 @@ def variants(path, monkeypatch):
     clear_programs()
 
 
-def launch_every_kernel():
+def launch_every_kernel(force, tune):
     maskops.masked_select(ROWS, random_mask(ROWS.shape), size=4, batch_dims=1)
     maskops.masked_select([X[:4096]] * 2, MASK[:4096], size=4096)
     maskops.index_fill(ROWS, 0, [1], 0)
@@ -64,26 +64,10 @@ def launch_every_kernel():
     maskops.at(ROWS)[index[:40]].multiply(2)
     maskops.at(np.ones((2, 4, 64)).transpose(1, 2, 0))[index[:40]].multiply(np.ones((40, 64, 2)))
     maskops.at(ROWS)[index[:2]].add(1)
-    maskops.at(X)[index[:9]].max(1)
     maskops.at(X.view("c8"))[:9].multiply(2)
+    maskops.at(X.view("c8"))[index[:9]].multiply(2)
     maskops.at(np.zeros(tuning.PRODUCT_TARGETS, "i"))[index].multiply(2)
     maskops.masked_select(X.reshape(-1, 2), random_mask(len(X) // 2, 0.001), axis=0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuning, "ONE_LAUNCH_VISITS", 0)
-        maskops.index_put(np.zeros(2**15, "f"), index, X[:2048])
-        maskops.index_put(np.zeros(2**15, "f"), index[:9], X[:9])
-        patch.setattr(tuning, "TARGET_BAND_BYTES", 2**12)
-        maskops.index_put(np.zeros(2**15, "i"), index, index.astype("i"))
-        patch.setattr(tuning, "BANDED_SUM_BYTES", (0, 2**20))
-        patch.setattr(tuning, "WIDENED_INTEGERS", 0)
-        patch.setattr(tuning, "PRODUCT_TARGETS", 0)
-        maskops.at(np.zeros(2**13 + 1, "i1"))[index].add(1)
-        columns = maskops.at(np.zeros((9, 2**11), "i8")).along(np.zeros((64, 2**11), int), 0)
-        columns.multiply(3)
-        patch.setattr(tuning, "SEGMENTED_ITEMS", (0, 0))
-        maskops.at(ROWS)[index[:300]].subtract(ROWS[0])
-        maskops.at(np.zeros(9, "i2"))[index[:9]].multiply(3)
-        maskops.index_put(np.zeros(2**17, "i8"), np.tile(index, 8), np.tile(index, 8))
     maskops.masked_scatter(ODD_ROWS, ROW_MASK[:7, None], ODD_ROWS)
     torch.vmap(lambda mask: maskops.Mask(mask).count)(torch.ones(2, CHUNK, dtype=torch.bool))
     (~maskops.Mask.from_bits(index, 100)).ranks()
@@ -101,12 +85,23 @@ def launch_every_kernel():
     maskops.segment_reduce([X[:300]] * 2, ["argmax", "mean"], offsets=[0, 1, 300], fill_value=1)
     with pytest.raises(IndexError):
         maskops.index_fill(ROWS[:0], 1, [5000], 0)
+    for table in ("dense", "ranked", "hashed"):
+        force(f"winners, {table}", f"atomics, {table}", replicas=4)
+        maskops.index_put(np.zeros(2**15, "f"), index, X[:2048])
+        maskops.at(X)[index[:9]].max(1)
+    force("sorted, dense")
+    maskops.at(ROWS)[index[:300]].subtract(ROWS[0])
+    force("winners, ranked", "atomics")
+    tune(**small_gpu(2**12) | {"LINE_BYTES": 128})
+    maskops.index_put(np.zeros(2**17, "i8"), np.tile(index, 8), np.tile(index, 8))
+    maskops.at(np.zeros(2**12, "i"))[index].add(1)
+    maskops.at(np.zeros((9, 2**11), "i8")).along(np.zeros((64, 2**11), int), 0).multiply(3)
 
 
 def kernel_names():
     """The public functions of the kernel modules that return nothing and that no kernel calls."""
     files = Path(_kernels.__file__).parent.glob("*.py")
-    source = "".join(file.read_text() for file in files if file.stem != "scratchpad")
+    source = "".join(file.read_text() for file in files if file.stem != "shared")
     procedures = re.findall(r"^@triton.jit\ndef ([a-z]\w*)\([^)]*\) -> None:", source, re.M)
     called = {name for name in procedures if re.search(rf"^ +{name}\(", source, re.M)}
     return set(procedures) - called - {"entry"}
@@ -119,13 +114,9 @@ def spilled_bytes(binary, file):
 
 
 @pytest.fixture
-def every_kernel(variants, monkeypatch):
-    monkeypatch.setattr(tuning, "LONG_MASK", 0)
-    monkeypatch.setattr(tuning, "REPLICATED_ITEMS", 0)
-    monkeypatch.setattr(tuning, "WIDENED_ITEMS", 2**10)
-    monkeypatch.setattr(tuning, "WINNER_TABLE_TARGETS", 0)
-    monkeypatch.setattr(tuning, "PREFETCH_BYTES", X.nbytes)
-    launch_every_kernel()
+def every_kernel(variants, force, tune):
+    tune(LONG_MASK=0, prefetched_bytes=lambda _: X.nbytes)
+    launch_every_kernel(force, tune)
     return variants
 
 
@@ -136,7 +127,7 @@ def test_every_kernel_compiles(every_kernel, architecture, tmp_path):
     variants = every_kernel
     binaries = [compile_variant(variant, architecture) for variant in variants]
     assert {binary.name for binary in binaries} == kernel_names()
-    assert ("accumulate", tuning.ATOMIC_COLUMN_BANDS.warps) in {(v.name, v.warps) for v in variants}
+    assert ("accumulate", tuning.ATOMIC_BAND_TILE.warps) in {(v.name, v.warps) for v in variants}
     # A few spilled words stay in the L1. A spilled tile makes a kernel several times slower.
     assert [b.name for b in binaries if spilled_bytes(b, tmp_path / "cubin") > 128] == []
     for ptx in (binary.stages["ptx"] for binary in binaries):
@@ -181,7 +172,7 @@ def test_where_launches_start_early(variants, monkeypatch, architecture, cuda, i
     assert launcher._load.__wrapped__(*variants, 0).starts_early is is_early
 
 
-def test_the_scratchpad_lies_in_dynamic_shared_memory(variants):
+def test_indexed_shared_memory_is_dynamic(variants):
     from maskops._cuda.triton_api import compile_variant
 
     maskops.nonzero(MASK)
@@ -196,7 +187,6 @@ def test_the_scratchpad_lies_in_dynamic_shared_memory(variants):
         ("pack", lambda: maskops.nonzero(MASK)),
         ("pack", lambda: maskops.nonzero(MASK[3:])),
         ("fill", lambda: maskops.masked_fill(X[:-1], MASK[:-1], 1)),
-        ("fill", lambda: maskops.masked_fill(ODD_ROWS, MASK[:1001], 1)),
         ("scatter", lambda: maskops.masked_scatter(X[:-1], MASK[:-1], X)),
         ("select", lambda: maskops.masked_select(ROWS, ROW_MASK, axis=0)),
         ("scatter", lambda: maskops.masked_scatter(ROWS, ROW_MASK[:, None], ROWS)),

@@ -146,14 +146,14 @@ KINDS = [
 @on(ALL_PATHS[:1] + KERNEL_PATHS)
 @pytest.mark.parametrize(("source", "target"), KINDS)
 @pytest.mark.parametrize("site", SITES)
-def test_every_kernel_converts(path, tune, site, source, target):
+def test_every_kernel_converts(path, force, site, source, target):
     x, values = (random_indices(X_SHAPE, 3, seed) + 1 for seed in (0, 1))
     values = (values * (1 + 1j) if "complex" in source else values).astype(source)
     x, large = x.astype(target), site in ("set", "set items", "add")
     expected = run(ALL_PATHS[0].values[0], SITES[site], x, values.astype(target))
     assert_same_bits(run(path, SITES[site], x, values), expected)
     if large:
-        tune(ONE_LAUNCH_VISITS=0, ONE_LAUNCH_ATOMICS=0, WINNER_TABLE_TARGETS=0, WIDE_ROW_BYTES=99)
+        force("winners, ranked")
     if large or site in ("fill", "scatter"):
         assert_same_bits(run(path, SITES[site], x, LAYOUTS["column-major"](values)), expected)
 

@@ -99,3 +99,17 @@ def test_a_large_tensor_asks_for_huge_pages():
         elif start == "VmFlags:" and low <= middle < high:
             flags = rest
     assert "hg" in flags
+
+
+@pytest.mark.parametrize("layout", [np.s_[:], np.s_[::-2]], ids=["dense", "strided"])
+def test_a_planners_slip_is_an_error_and_no_stray_access(monkeypatch, tune, layout):
+    from maskops._core.index_plan import IndexPlan
+
+    def one_item_on(plan, array, window=IndexPlan.window):
+        view, steps = window(plan, array)
+        return type(window(plan, array))(view.with_axes(view.shape, view.strides, 8), steps)
+
+    monkeypatch.setattr(IndexPlan, "window", one_item_on)
+    tune()
+    with pytest.raises(ValueError, match="size of buffer"):
+        maskops.at(np.arange(20.0)[layout])[:].get()

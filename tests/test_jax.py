@@ -31,7 +31,7 @@ STATIC = [*calls.NEVER_WAIT, *calls.CHECKED]
 @pytest.fixture(params=["cpu", "interpreted", *["gpu"] * has_gpu()])
 def device(request, monkeypatch):
     if request.param == "interpreted":
-        pytest.importorskip("maskops._plan.backend")
+        pytest.importorskip("maskops._plan.lowerings")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     jax.clear_caches()
     with jax.default_device(jax.devices("gpu" if request.param == "gpu" else "cpu")[0]):
@@ -469,3 +469,10 @@ def test_typed_random_keys_behind_a_traced_array(device):
     assert (got == keys[positions]).all()
     with pytest.raises(TypeError, match="typed random keys"):
         jax.jit(lambda x, keys: maskops.at(x)[0].set(keys[0]))(index, keys)
+
+
+@pytest.mark.parametrize("hits", [0, 1, 5, 39])
+def test_a_constant_mask_gives_a_trace_its_count(hits):
+    x, flags = np.arange(40, dtype="f"), np.arange(40) >= 40 - hits
+    for mask in (flags, mo.Mask(flags), ~mo.Mask(~flags)):
+        assert jax.jit(partial(mo.masked_select, mask=mask))(x).tolist() == x[flags].tolist()

@@ -39,7 +39,7 @@ def test_many_tiles(path, dtype, density):
 @pytest.mark.parametrize("draw", ["uniform", "power law", "sorted"])
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32"])
 @pytest.mark.parametrize("operation", ["add", "multiply"])
-def test_many_atomics_in_words_and_bands(path, operation, dtype, draw):
+def test_many_atomics_in_cache_blocks(path, operation, dtype, draw):
     size = 2**25 // np.dtype(dtype).itemsize + 1001
     fractions = np.random.default_rng(0).random(2**22)
     index = size - (size**fractions if draw == "power law" else 1 + size * fractions).astype(int)
@@ -98,14 +98,14 @@ def test_address_span_under_the_interpreter(path):
 @on(KERNEL_PATHS[:1])
 def test_a_large_size_for_few_narrow_items(path, tune, monkeypatch):
     tune()
-    monkeypatch.setattr("maskops._plan.masks.select.pad", lambda *_: None)  # too slow to interpret
+    monkeypatch.setattr("maskops._plan.compact.pad", lambda *_: None)  # too slow to interpret
     x = np.arange(8, dtype="int8")
     assert maskops.masked_select(x, x > 2, size=2**31)[:5].tolist() == [3, 4, 5, 6, 7]
 
 
 @on(KERNEL_PATHS[:1])
 def test_blocks_of_entries_fit_32_bits(path, tune):
-    tune(SLOT_WORDS=1)
+    tune(PARTIAL_WORDS=1)
     options = {"offsets": [0, 3], "indices": np.broadcast_to(np.int32(0), 2**29), "mode": "drop"}
     assert maskops.segment_reduce(np.ones((1, 4)), "sum", **options).tolist() == [[3] * 4]
 

@@ -9,28 +9,25 @@ from maskops._plan.tuning import TileConfig
 from tests import index_reference
 from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import LAYOUTS, WIDTHS, random_bits, random_indices
-from tests.paths import KERNEL_PATHS, on
+from tests.paths import KERNEL_PATHS, on, small_gpu
 
 pytestmark = on(KERNEL_PATHS)
 
-BY_TARGET = {"ONE_LAUNCH_VISITS": 0, "SPARSE_TARGETS_PER_UPDATE": 2**30, "SPREAD_BYTES": 2**30}
-BY_RANK = BY_TARGET | {"WINNER_TABLE_TARGETS": 0, "TARGETS_PER_UPDATE": 0, "WIDE_ROW_BYTES": 2**30}
-HASHED = BY_RANK | {"SPARSE_TARGETS_PER_UPDATE": 0, "SLOTS_PER_UPDATE": 1, "ROOMY_SLOTS": 0}
 STRATEGIES = {
-    "one launch": ({}, ["find_and_merge"]),
-    "by target": (BY_TARGET, ["find_winners", "merge"]),
-    "by rank": (BY_RANK, ["mark", "find_winners", "merge"]),
-    "hashed": (HASHED, ["copy_and_drop_losers"]),
+    "one launch": ["find_and_merge"],
+    "winners, dense": ["find_winners", "merge"],
+    "winners, ranked": ["mark", "find_winners", "merge"],
+    "winners, hashed": ["copy_and_drop_losers"],
 }
-STRATEGY_KERNELS = {name for _, kernels in STRATEGIES.values() for name in kernels}
+STRATEGY_KERNELS = {name for kernels in STRATEGIES.values() for name in kernels}
 
 
 @pytest.fixture(params=STRATEGIES)
-def strategy(request, tune):
+def strategy(request, tune, force):
     """Forces one strategy, and gives its kernels."""
-    thresholds, kernels = STRATEGIES[request.param]
-    tune(**thresholds)
-    return kernels
+    tune(ROOMY_BUCKETS=0)  # so that probes are long
+    force(request.param)
+    return STRATEGIES[request.param]
 
 
 @pytest.fixture
@@ -70,13 +67,11 @@ def test_layouts(check_set, layout):
     check_set(x, s_[:, random_indices(90, 70)])
 
 
-@pytest.mark.parametrize(("layout", "kernel"), [("row-major", "apply"), ("column-major", "merge")])
-def test_values_that_lie_across_x_are_not_merged(path, tune, caplog, layout, kernel):
-    tune(ONE_LAUNCH_VISITS=0)
+@pytest.mark.parametrize("layout", ["row-major", "column-major"])
+@pytest.mark.usefixtures("strategy")
+def test_values_that_lie_across_x(path, layout):
     x, values = LAYOUTS["column-major"](random_bits((150, 70))), random_bits((150, 90), seed=1)
-    with caplog.at_level("DEBUG", "maskops"):
-        check_update(path, "set", x, s_[:, random_indices(90, 70)], LAYOUTS[layout](values))
-    assert caplog.messages[-1].endswith(kernel)
+    check_update(path, "set", x, s_[:, random_indices(90, 70)], LAYOUTS[layout](values))
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
@@ -115,7 +110,7 @@ def test_leaves_share_their_winners(path, strategy, caplog):
 
 
 SCATTERED = random_indices(3300, 9000) // 5 * 5
-BANDED_INDICES = {
+BLOCKED_INDICES = {
     "scattered": SCATTERED,
     "distinct": np.random.default_rng(0).permutation(9000)[:3300],
     "sorted": np.sort(SCATTERED),
@@ -123,44 +118,22 @@ BANDED_INDICES = {
 }
 
 
-@pytest.mark.parametrize("split_from", [0, 100])
-@pytest.mark.parametrize("index", BANDED_INDICES)
-def test_bands(check_set, tune, index, split_from):
-    tune(TARGET_BAND_BYTES=8000, SPLIT_BANDS=split_from, BANDS=TileConfig(2, 2), BAND_PROGRAMS=3)
-    check_set(random_bits(9001), BANDED_INDICES[index])
+@pytest.mark.parametrize("index", BLOCKED_INDICES)
+def test_cache_blocks(check_set, tune, index):
+    tune(**small_gpu(8000), LOOPING_TILE=TileConfig(2, 2))
+    check_set(random_bits(9001), BLOCKED_INDICES[index])
 
 
-def test_bands_with_64_bit_offsets(path, tune):
-    tune(**BY_RANK, TARGET_BAND_BYTES=4000, NARROW_LIMIT=0)
+def test_cache_blocks_with_64_bit_offsets(path, tune, force):
+    tune(**small_gpu(4000), NARROW_LIMIT=0)
+    force("winners, ranked")
     check_update(path, "set", random_bits(9001), SCATTERED, random_bits(len(SCATTERED)))
-
-
-@pytest.mark.parametrize("distinct", [False, True])
-@pytest.mark.parametrize("tiles", [{}, {"SORT": TileConfig(2, 8)}], ids=["one tile", "three"])
-def test_bands_split_by_the_sort(path, tune, caplog, distinct, tiles):
-    tune(**BY_RANK, **tiles, TARGET_BAND_BYTES=1000, SPLIT_BANDS=0)
-    index = BANDED_INDICES["distinct" if distinct else "scattered"][:1200]
-    cases = [
-        (random_bits(9000, "int8"), index, random_bits(2400, "int8")[::-2]),
-        (random_bits(9000, "float64"), index.reshape(40, 30), random_bits((40, 30), "float64")),
-        (random_bits((90, 100)), (index // 100, index % 100), random_bits(1200)),
-        (random_bits((9000, 3)), index, random_bits((1200, 3))),
-    ]
-    for case in cases:
-        with caplog.at_level("DEBUG", "maskops"):
-            check_update(path, "set", *case)
-        assert "distribute" in caplog.messages[-1]
-    x, values = random_bits(8000), random_bits((30, 40))
-    check_update(path, "set", x, index, values.ravel(), mode="drop", where=index % 3 > 0)
-    check_update(path, "set", x, index.reshape(40, 30), values.T, mode="drop")
-    with pytest.raises(IndexError, match="out of"):
-        run(path, at("set"), x, index, values.ravel())
 
 
 @pytest.mark.usefixtures("strategy")
 @pytest.mark.parametrize("bad_at", [0, 4999])
 def test_bad_index_in_any_tile_of_updates(path, tune, bad_at):
-    tune(TARGET_BAND_BYTES=4000)
+    tune(**small_gpu(4000))
     x, index, values = random_bits(3000), random_indices(5000, 3000), random_bits(5000, seed=1)
     index[bad_at] = 3000
     with pytest.raises(IndexError, match="index 3000"):

@@ -13,7 +13,7 @@ pytest.importorskip("triton")
 MUTATIONS = {
     "rank": ("ranks.py", "popcount(entry & (bit - 1))", "popcount(entry & (2 * bit - 1))", "masks"),
     "tail guard": ("tiles.py", "column < space.columns", "column <= space.columns", "masks"),
-    "bounds check": ("indices.py", "(position < size)", "(position <= size)", "indexing"),
+    "bounds check": ("keys.py", "(position < size)", "(position <= size)", "indexing"),
 }
 
 

@@ -177,8 +177,8 @@ def test_shared_programs_launch_what_concrete_plans_do(driver, array, monkeypatc
             return str(error)
         return events.copy()
 
-    def concrete(signature, values, unflatten=program_tree.unflatten):
-        return unflatten(signature, map(example_of, values))
+    def concrete(signature, values, arguments_of=program_tree.arguments_of):
+        return arguments_of(signature, map(example_of, values))
 
     monkeypatch.setattr("maskops.adapters._torch._empty_on_current_device", allocate)
     driver.on_launch, draw, launches = record, random.Random(seed), 0
@@ -187,7 +187,7 @@ def test_shared_programs_launch_what_concrete_plans_do(driver, array, monkeypatc
         shared = outcome(call)
         with monkeypatch.context() as patch:
             patch.setattr(dispatch, "_trees", {})
-            patch.setattr(program_tree, "unflatten", concrete)
+            patch.setattr(program_tree, "arguments_of", concrete)
             patch.setattr(program_tree, "inputs_in", lambda _: [])
             assert outcome(call) == shared
         launches += type(shared) is list and len(shared)
@@ -217,7 +217,7 @@ def test_no_string_reaches_emitted_source(driver, array, monkeypatch):
 def test_a_program_can_be_printed(driver, array):
     mo.masked_select(array(torch.float32, 8), array(torch.bool, 8))
     (tree,) = dispatch._trees.values()
-    lines = str(tree._root.program).splitlines()
+    lines = emit.listing(tree._root.program).splitlines()
     steps = ["pack[", "wait_for_report(", "allocator.empty(", "select["]
     assert [step for line in lines for step in steps if step in line] == steps
 
@@ -239,7 +239,7 @@ def source_size(call):
     clear_programs()
     call()
     (tree,) = dispatch._trees.values()
-    return len(str(tree._root.program))
+    return len(emit.listing(tree._root.program))
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])

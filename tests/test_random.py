@@ -18,14 +18,7 @@ import maskops
 from tests import index_reference, reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_mask
-from tests.paths import (
-    ALL_PATHS,
-    ALWAYS_IN_SEGMENTS,
-    ALWAYS_REARRANGED,
-    DLPACK_PATHS,
-    IN_COLUMN_BANDS,
-    on,
-)
+from tests.paths import ALL_PATHS, DLPACK_PATHS, on, small_gpu
 
 pytestmark = on(ALL_PATHS + DLPACK_PATHS)
 
@@ -119,10 +112,18 @@ def explore(path, batch, request, record_property):
     return explore
 
 
+FORCED = [
+    ("winners, dense", "sorted, dense"),
+    ("winners, ranked", "atomics, ranked", "sorted"),
+    ("winners, hashed", "atomics, hashed", "sorted, dense"),
+    ("sorted",),
+]
+
+
 @pytest.mark.parametrize("batch", range(16))
-def test_indexing(path, explore, tune, batch):
-    if batch % 4 == 3:
-        tune(**ALWAYS_IN_SEGMENTS)
+def test_indexing(path, explore, force, batch):
+    if batch % 2:
+        force(*FORCED[batch // 2 % 4])
 
     @explore
     def _(draw):
@@ -173,7 +174,7 @@ def test_indexing(path, explore, tune, batch):
 
 
 @pytest.mark.parametrize("batch", range(6))
-def test_trees_along_an_axis(path, explore, tune, batch):
+def test_trees_along_an_axis(path, explore, tune, force, batch):
     @explore
     def _(draw):
         shape = draw(shapes(min_dims=1, min_side=1).filter(lambda s: np.prod(s) < 2200))
@@ -181,7 +182,8 @@ def test_trees_along_an_axis(path, explore, tune, batch):
         if batch % 3 == 2:  # a longer last axis, and an L2 that not even bytes would fit
             shape, count = (*shape[:3], draw(st.integers(33, 70))), count + 1
             axis = min(axis, len(shape) - 2)
-            tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": int(np.prod(shape[axis:])) - 1})
+            tune(**small_gpu(max(int(np.prod(shape[axis:])) - 1, 1)), BAND_COLUMNS=4)
+            force("winners, dense", "atomics", "atomics, dense")
             assume(np.prod(shape) < 4400)
         indexed = (*shape[:axis], count, *shape[axis + 1 :])
         assume(np.prod(indexed) < 2200)
@@ -314,8 +316,8 @@ def test_masks(path, explore):
 
 
 @pytest.mark.parametrize("batch", range(4))
-def test_updates_of_permuted_arrays(path, explore, tune, batch):
-    tune(**ALWAYS_REARRANGED)
+def test_updates_of_permuted_arrays(path, explore, force, batch):
+    force(["atomics, dense, row-major", "atomics, ranked", "sorted, dense", "sorted"][batch])
 
     @explore
     def _(draw):

@@ -94,8 +94,9 @@ def test_most_indices_equal(path, shape, axis, entries, operation):
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 @pytest.mark.parametrize("axis", [0, 1])
-def test_paths_for_large_arrays(path, tune, axis, dtype):
-    tune(ONE_LAUNCH_VISITS=0, ONE_LAUNCH_ATOMICS=0, ONE_PASS_BYTES=0, UNWAITED_ITEMS=1)
+def test_paths_for_large_arrays(path, tune, force, axis, dtype):
+    tune(UNWAITED_ITEMS=1)
+    force("winners, dense")
     x, key = random_bits((96, 128), dtype), (*[slice(None)] * axis, np.array([5, 90, 17, 0]))
     check_get(path, x, key)
     check_update(path, "set", x, key, 3)
@@ -108,21 +109,17 @@ def test_paths_for_large_arrays(path, tune, axis, dtype):
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
 @pytest.mark.parametrize("method", ["add", "max"])
-def test_common_rows_in_several_tiles(path, tune, dtype, method):
-    tune(ONE_LAUNCH_ATOMICS=0)
+def test_common_rows_in_several_tiles(path, force, dtype, method):
+    force()
     x, index = exact_operands((40, 72), dtype, method), 40 // (np.arange(601) % 53 + 2)
     check_update(path, method, x, index, exact_operands((601, 72), dtype, method))
 
 
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize("stray_at", [0, 3000, 4999])
-def test_check_that_is_split_between_launches(path, tune, stray_at):
-    tune(
-        UNWAITED_ITEMS=1500,
-        UNWAITED_REPLICATED_ITEMS=1500,
-        ONE_LAUNCH_ATOMICS=0,
-        ONE_LAUNCH_VISITS=0,
-    )
+def test_check_that_is_split_between_launches(path, tune, force, stray_at):
+    tune(UNWAITED_ITEMS=1500)
+    force()
     x, index = exact_operands(6000, "int32", "add"), random_indices(5000, 6000)
     check_get(path, x, index)
     check_update(path, "add", x, index, x[:5000])
@@ -138,22 +135,18 @@ def test_check_that_is_split_between_launches(path, tune, stray_at):
 @pytest.mark.parametrize(
     ("operation", "dtype"), [("add", "float16"), ("add", "complex128"), ("min", "uint64")]
 )
-def test_replicas(path, tune, replicas, operation, dtype):
-    tune(MOST_REPLICAS=replicas, UPDATES_PER_REPLICA_WORD=1, REPLICATED_ITEMS=0)
+def test_replicas(path, force, replicas, operation, dtype):
+    force(replicas=replicas)
     x, values = exact_operands(13, dtype, operation), exact_operands(33_000, dtype, operation)
     check_update(path, operation, x[::-1], random_indices(33_000, 12), values)
 
 
 @on(KERNEL_PATHS)
+@pytest.mark.parametrize("strategies", [("winners, ranked",), ("one launch", "sorted")], ids=str)
 @pytest.mark.parametrize("operation", ["set", "add", "multiply"])
-def test_64_bit_offsets(path, tune, operation):
-    tune(
-        NARROW_LIMIT=0,
-        ONE_LAUNCH_ATOMICS=0,
-        ONE_LAUNCH_VISITS=0,
-        WINNER_TABLE_TARGETS=0,
-        TARGETS_PER_UPDATE=0,
-    )
+def test_64_bit_offsets(path, tune, force, operation, strategies):
+    tune(NARROW_LIMIT=0)
+    force(*strategies)
     x = LAYOUTS["reversed"](exact_operands((20, 3, 30), "int32", operation))
     key = s_[random_indices((40, 1), 20), :, random_indices(9, 30).astype("i2")]
     check_get(path, x, key)
@@ -163,8 +156,8 @@ def test_64_bit_offsets(path, tune, operation):
 @on(GPU_PATHS)
 @pytest.mark.parametrize("shape", [(1000,), (2**23,), (500, 96), (500, 128)])
 @pytest.mark.parametrize("method", ["set", "add"])
-def test_one_result_in_100_runs(path, tune, method, shape):
-    tune(SEGMENTED_ITEMS=(0, 0), SEGMENTED_ROW=128)
+def test_one_result_in_100_runs(path, force, method, shape):
+    force(*["sorted, dense"] * (shape[-1] == 128))
     entries = 2**20 // int(np.prod(shape[1:]))
     index = random_indices(entries, 300) * (shape[0] // 300)
     values = np.random.default_rng(0).normal(size=(entries, *shape[1:])).astype("f")

@@ -54,7 +54,7 @@ def test_long_gaps(path, gap):
 
 @on(KERNEL_PATHS)
 def test_paths_for_large_inputs(path, tune):
-    tune(NARROW_LIMIT=0, TOTAL_RUNS=2)
+    tune(NARROW_LIMIT=0, TOTAL_PARTS=2)
     check(path, random_bits((9000, 2)), random_counts(9000, 3000, "uniform"), 0)
 
 

@@ -26,7 +26,7 @@ FEW_KEYS = {
 
 
 def test_caches_are_bounded():
-    pytest.importorskip("maskops._plan.backend")
+    pytest.importorskip("maskops._plan.lowerings")
     maskops.nonzero(np.ones(2))  # loads the CPU back end
     unbounded = {name for name, cache in package_caches().items() if not cache.cache_info().maxsize}
     assert {name.rpartition(".")[2] for name in unbounded} <= FEW_KEYS
@@ -122,11 +122,11 @@ def test_interrupt_during_a_wait(name):
 
 @on(INTERPRETED + GPU_PATHS[:1])
 @pytest.mark.parametrize("launches_before", [1, 2, 3, 4, 5])
-def test_operands_rewritten_between_launches(path, launches_before, monkeypatch, tune):
+def test_operands_rewritten_between_launches(path, launches_before, monkeypatch, force):
     """As another stream might. The interpreter's guards or compute-sanitizer watch the accesses."""
     from maskops._cuda import launcher
 
-    tune(ONE_LAUNCH_VISITS=0, WINNER_TABLE_TARGETS=0)
+    force("winners, ranked")
     x = path.array(np.arange(2 * CHUNK, dtype="i4"))
     table = path.array(np.zeros(2**19, "i1"))
     bind, launched = launcher.bind, []

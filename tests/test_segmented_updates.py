@@ -1,4 +1,4 @@
-"""Reductions of many wide rows, which are sorted into segments."""
+"""Reductions that are sorted into segments: one for each target, or one for each update."""
 
 import numpy as np
 import pytest
@@ -8,23 +8,24 @@ import maskops
 from tests import index_reference
 from tests.checks import assert_same_bits, at, check_update, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_bits, random_indices
-from tests.paths import ALWAYS_IN_SEGMENTS, KERNEL_PATHS, on
+from tests.paths import KERNEL_PATHS, on
 
 pytestmark = on(KERNEL_PATHS)
 
-# Rows with none, a few, and enough updates for each level of slots.
+# Rows with none, a few, and enough updates for each level of partial totals.
 SKEWED = np.random.default_rng(0).permutation(40 // (np.arange(150) % 53 + 2))
 
 
-@pytest.fixture(autouse=True)
-def is_folded(tune, caplog):
+@pytest.fixture(autouse=True, params=["sorted, dense", "sorted"])
+def is_folded(request, tune, force, caplog):
     """A function that says whether the last call took this path."""
-    tune(**ALWAYS_IN_SEGMENTS, SEGMENT_BLOCK_BITS=(2, 2))
+    tune(SEGMENT_BLOCK_BITS=(2, 2))
+    force(request.param)
     caplog.set_level("DEBUG", "maskops")
     return lambda: "reduce_level" in caplog.messages[-1]
 
 
-@pytest.mark.parametrize("width", [16, 19])
+@pytest.mark.parametrize("width", [1, 16, 19])
 @pytest.mark.parametrize(
     ("operation", "dtype"),
     [
@@ -38,6 +39,8 @@ def is_folded(tune, caplog):
         ("multiply", "uint32"),
         ("multiply", "float32"),
         ("multiply", "bool"),
+        ("multiply", "complex64"),
+        ("multiply", "complex128"),
         ("min", "uint64"),
         ("min", "float16"),
         ("max", "float32"),
@@ -118,14 +121,6 @@ def test_rows_without_updates_keep_their_bits(path, is_folded, operation):
     got = run(path, at(operation), x, np.array([1, 1]), np.ones((2, 8), "f"))
     assert is_folded()
     assert_same_bits(got[::2], x[::2])
-
-
-@pytest.mark.parametrize(("cache", "is_sorted"), [(2**20, False), (2**10, True)])
-def test_narrow_sums_that_stay_cached_keep_their_atomics(path, tune, is_folded, cache, is_sorted):
-    tune(SEGMENTED_ITEMS=(0, 2**20), TARGET_BAND_BYTES=cache)
-    x, values = (exact_operands((n, 16), BFLOAT16, "add", seed=n) for n in (24, 150))
-    check_update(path, "add", x, SKEWED, values)
-    assert is_folded() == is_sorted
 
 
 def test_leaves_share_the_sort(path, caplog):

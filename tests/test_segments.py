@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import maskops
-from maskops._core.group_plan import KINDS
+from maskops._core.group_plan import OPERATORS
 from maskops._plan.tuning import TileConfig
 from tests import group_reference
 from tests.checks import assert_same_bits, run
 from tests.data import BFLOAT16, LAYOUTS, exact_operands, random_mask
 from tests.group_reference import DISTRIBUTIONS, random_counts, random_ids
 from tests.index_reference import with_plain_nan
-from tests.paths import GPU_PATHS, KERNEL_PATHS, on
+from tests.paths import GPU_PATHS, KERNEL_PATHS, on, small_gpu
 
 DTYPES = [*map(np.dtype, ["?", "i1", "u2", "i4", "u8", "f2", BFLOAT16, "f4", "f8", "c8", "c16"])]
 FORMS = ("ids", "offsets")
@@ -35,9 +35,9 @@ def operands(shape, dtype, op, seed=0):
         return (draw.choice(units, shape) * twos).astype(dtype)
     if np.dtype(dtype).kind in "iu" and op == "mean":
         return exact_operands(shape, "i1", "add", seed).clip(0).astype(dtype)
-    if KINDS[op] in ("min", "max") and seed % 2:
+    if OPERATORS[op] in ("min", "max") and seed % 2:
         return exact_operands(shape, "f", "add", seed).astype("i1").astype(dtype)
-    return exact_operands(shape, dtype, KINDS[op], seed)
+    return exact_operands(shape, dtype, OPERATORS[op], seed)
 
 
 def segments(form, entries, count, distribution, seed=0):
@@ -50,11 +50,16 @@ def segments(form, entries, count, distribution, seed=0):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("op", "dtype"),
-    [(op, d) for op in KINDS for d in DTYPES if d.kind != "c" or KINDS[op] not in ("min", "max")],
+    [
+        (op, d)
+        for op in OPERATORS
+        for d in DTYPES
+        if d.kind != "c" or OPERATORS[op] not in ("min", "max")
+    ],
     ids=str,
 )
 def test_ops_and_dtypes(path, op, dtype, form):
-    width = [(), (16,)][(DTYPES.index(dtype) + [*KINDS].index(op)) % 2]
+    width = [(), (16,)][(DTYPES.index(dtype) + [*OPERATORS].index(op)) % 2]
     check(path, operands((700, *width), dtype, op), op, **segments(form, 700, 12, "ends"))
 
 
@@ -71,11 +76,11 @@ def test_distributions(path, op, width, form, distribution):
 def test_random_calls(path, tune, seed):
     tune(SEGMENT_BLOCK_BITS=(2, 1), NARROW_LIMIT=0 if seed % 7 == 0 else 2**30)
     draw = np.random.default_rng(seed)
-    op, form = [*KINDS][seed % 8], FORMS[seed // 8 % 2]
+    op, form = [*OPERATORS][seed % 8], FORMS[seed // 8 % 2]
     shape = [int(draw.choice([0, 1, 2, 3, 3, 8, 12])) for _ in range(draw.integers(1, 4))]
     axis = int(draw.integers(-len(shape), len(shape)))
     shape[axis] = entries = int(draw.choice([0, 1, 9, 40, 70]))
-    dtype = draw.choice(["i2", "f2", "f4", "f8" if KINDS[op] in ("min", "max") else "c8"])
+    dtype = draw.choice(["i2", "f2", "f4", "f8" if OPERATORS[op] in ("min", "max") else "c8"])
     x = LAYOUTS[draw.choice([*LAYOUTS])](operands(tuple(shape), dtype, op, seed))
     options = {"axis": axis, "mode": "drop" if draw.random() < 0.5 else "raise"}
     if draw.random() < 0.4:
@@ -108,9 +113,9 @@ def test_random_calls(path, tune, seed):
         ("count", "f4", (), "row-major"),
     ],
 )
-def test_ids_beside_indices(path, tune, caplog, op, dtype, width, layout, sorts):
+def test_ids_beside_indices(path, force, caplog, op, dtype, width, layout, sorts):
     """Segment 0 has none but dropped entries."""
-    tune(ONE_LAUNCH_ATOMICS=0, **{"PICKED_ROW_BYTES": 0, "PICKED_BYTES": 0} if sorts else {})
+    force(*["sorted, dense"] * sorts)
     x, ids = LAYOUTS[layout](operands((40, *width), dtype, op, 1)), random_ids(600, 9, "power law")
     indices = np.where(ids == 0, 2**32 + 1, np.random.default_rng(0).integers(-45, 45, 600))
     options = {"ids": ids, "num_segments": 9, "indices": indices, "mode": "drop"}
@@ -120,8 +125,9 @@ def test_ids_beside_indices(path, tune, caplog, op, dtype, width, layout, sorts)
 
 
 @pytest.mark.parametrize(("count", "dtype"), [(9, "i1"), (9, "u8"), (300, "u4"), (70_000, "i8")])
-def test_indices_go_through_each_pass_of_the_sort(path, tune, count, dtype):
-    tune(PICKED_ROW_BYTES=0, PICKED_BYTES=0, SORT=TileConfig(2, 4), SEGMENTS=TileConfig(4, 64))
+def test_indices_go_through_each_pass_of_the_sort(path, tune, force, count, dtype):
+    force("sorted, dense")
+    tune(SORT=TileConfig(2, 4), SEGMENTS=TileConfig(4, 64))
     x, draw = operands((40,), "f", "sum"), np.random.default_rng(0)
     indices = LAYOUTS["stepped"](draw.integers(-40 * (dtype[0] == "i"), 40, 600).astype(dtype))
     options = {"ids": random_ids(600, count, "uniform"), "num_segments": count, "indices": indices}
@@ -147,15 +153,15 @@ def test_indices_go_through_each_pass_of_the_sort(path, tune, count, dtype):
     ],
 )
 def test_rows_gathered_in_bands(path, tune, op, dtype, shape, axis, layout, fill):
-    tune(BANDED_FROM_BYTES=0, SEGMENT_BLOCK_BITS=(4, 4))
+    tune(**small_gpu(1000) | {"LINE_BYTES": 128}, SEGMENT_BLOCK_BITS=(4, 4))
     x, indices = LAYOUTS[layout](operands(shape, dtype, op)), np.arange(100) * 7 % 20
     check(path, x, op, offsets=np.array([0, 3, 3, 70, 100]), indices=indices, axis=axis, **fill)
 
 
 @on(KERNEL_PATHS)
-@pytest.mark.parametrize("hashed", [False, True])
-def test_few_picked_entries_of_many_segments(path, tune, hashed):
-    tune(WIDENED_ITEMS=0, SPARSE_TARGETS_PER_UPDATE=0 if hashed else 2**30)
+@pytest.mark.parametrize("table", ["ranked", "hashed"])
+def test_few_picked_entries_of_many_segments(path, force, table):
+    force(f"atomics, {table}")
     ids, indices = np.array([700, 3, 700, 5, 3]), np.array([1, 9, -1, 4, 0])
     x = operands((4, 3), "f2", "sum")
     check(path, x, "sum", ids=ids, num_segments=900, indices=indices, mode="drop")
@@ -164,8 +170,8 @@ def test_few_picked_entries_of_many_segments(path, tune, hashed):
 @pytest.mark.parametrize("rows", [0, 3])
 @pytest.mark.parametrize("entries", [0, 1, 2])
 @pytest.mark.parametrize("count", [0, 1, 4])
-def test_next_to_nothing_beside_indices(path, tune, rows, entries, count):
-    tune(WIDENED_ITEMS=0)
+def test_next_to_nothing_beside_indices(path, force, rows, entries, count):
+    force("atomics, ranked")
     options = {"ids": np.full(entries, count - 1), "indices": np.ones(entries, int)}
     check(path, operands((rows, 8), "f", "max"), "max", num_segments=count, mode="drop", **options)
 
@@ -179,7 +185,7 @@ def test_deterministic_sum_beside_indices_takes_no_atomics(path, caplog):
     assert "accumulate" not in caplog.text
 
 
-@pytest.mark.parametrize("op", KINDS)
+@pytest.mark.parametrize("op", OPERATORS)
 def test_label_image(path, op):
     labels, x = random_ids((9, 11), 6, "power law").T, operands((2, 11, 9, 3), "f", op, 1)
     check(path, x, op, ids=labels, num_segments=7, axis=1, where=random_mask((11, 9)))

@@ -96,9 +96,7 @@ def test_scanned_once(path, monkeypatch):
     x = path.array(random_bits((6, 5)))
     mask = Mask(path.array(random_mask(6)))
     clear_programs()
-    monkeypatch.setattr(
-        "maskops._plan.masks.ranks.build_table", lambda *_: pytest.fail("scanned again")
-    )
+    monkeypatch.setattr("maskops._plan.ranks.build_table", lambda *_: pytest.fail("scanned again"))
     rows = maskops.masked_select(x, mask, axis=0)
     assert maskops.masked_scatter(0, mask, rows, axis=0).shape == (6, 5)
     assert len(rows) == int(mask.count)

@@ -12,8 +12,6 @@ from tests.checks import assert_same_bits, run
 from tests.paths import ALL_PATHS, INTERPRETED, TORCH_PATHS, on
 
 NATIVE_PATHS = [path for path in ALL_PATHS if path not in INTERPRETED]
-SEVERAL_LAUNCHES = {"ONE_LAUNCH_ATOMICS": 0}
-REPLICATED = SEVERAL_LAUNCHES | {"REPLICATED_ITEMS": 0, "UPDATES_PER_REPLICA_WORD": 1}
 
 
 @on(NATIVE_PATHS)
@@ -36,14 +34,15 @@ def test_error_is_far_below_that_of_one_term_after_another(path, dtype, targets)
     assert abs(float(got[0]) - exact) < abs(float(terms.cumsum()[-1]) - exact) / 100
 
 
-@pytest.mark.parametrize("thresholds", [{}, SEVERAL_LAUNCHES, REPLICATED], ids=len)
+@pytest.mark.parametrize("replicas", [None, 1, 8])
 @pytest.mark.parametrize("row", [(), (3,), (128,)], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "bfloat16"])
-def test_subnormals_are_kept(path, tune, dtype, row, thresholds):
+def test_subnormals_are_kept(path, force, dtype, row, replicas):
     """Whole multiples of a subnormal, whose sums are exact, with zeros of both signs."""
-    tune(**thresholds)
+    if replicas:
+        force(replicas=replicas)
     draw, unit = np.random.default_rng(0), 2.0**-130
-    updates = 30_000 if path.on_gpu and thresholds else 60 if row else 1500
+    updates = 30_000 if path.on_gpu and replicas else 60 if row else 1500
     x = draw.choice([-0.0, 0.0, unit, -20 * unit], (24, *row)).astype(by_name(dtype))
     values = draw.choice([-0.0, 0.0, 0.0, unit, -unit, 17 * unit], (updates, *row)).astype(x.dtype)
     index = draw.integers(0, 24, updates)

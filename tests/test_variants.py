@@ -14,7 +14,7 @@ from tests.data import (
     random_indices,
     random_mask,
 )
-from tests.paths import ALWAYS_REARRANGED, KERNEL_PATHS, on
+from tests.paths import KERNEL_PATHS, on
 
 pytestmark = on(KERNEL_PATHS)
 WORDS = WIDTHS[:4]
@@ -68,11 +68,10 @@ def test_transposed_tiles_whose_rows_span_axes(path, shape, dtype):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
-@pytest.mark.parametrize("banded_from", [0, 2**30])
 @pytest.mark.parametrize("shape", [(1101, 3), (1104, 8), (601, 17)])
 @pytest.mark.parametrize("count", [70, 400])
-def test_merges_of_values_that_cross_x(path, tune, caplog, count, shape, banded_from, dtype):
-    tune(**ALWAYS_REARRANGED | {"BANDED_CROSSING_BYTES": banded_from}, ITEMS_PER_UPDATED_ITEM=0)
+def test_merges_of_values_that_cross_x(path, force, caplog, count, shape, dtype):
+    force("winners, dense", "atomics, ranked")
     x, key = LAYOUTS["column-major"](random_bits(shape, dtype)), random_indices(count, shape[0])
     for operation in ("set", "max"):
         with caplog.at_level("DEBUG", "maskops"):
@@ -83,8 +82,8 @@ def test_merges_of_values_that_cross_x(path, tune, caplog, count, shape, banded_
 @pytest.mark.sampled
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
 @pytest.mark.parametrize("shape", [(2, 1100), (7, 520), (16, 270), (70, 130), (520, 7), (1100, 2)])
-def test_transposed_tiles_of_indexed_columns(path, tune, shape, dtype):
-    tune(ONE_LAUNCH_ATOMICS=0, ONE_LAUNCH_VISITS=0, WIDE_ROW_BYTES=1, WIDENED_INTEGERS=0)
+def test_transposed_tiles_of_indexed_columns(path, force, shape, dtype):
+    force()
     x = LAYOUTS["column-major"](exact_operands(shape, dtype, "add"))
     key = np.s_[:, random_indices(shape[1], shape[1])]
     assert_same_bits(run(path, lambda x, i: maskops.at(x)[:, i].get(), x, key[1]), x[key])
@@ -181,7 +180,7 @@ def test_runs_of_narrow_items_start_at_every_offset(path, dtype):
 
 def test_prefetch_stays_within_x(path, tune):
     x = random_bits(2 * CHUNK)  # a single chunk has no scan to prefetch beside
-    tune(LONG_MASK=0, PREFETCH_BYTES=x.nbytes)
+    tune(LONG_MASK=0, prefetched_bytes=lambda _: x.nbytes)
     for view in (x, x[::-1], x[1:]):
         check(path, "masked_select", view, random_mask(len(view)))
     check(path, "masked_select", x, random_mask(len(x), 0.01))
@@ -190,10 +189,11 @@ def test_prefetch_stays_within_x(path, tune):
     )
 
 
-@pytest.mark.parametrize("thresholds", [{}, {"LONG_MASK": 0}, {"REPORT_LIMIT": 0}], ids=str)
-def test_counts_in_a_row(path, tune, thresholds):
+@pytest.mark.parametrize(("long_mask", "report_bits"), [(2**24, 38), (0, 38), (2**24, 0)])
+def test_counts_in_a_row(path, tune, monkeypatch, long_mask, report_bits):
     """Each must leave its counter at zero for the next."""
-    tune(**thresholds)
+    monkeypatch.setattr("maskops._plan.ranks.REPORT_BITS", report_bits)
+    tune(LONG_MASK=long_mask)
     for length, density in [(3 * CHUNK, 1), (2 * CHUNK + 1, 0), (CHUNK, 0.5), (2 * CHUNK, 0.1)]:
         check(path, "masked_select", random_bits(length), random_mask(length, density))
 
@@ -218,7 +218,7 @@ def test_64_bit_offsets(path, layout):
 
 def test_64_bit_offsets_in_odd_and_sparse_rows(path, tune):
     x = random_bits((60, 333), "float16")
-    tune(NARROW_LIMIT=0, LONG_MASK=0, PREFETCH_BYTES=x.nbytes)
+    tune(NARROW_LIMIT=0, LONG_MASK=0, prefetched_bytes=lambda _: x.nbytes)
     for mask in (random_mask((60, 1)), random_mask(333), random_mask(x.shape)):
         check_mask_functions(path, x, mask)
     check(path, "masked_select", x, np.arange(60) % 20 == 0, axis=0)
@@ -228,7 +228,7 @@ def test_64_bit_offsets_in_odd_and_sparse_rows(path, tune):
 
 @pytest.mark.parametrize("bits", [32, 64])
 def test_division_constants_are_exact(path, bits):
-    offsets, top = pytest.importorskip("maskops._plan.offsets"), 2 ** (bits - 1) - 1
+    offsets, top = pytest.importorskip("maskops._plan.launch"), 2 ** (bits - 1) - 1
     for size in [1, 2, 3, 7, 1000, 2**16 + 1, top // 3, top]:
         _, multiplier, shift = offsets.extent(size, wide=bits == 64)
         assert multiplier.value < 2**bits

@@ -12,7 +12,7 @@ from maskops import Mask, at
 from tests import calls
 from tests.checks import assert_same_bits, fetch, map_arrays
 from tests.data import CHUNK, random_mask
-from tests.paths import IN_COLUMN_BANDS, has_gpu
+from tests.paths import has_gpu, small_gpu
 
 jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -67,7 +67,7 @@ PLACES = ["cpu", "interpreted", *["gpu"] * has_gpu()]
 def framework(request, monkeypatch):
     name, place = request.param.split("-")
     if place == "interpreted":
-        pytest.importorskip("maskops._plan.backend")
+        pytest.importorskip("maskops._plan.lowerings")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     return (Jax if name == "jax" else Torch)(place.replace("interpreted", "cpu"))
 
@@ -153,7 +153,7 @@ def test_a_bool_key_beside_an_array_loops_in_jax():
 
 @pytest.mark.parametrize("name", ["select", "tree", "put", "Mask", "checked get"])
 def test_launches_do_not_depend_on_the_batch(name, monkeypatch, caplog):
-    pytest.importorskip("maskops._plan.backend")
+    pytest.importorskip("maskops._plan.lowerings")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     logs = []
     for size in (2, 9):
@@ -222,8 +222,9 @@ def test_torch_takes_host_operands_of_any_kind():
 
 
 @pytest.mark.parametrize("batch", [1, 300])
-def test_single_items_of_a_batch_that_is_the_fastest_axis(framework, tune, batch):
-    tune(**IN_COLUMN_BANDS | {"TARGET_BAND_BYTES": 600 if batch > 1 else 100})
+def test_single_items_of_a_batch_that_is_the_fastest_axis(framework, tune, force, batch):
+    tune(**small_gpu(600 if batch > 1 else 100), BAND_COLUMNS=4)
+    force()
     x = np.arange(30 * batch, dtype=np.int32).reshape(5, 6, batch)
     member = np.arange(batch, dtype=np.int32)
     key = member % 5, member % 6

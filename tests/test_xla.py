@@ -11,7 +11,7 @@ import maskops as mo
 from maskops import at
 from tests import calls, compositions
 from tests.data import random_bits, random_indices
-from tests.paths import ALWAYS_IN_SEGMENTS, has_gpu, needs_gpu
+from tests.paths import has_gpu, needs_gpu
 from tests.test_compositions import Jax
 from tests.test_jax import assert_matches
 
@@ -22,8 +22,7 @@ jnp = jax.numpy
 from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
 
 from maskops._cuda import launcher, triton_api  # noqa: E402
-from maskops._plan.indices import by_segments  # noqa: E402
-from maskops._plan.indices.direct import is_in_place  # noqa: E402
+from maskops._plan import sorted_updates, tuning  # noqa: E402
 from maskops.adapters import _dlpack, _jax_callback, _jax_trace, _xla  # noqa: E402
 
 
@@ -42,6 +41,7 @@ def device(request, monkeypatch):
 
     if request.param == "interpreted":
         monkeypatch.setenv("TRITON_INTERPRET", "1")
+        monkeypatch.setattr(tuning, "hardware", lambda _: tuning.H100)
         monkeypatch.setattr(_xla, "_launch", interpreted)
         monkeypatch.setattr(_xla, "_has_custom_call", lambda: True)
         monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True, True))
@@ -75,6 +75,7 @@ def test_jaxlib_still_has_the_custom_call():
 
 def test_buffers_and_offsets_keep_the_loads_wide(monkeypatch):
     launches = []
+    monkeypatch.setattr(tuning, "hardware", lambda _: tuning.H100)
     monkeypatch.setattr(_jax_trace._primitive, "bind", partial(_jax_trace._lower, True, True))
     monkeypatch.setattr(_xla, "_has_custom_call", lambda: True)
     monkeypatch.setattr(
@@ -100,7 +101,7 @@ UPDATES = {
     "add": lambda x, i, **mode: at(x)[i].add(x[:3], **mode),
     "max": lambda x, i, **mode: at(x)[i].max(5, **mode),
     "multiply": lambda x, i, **mode: at(x)[i].multiply(2, **mode),
-    "words": lambda x, i, **mode: at(x[:63, :3].astype("i1"))[i + 2].subtract(100, **mode),
+    "narrow": lambda x, i, **mode: at(x[:63, :3].astype("i1"))[i + 2].subtract(100, **mode),
     "row": lambda x, i, **mode: at(x)[i[0]].set(-1, **mode),
     "along": lambda x, i, **mode: mo.put_along_axis(x, i[:, None], x[:3], 0, **mode),
     "x is the values": lambda x, i, **mode: at(x)[::-1].add(x, **mode),
@@ -126,9 +127,11 @@ def test_reuse_changes_no_array_that_is_still_needed(device, name, mode):
 
 @pytest.mark.usefixtures("always_reuse")
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[2:7]], ids=["whole", "part"])
-def test_rows_are_folded_in_place(device, tune, monkeypatch, key):
-    tune(**ALWAYS_IN_SEGMENTS, SEGMENT_BLOCK_BITS=(1, 1))
-    monkeypatch.setattr(by_segments, "reduce", spy := Mock(wraps=by_segments.reduce))
+@pytest.mark.parametrize("strategy", ["sorted, dense", "sorted"])
+def test_rows_are_sorted_in_place(device, tune, force, monkeypatch, key, strategy):
+    tune(SEGMENT_BLOCK_BITS=(1, 1))
+    force(strategy)
+    monkeypatch.setattr(sorted_updates, "reduce", spy := Mock(wraps=sorted_updates.reduce))
 
     def function(x, i):
         return at(x * 3)[i, key].add(x[:, key])
@@ -136,8 +139,7 @@ def test_rows_are_folded_in_place(device, tune, monkeypatch, key):
     index, expected = np.resize(INDEX, len(X)), X * 3
     np.add.at(expected, (index, key), X[:, key])
     got = jax.jit(function)(X, index)
-    _, _, access, _, _, out = spy.call_args.args
-    assert is_in_place(access, out)
+    assert spy.call_args.args[0].in_place
     assert_matches(device, got, expected)
     assert_matches(device, got, function(X, index))
 

@@ -64,7 +64,13 @@ class Access:
         return counting_strides(self.plan.shape, self.keyed_window_axes)
 
     @property
+    def items(self) -> int:
+        """How many items are read or written, repeats included."""
+        return math.prod(self.plan.shape)
+
+    @property
     def may_repeat(self) -> bool:
+        """Whether two updates could have one target."""
         plan = self.plan
         return plan.mask is None and any(n > 1 for n in plan.listed_shape)
 
@@ -82,15 +88,50 @@ class Access:
     def row_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(len(self.plan.shape)) if axis not in self.keyed)
 
-    @property
-    def listed_values(self) -> View | None:
-        """With the updates on one first axis, if they are the listed ones and one stride fits."""
-        if self.keyed != self.plan.listing:
-            return None
-        return self.values.permuted((*self.keyed, *self.row_axes)).merged(len(self.keyed))
+    def by_target(self, array: View) -> View:
+        """View an array of x's shape with the axes of `target_shape`, and then those of a row."""
+        window = self.plan.window(array).view
+        rest = window.permuted((*self.keyed_window_axes, *self.row_axes))
+        sizes = (index.size for index in self.plan.indices)
+        steps = (0 if i.axis is None else array.strides[i.axis] for i in self.plan.indices)
+        return window.with_axes((*sizes, *rest.shape), (*steps, *rest.strides))
 
-    def by_places(self, listed: View, count: int) -> "Access":
-        """The same updates, of the rows of a table. `listed` has each one's row, or -1."""
+    def by_update(self, operand: View) -> View:
+        """View an operand of the indexed shape with the keyed axes first."""
+        return operand.permuted((*self.keyed, *self.row_axes))
+
+    def with_x(self, x: View) -> "Access":
+        """Apply the same key and values to another array of x's shape."""
+        return replace(self, plan=replace(self.plan, x=x))
+
+    def unchecked(self) -> "Access":
+        """Leave out an index that is out of range, rather than raise."""
+        if self.plan.bounds.mode != "raise":
+            return self
+        return replace(self, plan=replace(self.plan, bounds=self.plan.bounds._replace(mode="drop")))
+
+    def in_parts(self) -> "Access":
+        """Turn an access of complex items into one of real ones. Each row gains an axis of two."""
+        plan, shape = self.plan, (*self.plan.shape, 2)
+        real = replace(
+            plan,
+            x=plan.x.parts(),
+            shape=shape,
+            sources=(*plan.sources, (len(plan.starts), 1)),
+            starts=(*plan.starts, 0),
+            indices=tuple(
+                index._replace(positions=index.positions.broadcast(shape, 0))
+                for index in plan.indices
+            ),
+        )
+        where = tuple(mask.broadcast(shape, 0) for mask in self.where)
+        pick = self.pick and Pick(
+            self.pick.positions.broadcast(shape, 0), self.pick.rows, 2 * self.pick.step
+        )
+        return Access(real, self.values.parts(), where, self.keyed, pick)
+
+    def by_slots(self, listed: View, count: int) -> "Access":
+        """Aim the same updates at a table of `count` rows. `listed` has each one's row, or -1."""
         plan, row_axes = self.plan, self.row_axes
         # It may have been made for a leaf of another rank.
         listed = View.dense(listed.address, self.keyed_shape, listed.dtype, listed.device)
@@ -112,7 +153,7 @@ class Access:
         return Access(table, self.values, (), self.keyed, self.pick)
 
     def has_updates_of(self, other: "Access") -> bool:
-        """Whether the two number the same updates and targets alike. Their rows may differ."""
+        """Tell whether both number the same updates and targets alike. Their rows may differ."""
         return self._numbering() == other._numbering()
 
     def _numbering(self) -> list[object]:
@@ -120,12 +161,23 @@ class Access:
         return [
             [(plan.shape[axis], axis in plan.listing) for axis in self.keyed],
             [index.size for index in plan.indices],
+            [view.buffer for view in views],
             [(v.address, v.dtype, [v.strides[axis] for axis in self.keyed]) for v in views],
             [(view.immediate, view.packed, view.first_bit) for view in views],
         ]
 
 
+class Write(NamedTuple):
+    """One leaf of an update."""
+
+    access: Access
+    # "set", "add", "subtract", "multiply", "min" or "max". Or "argmin" or "argmax", under which a
+    # target gets the number of its first update that wins, and x holds the number of updates.
+    kind: str
+
+
 def plan_access(plan: IndexPlan, values: View, where: View | None) -> Access:
+    """Fit the operands to a plan, and find the axes that its key and `where` vary over."""
     masks = [] if plan.mask is None else [plan.mask.broadcast(plan.shape, plan.first)]
     if where is not None:
         masks.append(plan.fit(where, "where"))

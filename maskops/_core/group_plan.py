@@ -1,4 +1,4 @@
-"""What the group functions ask of a back end.
+"""What the group primitives work on.
 
 An *entry* is a position on the axes of x that a reduction replaces. Under vmap every view here has
 the batch's axes in front.
@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.access import Access
 from maskops._core.dtypes import BOOL, DType, float_limits, has_infinities, is_float
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.view import View
 
-# The update that each reduction is made of.
-KINDS: dict[str, Any] = {
+# The operator that each reduction combines its entries with.
+OPERATORS = {
     "sum": "add",
     "prod": "multiply",
     "mean": "add",
@@ -28,71 +27,58 @@ KINDS: dict[str, Any] = {
 }
 
 
-class Grouping(NamedTuple):
-    access: Access  # its updates are the ids, and its targets the groups
-    outs: tuple[View, ...]  # order, ranks, offsets and counts
-    align: int = 1
-    size: int | None = None
-    missing_rank: int | None = None  # None if the ranks may be left unwritten
-    # Without padding or batches: an index for each id. It is checked, and replaces the id's
-    # position in `order`, where one that is out of range stays so.
-    reads: Access | None = None
-
-
 class Segments(NamedTuple):
-    """Each has one axis. All but the offsets have an item for each entry."""
+    """Which entries each segment has. All but the offsets have an item for each entry."""
 
     offsets: View
-    indices: View | None  # along x's axis
-    where: View | None
-    order: View | None = None  # the offsets count places in this list of entries
+    indices: View | None = None  # along x's axis
+    where: View | None = None
+    order: View | None = None  # the offsets count positions in this list of entries
+
+
+class Epilogue(NamedTuple):
+    """What turns a segment's total into its result. The views have the result's shape."""
+
+    is_mean: bool = False
+    fill_value: View | None = None  # for an empty segment
+    counts: View | None = None  # None if they are not needed, or are the segments' lengths
 
 
 class Reduction(NamedTuple):
-    """One leaf. `counts`, `fill_value` and `start` have out's shape."""
+    """One leaf of a segmented reduction."""
 
-    op: str  # with a `start`, the kind of an indexed update
-    x: View  # in out's dtype or its accumulator's, but for an arg
+    operator: str
+    is_arg: bool  # the result is the position of the first entry that wins
+    x: View  # in the result's dtype or its accumulator's, but for an arg
     axis: int
-    counts: View | None  # None if they are not needed, or are the segments' lengths
-    fill_value: View | None
-    out: View
-    start: View | None = None  # each segment updates its item of this; on a GPU only
-
-    @property
-    def kind(self) -> Any:
-        return self.op if self.start else KINDS[self.op]
-
-    @property
-    def is_arg(self) -> bool:
-        return self.op.startswith("arg")
+    dtype: DType  # the result's
+    epilogue: Epilogue = Epilogue()
 
 
 class Repetition(NamedTuple):
-    """One leaf. `fill_value` has out's shape, and is None if the counts fill it exactly."""
+    """One leaf of a repeat."""
 
     x: View
     axis: int
-    fill_value: View | None
-    out: View
+    fill_value: View | None  # in the result's shape; None if the counts fill that exactly
 
 
 @cache
-def identity(kind: str, dtype: DType) -> View:
-    """What an empty segment gives, as an immediate."""
-    value: Any = int(kind == "multiply")
-    if kind in ("min", "max") and dtype == BOOL:
-        value = kind == "min"
-    elif kind in ("min", "max"):
+def identity(operator: str, dtype: DType) -> View:
+    """Give the result of an empty segment, as an immediate."""
+    value: Any = int(operator == "multiply")
+    if operator in ("min", "max") and dtype == BOOL:
+        value = operator == "min"
+    elif operator in ("min", "max"):
         limits = float_limits(dtype) if is_float(dtype) else np.iinfo(dtype)
-        value = limits.max if kind == "min" else limits.min
+        value = limits.max if operator == "min" else limits.min
         if has_infinities(dtype):
-            value = np.inf if kind == "min" else -np.inf
+            value = np.inf if operator == "min" else -np.inf
     return View.of_bits(int.from_bytes(np.array(value, dtype).tobytes(), "little"), dtype)
 
 
 def total_of(counts: NDArray[Any]) -> int:
-    """-1 if one is negative. Exact up to `MAX_TOTAL`, since the terms are then."""
+    """Add up counts, exactly up to `MAX_TOTAL`. Gives -1 if one is negative."""
     if counts.size and counts.min() < 0:
         return -1
     return int(min(counts.sum(dtype=np.float64), MAX_TOTAL))

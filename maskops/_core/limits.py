@@ -20,3 +20,8 @@ def check_shape(shape: Shape, name: str) -> None:
     # The first comparison is quicker in a program, and settles later ones too.
     if type(items := math.prod(shape)) in (int, Symbol) and items >= 2**30 and items > MAX_ITEMS:
         raise BadValueError(f"{name} has shape {shape}; expected at most 2**40 items")
+
+
+def check_depth(depth: int) -> None:
+    if depth >= MAX_DEPTH:
+        raise BadValueError(f"an argument is nested more than {MAX_DEPTH} deep")

@@ -1,7 +1,7 @@
 """How a mask lies over an array.
 
-Every mask function sees `x` as three runs of axes: [repeats, masked, width]. The mask varies over
-the middle run alone and is scanned at that size. The compact side, which selection writes and
+Every mask function sees `x` as three groups of axes: [repeats, masked, width]. The mask varies over
+the middle group alone and is scanned at that size. The compact side, which selection writes and
 scattering reads, is [repeats, count, width]. A *hit* is a true element of the mask.
 """
 
@@ -15,11 +15,13 @@ from maskops._core.view import View
 
 
 class MaskPlan(NamedTuple):
+    """A mask laid over x."""
+
     x: View  # broadcast against the mask
     mask: View  # over x.shape[first:last]
     first: int
     last: int
-    flat: bool  # the compact side is one row-major run; otherwise it keeps the other axes
+    flat: bool  # the compact side has one axis; otherwise it keeps the other axes
     batch_dims: int = 0  # the leading masked axes whose positions are compacted apart
 
     @property
@@ -40,7 +42,15 @@ class MaskPlan(NamedTuple):
         return (length,) if self.flat else self.shape_with_count(length)
 
 
+class Selection(NamedTuple):
+    """One leaf of a select."""
+
+    plan: MaskPlan
+    padding: View | None = None  # None if the hits fill the result exactly
+
+
 def plan_mask(x: View, mask: View, axis: int | None) -> MaskPlan:
+    """Lay a mask over x from `axis` on, or else broadcast the two together."""
     if axis is not None:
         first = _first_masked_axis(x, mask, axis)
         return MaskPlan(x, mask, first, first + len(mask.shape), flat=False)
@@ -57,6 +67,7 @@ def plan_mask(x: View, mask: View, axis: int | None) -> MaskPlan:
 
 
 def plan_batches(x: View, mask: View, batch_dims: int) -> MaskPlan:
+    """Lay a mask over x's first axes, of which the first `batch_dims` are batches."""
     if batch_dims > len(mask.shape):
         raise BadValueError(f"batch_dims is {batch_dims}, but mask has shape {mask.shape}")
     first = _first_masked_axis(x, mask, 0)
@@ -76,15 +87,8 @@ def padded_shape(mask: View, source: View, axis: int | None, batch_dims: int) ->
     return shape
 
 
-class FillPlan(NamedTuple):
-    """The operands of `where(mask, value, x)`, all broadcast to the result's shape."""
-
-    x: View
-    mask: View
-    value: View
-
-
-def plan_fill(x: View, mask: View, value: View, axis: int | None) -> FillPlan:
+def plan_fill(x: View, mask: View, value: View, axis: int | None) -> tuple[View, View, View]:
+    """Broadcast the operands of `where(mask, value, x)` to the result's shape."""
     first = None
     if axis is None:
         arrays = {"value": value.shape} if value.shape else {}
@@ -94,7 +98,7 @@ def plan_fill(x: View, mask: View, value: View, axis: int | None) -> FillPlan:
         if not broadcasts_to(value.shape, shape):
             raise BadValueError(f"value of shape {value.shape} does not broadcast to x's {shape}")
     check_shape(shape, "the result")
-    return FillPlan(x.broadcast(shape), mask.broadcast(shape, first), value.broadcast(shape))
+    return x.broadcast(shape), mask.broadcast(shape, first), value.broadcast(shape)
 
 
 def source_length(plan: MaskPlan, source: View, name: str) -> int:

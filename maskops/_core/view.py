@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import DType, bits_dtype
+from maskops._core.conversion import convert_items
+from maskops._core.dtypes import DType, bits_dtype, part_of
 from maskops._core.shapes import Shape, Strides, dense_strides, merge_axes
+from maskops._symbolic.integers import are_known_equal
+from maskops._symbolic.unknown import is_unknown
 
 ALIGNMENT = 16  # bytes in the widest load
 
 
 class Device(NamedTuple):
+    """Where an array lies."""
+
     kind: str  # "cpu", "cuda" or "meta"
     ordinal: int = 0
 
@@ -27,6 +32,15 @@ class Device(NamedTuple):
 
 CPU = Device("cpu")
 META = Device("meta")  # of torch's tensors that have a shape and no memory
+
+
+@dataclass(slots=True, eq=False)
+class Buffer:
+    """On the NumPy path, the dense array that holds some views' items. See `_numpy.arrays`."""
+
+    array: Any = None  # until a result has one, the other two describe it
+    shape: Shape = ()
+    order: Shape | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -46,16 +60,25 @@ class View:
     # All else describes an array of the second.
     conversion: tuple[DType, DType] | None = None
     batch: Strides = ()  # under vmap, the strides from example to example; empty if all share it
+    buffer: Any = None  # with a `Buffer`, the address counts from its start
 
     @staticmethod
     def dense(
         address: int, shape: Shape, dtype: DType, device: Device, order: Shape | None = None
     ) -> View:
-        """`order` lists the axes from slowest to fastest; row-major if None."""
+        """Describe items without gaps. `order` lists the axes from slowest to fastest."""
         return View(address, shape, dense_strides(shape, order, dtype.itemsize), dtype, device)
 
     @staticmethod
+    def pending(shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+        """Describe a dense array that a NumPy routine will make."""
+        view = View.dense(0, shape, dtype, CPU, order)
+        view.buffer = Buffer(None, shape, order)
+        return view
+
+    @staticmethod
     def of_bits(bits: int, dtype: DType) -> View:
+        """Describe a scalar that is passed by value: an *immediate*."""
         return View(bits, (), (), dtype, CPU, immediate=True)
 
     @staticmethod
@@ -69,6 +92,11 @@ class View:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether a compiler's trace can read the items: they are a NumPy array's."""
+        return isinstance(self.owner, np.ndarray) and not is_unknown(*self.shape)
 
     @property
     def item_strides(self) -> Strides:
@@ -91,8 +119,8 @@ class View:
         return order
 
     def with_axes(self, shape: Shape, strides: Strides, offset: int = 0) -> View:
-        """Another view of the same memory, starting `offset` bytes further on."""
-        form = self.immediate, self.packed, self.first_bit, self.conversion, self.batch
+        """View the same memory in another way, starting `offset` bytes further on."""
+        form = self.immediate, self.packed, self.first_bit, self.conversion, self.batch, self.buffer
         address = self.address + offset
         return View(address, shape, strides, self.dtype, self.device, self.owner, *form)
 
@@ -106,17 +134,17 @@ class View:
         return self.with_axes(shape, tuple(strides))
 
     def along(self, axis: int, extent: int, stride: int = 0) -> View:
-        """With another axis in place of `axis`. By default, its first item repeats."""
+        """Put another axis in place of `axis`. By default, its first item repeats."""
         shape = (*self.shape[:axis], extent, *self.shape[axis + 1 :])
         return self.with_axes(shape, (*self.strides[:axis], stride, *self.strides[axis + 1 :]))
 
     def permuted(self, axes: Shape) -> View:
-        """With these of its axes, in this order."""
+        """Keep these axes, in this order, and the first item along any other."""
         shape, strides = (tuple(own[axis] for axis in axes) for own in (self.shape, self.strides))
         return self.with_axes(shape, strides)
 
     def merged(self, count: int) -> View | None:
-        """With one axis for its first `count`, if one stride walks them."""
+        """Make one axis of the first `count`, if one stride walks them."""
         shape = self.shape[:count]
         if len(axes := merge_axes(shape, [self.strides])[1]) > 1:
             return None
@@ -126,27 +154,59 @@ class View:
         )
 
     def converted(self, dtype: DType) -> View:
-        strides = tuple(stride * dtype.itemsize for stride in self.item_strides)
-        conversion = self.dtype, dtype
-        return View(self.address, self.shape, strides, dtype, self.device, conversion=conversion)
+        """View the items as another dtype, to which each is converted when it is read."""
+        return replace(self._rescaled(dtype), conversion=(self.dtype, dtype))
+
+    def stored(self) -> View:
+        """Undo `converted`."""
+        assert self.conversion
+        return replace(self._rescaled(self.conversion[0]), conversion=None)
+
+    def parts(self) -> View:
+        """View complex items as real ones, with a last axis for the two parts."""
+        part = part_of(self.dtype)
+        view = self.with_axes((*self.shape, 2), (*self.strides, part.itemsize))
+        return replace(view, dtype=part)
+
+    def is_same(self, other: View) -> bool:
+        """Tell whether both are known to hold the same items. This records no condition."""
+        own, theirs = (
+            (view.address, view.first_bit or 0, *view.shape, *view.strides)
+            for view in (self, other)
+        )
+        return self._form() == other._form() and all(map(are_known_equal, own, theirs))
+
+    def _form(self) -> tuple[Any, ...]:
+        flags = self.immediate, self.packed, self.first_bit is None
+        return len(self.shape), self.dtype, self.conversion, self.buffer, flags
+
+    def _rescaled(self, dtype: DType) -> View:
+        strides, batch = (
+            tuple(stride // self.dtype.itemsize * dtype.itemsize for stride in own)
+            for own in (self.strides, self.batch)
+        )
+        return replace(self, strides=strides, dtype=dtype, batch=batch)
 
     def without_repeats(self) -> View:
-        """With the broadcast axes cut to length 1."""
+        """Cut the broadcast axes to length 1."""
         pairs = zip(self.shape, self.strides, strict=True)
         shape = tuple(extent if stride or not extent else 1 for extent, stride in pairs)
         return self.with_axes(shape, self.strides)
 
     def numpy(self) -> NDArray[Any]:
-        """The host memory as a read-only NumPy array."""
+        """View host memory as a read-only NumPy array."""
         if self.immediate:
             item = (self.address % 256**self.dtype.itemsize).to_bytes(self.dtype.itemsize, "little")
             return np.ndarray(self.shape, self.dtype, item, strides=self.strides)
+        if self.conversion:
+            items = convert_items(self.stored().without_repeats().numpy(), self.dtype)
+            return np.broadcast_to(items, self.shape)
         if not self.address:  # an empty array may have none
             return np.zeros(self.shape, self.dtype)
         return self.alias(writeable=False).view(self.dtype)
 
     def alias(self, *, writeable: bool) -> NDArray[Any]:
-        """A NumPy array of raw items at this address, on any device. It holds the owner."""
+        """Make a NumPy array of raw items at this address, on any device. It holds the owner."""
         interface = {
             "version": 3,
             "data": (self.address, not writeable),
@@ -158,7 +218,7 @@ class View:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """The field that C's `PyArray_DATA` reads. `array.ctypes.data` takes four times as long."""
+    """Read an array's address as C does. `array.ctypes.data` takes four times as long."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 

@@ -23,6 +23,7 @@ from maskops._core.locks import cached_property
 _NO_CONTEXT, _STREAM_CAPTURE_IMPLICIT = 201, 906
 _UNREADABLE_CODE = (200, 209, 218, 222)
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR, _MEMORY_POOLS_SUPPORTED = 75, 76, 115
+_MULTIPROCESSOR_COUNT, _L2_CACHE_SIZE = 16, 38
 _HOST_ALLOC_PORTABLE_AND_MAPPED = 3
 _EVENT_DISABLE_TIMING = 2
 _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
@@ -126,6 +127,18 @@ def on_device(ordinal: int) -> Iterator[None]:
 def compute_capability(ordinal: int) -> int:
     major = _attribute(ordinal, _COMPUTE_CAPABILITY_MAJOR)
     return 10 * major + _attribute(ordinal, _COMPUTE_CAPABILITY_MINOR)
+
+
+class Hardware(NamedTuple):
+    """The sizes of a GPU that plans depend on."""
+
+    l2_bytes: int
+    multiprocessors: int
+
+
+@cache
+def hardware(ordinal: int) -> Hardware:
+    return Hardware(_attribute(ordinal, _L2_CACHE_SIZE), _attribute(ordinal, _MULTIPROCESSOR_COUNT))
 
 
 def _attribute(ordinal: int, number: int) -> int:

@@ -22,7 +22,7 @@ from triton.runtime import interpreter
 from maskops._core.errors import BadSettingError
 from maskops._core.locks import LANGUAGE
 from maskops._cuda.variant import Path, Variant
-from maskops._kernels import intrinsics, scratchpad, subnormals
+from maskops._kernels import intrinsics, shared, subnormals
 from maskops._kernels.entry import entry
 
 EARLY_START_ARCHITECTURE = 90  # CUDA's programmatic dependent launch
@@ -112,8 +112,8 @@ def _compile(source: Any, variant: Variant, architecture: int, **options: Any) -
             "Triton's instrumentation modes need scratch that maskops does not supply"
         )
     threads = metadata.num_warps * target.warp_size
-    shared = -(-metadata.shared // 16) * 16 + scratchpad.bytes_used(compiled.asm["ptx"])
-    return Binary(metadata.name, compiled.kernel, threads, shared, compiled.asm)
+    shared_bytes = -(-metadata.shared // 16) * 16 + shared.bytes_used(compiled.asm["ptx"])
+    return Binary(metadata.name, compiled.kernel, threads, shared_bytes, compiled.asm)
 
 
 def interpreter_value(value: int, type_name: str) -> Any:
@@ -151,9 +151,9 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
         scope.set_attr(subnormals, "restore", lambda *_: None)  # its atomics lose nothing
-        memory = _Scratchpad()
+        memory = _SharedMemory()
         for name in ("put", "put_hits", "put_positions", "get", "count_off"):
-            scope.set_attr(scratchpad, name, getattr(memory, name))
+            scope.set_attr(shared, name, getattr(memory, name))
         scope.set_attr(interpreter.ReduceOps, "sum", _sum)
         scope.set_attr(interpreter.InterpreterBuilder, "create_broadcast", _broadcast)
         scope.set_attr(interpreter.InterpreterBuilder, "create_splat", _splat)
@@ -199,42 +199,42 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
-class _Scratchpad:
-    """Nor can it run assembly."""
+class _SharedMemory:
+    """Stands in for `_kernels.shared`, whose assembly the interpreter cannot run."""
 
     def __init__(self) -> None:
         self._bytes = np.full(2**16, 0xA5, np.uint8)
 
     def put(self, index: Any, values: Any, wanted: Any, cells: Any, operation: str = "set") -> None:
         given = index.handle.data, values.handle.data, wanted is True or wanted.handle.data
-        places, items, flags = np.broadcast_arrays(*given)
-        array, places, items = self._array(values.dtype, cells), places[flags], items[flags]
-        assert (places >= 0).all()
+        indices, items, flags = np.broadcast_arrays(*given)
+        array, indices, items = self._array(values.dtype, cells), indices[flags], items[flags]
+        assert (indices >= 0).all()
         if operation in ("set", "any"):
-            assert operation == "any" or len(np.unique(places)) == len(places), "a race"
-            array[places] = items
+            assert operation == "any" or len(np.unique(indices)) == len(indices), "a race"
+            array[indices] = items
         else:
-            _REDUCTIONS[str(operation)].at(array, places, items)
+            _REDUCTIONS[str(operation)].at(array, indices, items)
 
     def put_hits(self, index: Any, vectors: Any, bits: Any, kind: Any, cells: Any) -> None:
         array = self._array(kind, cells)
         items = np.ascontiguousarray(vectors.handle.data).view(array.dtype)
         is_hit = bits.handle.data[:, None] >> np.arange(items.shape[1]) & 1
-        places = index.handle.data[:, None] + is_hit.cumsum(1) - 1
-        array[places[is_hit == 1]] = items[is_hit == 1]
+        indices = index.handle.data[:, None] + is_hit.cumsum(1) - 1
+        array[indices[is_hit == 1]] = items[is_hit == 1]
 
     def put_positions(self, index: Any, first: Any, bits: Any, cells: Any) -> None:
         is_set = bits.handle.data[:, None] >> np.arange(32) & 1 == 1
-        places = index.handle.data[:, None] + is_set.cumsum(1) - 1
+        indices = index.handle.data[:, None] + is_set.cumsum(1) - 1
         positions = first.handle.data[:, None] + np.arange(32)
-        self._array(tl.uint16, cells)[places[is_set]] = positions[is_set]
+        self._array(tl.uint16, cells)[indices[is_set]] = positions[is_set]
 
     def count_off(self, index: Any, wanted: Any, cells: Any) -> Any:
-        array, places, flags = self._array(tl.int32, cells), index.handle.data, wanted.handle.data
-        counts = np.zeros(len(places), np.int32)
+        array, indices, flags = self._array(tl.int32, cells), index.handle.data, wanted.handle.data
+        counts = np.zeros(len(indices), np.int32)
         for thread in np.flatnonzero(flags):
-            counts[thread] = array[places[thread]]
-            array[places[thread]] += 1
+            counts[thread] = array[indices[thread]]
+            array[indices[thread]] += 1
         return tl.tensor(interpreter.TensorHandle(counts, tl.int32), index.type)
 
     def get(self, index: Any, kind: Any, cells: Any) -> Any:

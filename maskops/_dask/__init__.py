@@ -1,6 +1,6 @@
 """Dask arrays. A call builds a graph whose tasks call the public functions on chunks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import dask.array as da
@@ -12,7 +12,7 @@ from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.framework import NO_GRAPH, DaskFound, Framework
 from maskops._ops import masks as mask_ops
 from maskops._ops import segments as segment_ops
-from maskops._ops.operation import Operation
+from maskops._ops.operation import Arguments, Operation
 
 # Each takes the results' dtypes, and then its operation's arguments.
 _BUILDERS: dict[Operation, Callable[..., list[Any]]] = {
@@ -32,7 +32,7 @@ class Dask(Framework):
         raise DaskFound(build_graph)
 
 
-def build_graph(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
+def build_graph(operation: Operation, arguments: Arguments) -> list[Any]:
     if operation not in _BUILDERS:
         raise BadTypeError(NO_GRAPH)
     if da.array_expr_enabled():
@@ -40,10 +40,10 @@ def build_graph(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
             "Dask's experimental array.query-planning is on, and its arrays cannot be built from "
             "tasks; turn that setting off, or call maskops on each chunk with map_blocks"
         )
-    arguments = plain_tree(tuple(arguments))
+    arguments = plain_tree(arguments)
     if operation is segment_ops.segment_reduce:
-        segments.require_ids(*arguments)
-    return _BUILDERS[operation](result_dtypes(operation, arguments), *arguments)
+        segments.require_ids(arguments["offsets"], arguments["indices"])
+    return _BUILDERS[operation](result_dtypes(operation, arguments), **arguments)
 
 
 FRAMEWORK = Dask()

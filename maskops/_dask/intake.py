@@ -1,7 +1,7 @@
 """Check a call as if it were in memory, and make its operands Dask arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
@@ -9,7 +9,6 @@ import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import tokenize
 
-from maskops._core.conversion import convert_items
 from maskops._core.dtypes import INT64, DType
 from maskops._core.errors import BadTypeError, RefusalError, type_name
 from maskops._core.rank_table import PackedMask
@@ -19,12 +18,12 @@ from maskops._core.trees import map_tree
 from maskops._core.view import CPU, View
 from maskops._dask.graph import is_cupy
 from maskops._dispatch.dispatch import subject_of
-from maskops._dispatch.signature import flatten, inputs_in, unflatten
+from maskops._dispatch.signature import arguments_of, flatten, inputs_in, split_call, unflatten
 from maskops._dispatch.staging import StagedArray
 from maskops._ops import leaves, masks, operands
-from maskops._ops.abstract import AbstractBackend
-from maskops._ops.backend import Backend
-from maskops._ops.operation import ArrayType, Operation
+from maskops._ops.context import AbstractContext, Context
+from maskops._ops.inputs import ArrayType
+from maskops._ops.operation import Arguments, Operation
 from maskops.adapters._numpy import check_subclass
 
 
@@ -41,30 +40,16 @@ class _Unknown(int):
         return "nan"
 
 
-class _Host(Backend):
-    """Just enough to read an operand that lies in host memory."""
-
-    def __init__(self) -> None:
-        (self.subject,) = _inputs(np.empty(0))
-
-    def place(self, view: View, name: str) -> View:
-        return view
-
-    def convert(self, view: View, dtype: DType) -> View:
-        items = convert_items(view.without_repeats().numpy(), dtype)
-        return View.of_numpy(items).broadcast(view.shape)
-
-
-def result_dtypes(operation: Operation, arguments: Sequence[Any]) -> list[DType]:
-    """Raises what the same call would in memory, as far as shapes and dtypes show it."""
-    given = [map_tree(lambda a: _staged(a) if is_lazy(a) else a, tree) for tree in arguments]
+def result_dtypes(operation: Operation, arguments: Arguments) -> list[DType]:
+    """Raise what the same call would in memory, as far as shapes and dtypes show it."""
+    given = map_tree(lambda a: _staged(a) if is_lazy(a) else a, arguments)
     # The leaves that results take after must seem to be of one framework.
-    for place in (0, 2) if operation is masks.scatter else (0,):
-        given[place] = map_tree(lambda a: _staged(a) if _is_chunk(a) else a, given[place])
-    inputs = _inputs(*given)
+    for name in ("x", "source") if operation is masks.scatter else ("x",):
+        given[name] = map_tree(lambda a: _staged(a) if _is_chunk(a) else a, given[name])
+    inputs = arguments_of(*split_call(operation, given))
     try:
-        backend = AbstractBackend(subject_of(operation, inputs), True)  # type: ignore[abstract]
-        return [view.dtype for view in operation.body(backend, *inputs)]
+        context = AbstractContext(subject_of(operation, inputs), allows_unknown_shapes=True)
+        return [view.dtype for view in operation.apply(context, inputs)]
     except RefusalError as refusal:  # worded for compilers
         words = str(refusal).replace("traced array", "Dask array")
         raise type(refusal)(words.replace("make it static", "compute it first")) from None
@@ -152,8 +137,9 @@ def _staged(array: Any) -> Any:
     return StagedArray(ArrayType(empty.view.dtype, CPU), shape, dense_strides(shape))
 
 
-def _host() -> Backend:
-    return _Host()  # type: ignore[abstract]
+def _host() -> Context:
+    """Make a context that reads operands in host memory, where they lie."""
+    return AbstractContext(_inputs(_staged(np.empty(0)))[0], allows_unknown_shapes=True)
 
 
 def _inputs(*arguments: Any) -> list[Any]:

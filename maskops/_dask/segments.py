@@ -7,12 +7,14 @@ import numpy as np
 
 from maskops import functional
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import COMPLEX, FLOAT32, INT64, DType
+from maskops._core.dtypes import FLOAT32, INT64, DType
 from maskops._core.errors import BadTypeError
 from maskops._dask import hits, intake
 from maskops._dask.graph import FAN_IN, Graph, library
 from maskops._dask.grid import Grid, Labels, Operand, broadcast
 from maskops._ops.leaves import leaves_of
+from maskops._ops.segments import finish
+from maskops.functional._run import run
 
 # What each op is made of, if not of itself.
 _PARTS = {"mean": ("sum", "count"), "argmin": ("min", "argmin"), "argmax": ("max", "argmax")}
@@ -23,7 +25,7 @@ class _Partial(NamedTuple):
     parts: dict[str, Any]  # by op
 
 
-def require_ids(x: Any, op: Any, ids: Any, _: Any, offsets: Any, indices: Any, *rest: Any) -> None:
+def require_ids(offsets: Any, indices: Any) -> None:
     if offsets is not None:
         raise BadTypeError(
             "with Dask arrays, give ids in place of offsets, or reduce each chunk with map_blocks"
@@ -38,22 +40,22 @@ def require_ids(x: Any, op: Any, ids: Any, _: Any, offsets: Any, indices: Any, *
 def segment_reduce(
     dtypes: list[DType],
     x: Any,
-    ops: Any,
+    op: Any,
     ids: Any,
-    segments: Any,
+    num_segments: Any,
     offsets: None,
     indices: None,
     where: Any,
     axis: Any,
     fill_value: Any,
-    _: Any,
+    dtype: Any,
     mode: str,
     deterministic: Any,
 ) -> list[Any]:
     ids, where = intake.ids(ids), None if where is None else intake.mask(where, "where")
-    segments, axis, results = int(segments), int(axis), []
+    segments, axis, results = int(num_segments), int(axis), []
     options = {"num_segments": segments, "mode": mode, "deterministic": bool(deterministic)}
-    named = intake.for_leaves(x, ops, "op"), intake.for_leaves(x, fill_value, "fill_value")
+    named = intake.for_leaves(x, op, "op"), intake.for_leaves(x, fill_value, "fill_value")
     for (name, given), (_, op), (fill_name, fill), dtype in zip(
         leaves_of(x, "x"), *named, dtypes, strict=True
     ):
@@ -126,20 +128,13 @@ def _across(stack: Any, op: str, dtype: DType) -> Any:
 
 
 def _finish(partial: _Partial, op: str, dtype: DType, fill_value: Any) -> Any:
-    counts = partial.parts.get("count")
-    result = partial.parts["sum" if op == "mean" else op]
-    if op == "mean":
-        result = result.copy()
-        with np.errstate(all="ignore"):
-            for half in (result.real, result.imag) if dtype in COMPLEX else (result,):
-                half /= partial.parts["count"].astype(half.dtype)
-    if result.dtype == INT64 != dtype:
-        if partial.entries > np.iinfo(dtype).max:
-            raise ValueError(
-                f"maskops.segment_reduce: positions up to {partial.entries} do not fit dtype "
-                f"{dtype}; use int64"
-            )
-        result = result.astype(dtype)
-    elif result.dtype != dtype:  # frameworks differ in how they round to float8
-        result = functional.masked_fill(library(result).empty(result.shape, dtype), True, result)
-    return result if fill_value is None else functional.masked_fill(result, counts == 0, fill_value)
+    totals, counts = partial.parts["sum" if op == "mean" else op], partial.parts.get("count")
+    if totals.dtype == INT64 != dtype and partial.entries > np.iinfo(dtype).max:
+        raise ValueError(
+            f"maskops.segment_reduce: positions up to {partial.entries} do not fit dtype "
+            f"{dtype}; use int64"
+        )
+    is_mean = op == "mean"
+    return run(
+        finish, x=totals, counts=counts, fill_value=fill_value, is_mean=is_mean, dtype=dtype.name
+    )[0]

@@ -72,7 +72,7 @@ def nonzero(
     as_tuple: Any,
     return_count: Any,
     batch_dims: Any,
-    _: Any,
+    dtype: Any,
 ) -> list[Any]:
     x = intake.mask(x) if isinstance(x, functional.Mask) else intake.subject(x, "x")
     size, batch_dims, dtype = None if size is None else int(size), int(batch_dims), dtypes[0]

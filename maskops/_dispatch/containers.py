@@ -13,18 +13,17 @@ from typing import Any
 import numpy as np
 
 from maskops._core.errors import BadValueError
-from maskops._core.limits import MAX_DEPTH
+from maskops._core.limits import check_depth
 from maskops._core.rank_table import PackedMask
-from maskops._core.trees import CONTAINERS, keys_of
+from maskops._core.trees import CONTAINERS, Parts, keys_of, map_tree
 
-Split = tuple[Any, Callable[[Any], Any]]
 _SIMPLE = (int, float, np.ndarray, PackedMask, slice, range, str, complex)
 
 
-def split(node: Any) -> Split | None:
-    """The children in a plain container, and a function from others in one to a node like this."""
+def split(node: Any) -> Parts | None:
+    """Open any container that a user's tree may hold."""
     kind = type(node)
-    parts: Split
+    parts: Parts
     if kind in CONTAINERS:
         return node, kind
     if not issubclass(kind, CONTAINERS) and _is_leaf(node):
@@ -47,15 +46,13 @@ def split(node: Any) -> Split | None:
     return None if hasattr(kind, "__array__") else parts
 
 
-def plain_tree(tree: Any, depth: int = 0) -> Any:
-    if (parts := split(tree)) is None:
-        return tree
-    check_depth(depth - 1)  # the arguments are a tuple themselves
-    return _map_children(lambda child: plain_tree(child, depth + 1), parts[0])
+def plain_tree(tree: Any) -> Any:
+    """Rebuild a user's tree from plain tuples, lists and dicts."""
+    return map_tree(lambda leaf: leaf, tree, _split_into_plain)
 
 
 def rebuild(tree: Any, leaves: list[Any]) -> Any:
-    """`tree` with its leaves replaced, in order, by the first of `leaves`. None is no leaf."""
+    """Replace a tree's leaves, in order, by the first of `leaves`. None is no leaf."""
     if exports_dlpack(kind := type(tree)):
         return leaves[0]
     if kind in (list, tuple) and len(tree) <= len(leaves):  # a table's columns, perhaps
@@ -67,10 +64,8 @@ def rebuild(tree: Any, leaves: list[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """A tree of the same containers. None is no leaf."""
-    if (parts := split(tree)) is None:
-        return None if tree is None else function(tree)
-    return parts[1](_map_children(partial(map_leaves, function), parts[0]))
+    """Build a tree of the same containers, with `function` of each leaf. None is no leaf."""
+    return map_tree(lambda leaf: None if leaf is None else function(leaf), tree, split)
 
 
 def exports_dlpack(kind: type) -> bool:
@@ -100,9 +95,9 @@ def matched_by_name(tree: Any, mirror: Any, name: str, depth: int = 0) -> Any:
     return matched if type(mirror) is list else tuple(matched)
 
 
-def check_depth(depth: int) -> None:
-    if depth >= MAX_DEPTH:
-        raise BadValueError(f"an argument is nested more than {MAX_DEPTH} deep")
+def _split_into_plain(node: Any) -> Parts | None:
+    parts = split(node)
+    return None if parts is None else (parts[0], lambda children: children)
 
 
 def _names_in(node: Any, children: Any) -> list[Any]:
@@ -118,11 +113,6 @@ def _names_in(node: Any, children: Any) -> list[Any]:
     if not all(isinstance(step, util.GetAttrKey | util.DictKey) for step in steps):
         return []
     return [step.name if isinstance(step, util.GetAttrKey) else step.key for step in steps]
-
-
-def _map_children(function: Callable[[Any], Any], plain: Any) -> Any:
-    children = [function(plain[key]) for key in keys_of(plain)]
-    return dict(zip(plain, children, strict=True)) if type(plain) is dict else type(plain)(children)
 
 
 def _mapping_like(node: Any, items: dict[Any, Any]) -> Any:

@@ -2,21 +2,19 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from maskops._core.errors import BadSettingError
-from maskops._core.locks import IMPORTS, REGISTRIES
+from maskops._core.locks import REGISTRIES
 from maskops._core.view import CPU
 from maskops._dispatch.framework import Allocator
 from maskops._dispatch.program_tree import ProgramTree
-from maskops._dispatch.signature import unflatten
+from maskops._dispatch.signature import Signature, arguments_of
+from maskops._ops.context import CpuContext, GpuContext
+from maskops._ops.inputs import Input
 from maskops._ops.operands import require_array
-from maskops._ops.operation import Input, Operation
+from maskops._ops.operation import Arguments, Operation
 from maskops._program.program import Program
-
-Signature = tuple[Any, ...]  # the operation, then `flatten`'s
 
 MAX_PROGRAMS = 2048
 _INTERPRETED = object()  # before a signature, so that its NumPy programs stay too
@@ -29,7 +27,7 @@ _trees: dict[Signature, ProgramTree] = {}  # oldest first
 def dispatch(
     signature: Signature, values: list[Any], allocator: Allocator | None = None
 ) -> list[Any]:
-    """A compiler brings its own `allocator`."""
+    """Run a call, and return its results. A compiler brings its own `allocator`."""
     key, tree = signature, _trees.get(signature)
     if tree is None or (tree.on_cpu and interpreting()):
         key, tree = _tree_for(signature, values)
@@ -44,7 +42,8 @@ def dispatch(
     return results
 
 
-def subject_of(operation: Operation, arguments: Sequence[Any]) -> Input:
+def subject_of(operation: Operation, arguments: Arguments) -> Input:
+    """Find the array that decides a call's framework and device."""
     name, given = operation.subject(arguments)
     return require_array(given, name)
 
@@ -54,21 +53,13 @@ def interpreting() -> bool:
 
 
 def _tree_for(signature: Signature, values: list[Any]) -> tuple[Signature, ProgramTree]:
-    """The tree's key, and the tree, which is new unless it is the interpreter's."""
-    subject = subject_of(signature[0], unflatten(signature[1:], values))
+    """Give the tree's key, and the tree, which is new unless it is the interpreter's."""
+    subject = subject_of(signature[0], arguments_of(signature, values))
     on_cpu = subject.view.device == CPU
     if on_cpu and not interpreting():
-        with IMPORTS:  # late, so that a GPU's user never pays
-            from maskops._numpy.backend import NumPyBackend
-
-        return signature, ProgramTree(signature, subject, NumPyBackend)
-    try:  # Triton is slow to import, and absent outside Linux
-        with IMPORTS:
-            from maskops._plan.backend import TritonBackend
-    except ModuleNotFoundError as error:
-        raise BadSettingError(f"the kernels need Triton 3.6 or later, on Linux: {error}") from None
+        return signature, ProgramTree(signature, subject, CpuContext)
     key = (_INTERPRETED, *signature) if on_cpu else signature
-    return key, _trees.get(key) or ProgramTree(signature, subject, TritonBackend)
+    return key, _trees.get(key) or ProgramTree(signature, subject, GpuContext)
 
 
 def _remember(key: Signature, tree: ProgramTree) -> None:

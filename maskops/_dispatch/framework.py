@@ -10,7 +10,8 @@ from maskops._core.dtypes import UINT8, DType
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, address_of, empty_numpy
 from maskops._cuda import transfer
-from maskops._ops.operation import ArrayType, Operation
+from maskops._ops.inputs import ArrayType
+from maskops._ops.operation import Arguments, Operation
 
 # A key for `Framework.array_type`, an owner of the memory, the address, the shape and the strides.
 Reading = tuple[Hashable, Any, int, Sequence[int], Sequence[int]]
@@ -33,7 +34,7 @@ class TorchOpNeeded(Exception):
 class DaskFound(TypeError):
     """Likewise for a Dask array. Where no graph can be built, this is what the caller sees."""
 
-    def __init__(self, build_graph: Callable[[Operation, Sequence[Any]], list[Any]]) -> None:
+    def __init__(self, build_graph: Callable[[Operation, Arguments], list[Any]]) -> None:
         super().__init__(build_graph)
         self.build_graph = build_graph  # from `maskops._dask`, which calls the public functions
 
@@ -57,6 +58,10 @@ class Allocator:
     def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
         """Memory whose owner may be dropped as soon as its last use is on the stream."""
         return self.empty((nbytes,), (1,), UINT8, None, device)
+
+    def hold_for_graph(self, owner: Any, stream: int) -> None:
+        """Make a result that the caller cannot hold outlive a graph that is being captured."""
+        return  # torch gives each graph a pool of its own, and other frameworks cannot capture
 
 
 class Framework(Allocator, ABC):
@@ -82,9 +87,6 @@ class Framework(Allocator, ABC):
         A program skips this for the GPU results of a framework that has its own stream.
         """
         return result
-
-    def hold_for_graph(self, owner: Any, stream: int) -> None:
-        return  # torch gives each graph a pool of its own, and other frameworks cannot capture
 
     def fetch(
         self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device

@@ -13,9 +13,10 @@ from maskops._core.view import CPU
 from maskops._cuda import driver
 from maskops._dispatch.framework import Allocator, Framework
 from maskops._dispatch.loans import Loan
-from maskops._dispatch.signature import inputs_in, unflatten
-from maskops._ops.backend import Backend
-from maskops._ops.operation import Input, Operation
+from maskops._dispatch.signature import Signature, arguments_of, inputs_in
+from maskops._ops.context import Context
+from maskops._ops.inputs import Input
+from maskops._ops.operation import Arguments, Operation
 from maskops._program.emit import emit
 from maskops._program.program import Program
 from maskops._program.trace import Trace
@@ -30,17 +31,19 @@ class _Node:
 
 
 class ProgramTree:
+    """Runs the calls of one signature, and traces the programs that they need."""
+
     def __init__(
-        self, signature: tuple[Any, ...], subject: Input, backend: Callable[[Input, Trace], Backend]
+        self, signature: Signature, subject: Input, context: Callable[[Input, Trace], Context]
     ) -> None:
         self._signature, self._device = signature, subject.view.device
-        self.framework, self._backend = cast(Framework, subject.framework), backend
+        self.framework, self._context = cast(Framework, subject.framework), context
         self.on_cpu, self.programs = self._device == CPU, 0
         self._root: _Node | None = None
         self._lenders: set[Framework] = set()
 
     def run(self, values: list[Any], allocator: Allocator | None) -> tuple[list[Any], Program]:
-        """The results, and the program that the call ended in."""
+        """Run a call, and give its results and the program that the call ended in."""
         device, allocator = self._device, allocator or self.framework
         node = self._root or self._trace_root(values)
         entered = not self.on_cpu and driver.enter_device(device.ordinal)
@@ -62,7 +65,7 @@ class ProgramTree:
 
     def _trace_root(self, values: list[Any]) -> _Node:
         trace = Trace(self._device, values, len(values))
-        arguments = unflatten(self._signature[1:], trace.inputs)
+        arguments = arguments_of(self._signature, trace.inputs)
         self._lenders = {
             cast(Framework, array.framework)
             for array in inputs_in(arguments)
@@ -75,22 +78,23 @@ class ProgramTree:
 
     def _trace_exit(self, parent: _Node, start: int, values: list[Any]) -> _Node:
         trace = Trace(self._device, values, parent.program.inputs)
-        program = self._finish(trace, unflatten(self._signature[1:], trace.inputs))
+        program = self._finish(trace, arguments_of(self._signature, trace.inputs))
         assert program.instructions[:start] == parent.program.instructions[:start]
         node = parent.exits.setdefault(start, _Node(program, start))
         self.programs += 1
         return node
 
-    def _finish(self, trace: Trace, arguments: list[Any]) -> Program:
+    def _finish(self, trace: Trace, arguments: Arguments) -> Program:
         operation: Operation = self._signature[0]
         _, subject = operation.subject(arguments)
         try:
-            views = operation.body(self._backend(subject, trace), *arguments)
+            views = operation.apply(self._context(subject, trace), arguments)
+            trace.settle()
         except RefusalError:
             if (program := trace.finish_at_guess()) is None:
                 raise
             return program
-        results = [view.owner for view in views]
+        results = [view.buffer.array if view.owner is None else view.owner for view in views]
         if self.on_cpu or not self.framework.has_own_stream:
             export, owner = self.framework.export, subject.view.owner
             results = [trace.call(export, result, owner, like=None) for result in results]

@@ -12,23 +12,39 @@ from typing import Any
 import numpy as np
 
 from maskops._core.errors import RefusalError
-from maskops._core.limits import MAX_DEPTH, MAX_RANK
+from maskops._core.limits import MAX_DEPTH, MAX_RANK, check_depth
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import PYTHON_SCALARS
-from maskops._core.trees import map_arrays
+from maskops._core.trees import leaves_in, split_operands
 from maskops._core.view import View
-from maskops._dispatch.containers import check_depth, split
+from maskops._dispatch.containers import split
 from maskops._dispatch.framework import Framework
 from maskops._dispatch.registry import framework_for, framework_of
-from maskops._ops.operation import Input
+from maskops._ops.inputs import Input
+from maskops._ops.operation import Arguments, Operation
+
+Signature = tuple[Any, ...]  # the operation, its arguments' names, and then what `flatten` adds
 
 _STATIC = frozenset([NoneType, EllipsisType, bool, str])
 _PLAIN_NUMBERS, _NESTING = frozenset([int, float]), frozenset([tuple, list, slice])
 _OPAQUE = object()  # in a signature, before the type of a value that only run time looks at
 
 
+def split_call(operation: Operation, arguments: Arguments) -> tuple[Signature, list[Any]]:
+    """Give a call's signature and its values."""
+    signature: list[Any] = [operation, tuple(arguments)]
+    values: list[Any] = []
+    flatten(arguments.values(), signature, values)
+    return tuple(signature), values
+
+
+def arguments_of(signature: Signature, values: Iterable[Any]) -> Arguments:
+    """Undo `split_call`, with each array as an `Input`."""
+    return dict(zip(signature[1], unflatten(signature[2:], values), strict=True))
+
+
 def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth: int = 0) -> None:
-    """The intake: this alone decides whether an argument is an array, a tree or a scalar."""
+    """Add items to a signature and values. Only this tells arrays, trees and scalars apart."""
     for item in items:
         kind: Any = type(item)
         if kind in _STATIC:
@@ -97,7 +113,7 @@ _NUMBERS = (*PYTHON_SCALARS, np.number, np.bool_)
 
 
 def unflatten(signature: Iterable[Any], values: Iterable[Any]) -> list[Any]:
-    """The arguments, with each array as an `Input`. The values may be symbolic."""
+    """Rebuild the items, with each array as an `Input`. The values may be symbolic."""
     tokens, supply = iter(signature), iter(values)
     return [_join(token, tokens, supply) for token in tokens]
 
@@ -135,6 +151,5 @@ def _join_array(framework: Framework, key: Any, ndim: int, values: Iterator[Any]
 
 
 def inputs_in(arguments: Any) -> list[Input]:
-    found: list[Input] = []
-    map_arrays(lambda leaf: found.append(leaf) if type(leaf) is Input else None, arguments)
-    return found
+    """List the arrays among some arguments."""
+    return [leaf for leaf in leaves_in(arguments, split_operands) if type(leaf) is Input]

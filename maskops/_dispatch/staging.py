@@ -4,28 +4,28 @@ import math
 import struct
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from maskops._core.dtypes import DType
 from maskops._core.errors import BadTypeError
 from maskops._core.locks import cached_property
 from maskops._core.shapes import Shape, Strides
-from maskops._core.trees import CONTAINERS, map_arrays
+from maskops._core.trees import CONTAINERS, map_operands
 from maskops._core.view import CPU, Device
 from maskops._cuda import driver
-from maskops._dispatch.dispatch import Signature, subject_of
+from maskops._dispatch.dispatch import subject_of
 from maskops._dispatch.framework import Allocator, Framework, Reading
 from maskops._dispatch.registry import add_framework
-from maskops._dispatch.signature import flatten, unflatten
-from maskops._ops.abstract import AbstractBackend, ResultType
-from maskops._ops.backend import UpdateKind
-from maskops._ops.operation import ArrayType, Operation
+from maskops._dispatch.signature import Signature, arguments_of, split_call
+from maskops._ops.context import AbstractContext
+from maskops._ops.inputs import ArrayType
+from maskops._ops.operation import Arguments, Operation, variant_of
+from maskops._primitives.base import ArraySpec
 from maskops._symbolic.unknown import ValueNeededError
 
-_UPDATES_ALONG = frozenset(
-    ["put_along_axis", *(f"at[...].{kind}" for kind in get_args(UpdateKind))]
-)
-_UPDATES = _UPDATES_ALONG | {"index_put", "index_fill"}
+_UPDATES = frozenset(["index_put", "index_fill", "put_along_axis"]) | {
+    f"at[...].{kind}" for kind in ("set", "add", "subtract", "multiply", "min", "max")
+}
 # A smaller x is copied in the time of the launch that an update in place may add.
 _FEWEST_ITEMS, _REUSE_RATIO = 2**18, 16
 
@@ -59,9 +59,9 @@ class StagedCall:
     """All of a call but its arrays' memory."""
 
     operation: Operation
-    arguments: tuple[Any, ...]
-    reused: int | None = None  # the array whose memory the first result takes
-    is_mapped: bool = False  # by vmap
+    arguments: Arguments
+    depth: int = 0  # of vmap
+    in_place: bool = False  # the first result takes the first array's memory
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StagedCall) and self._key == other._key
@@ -69,41 +69,42 @@ class StagedCall:
     def __hash__(self) -> int:
         return hash(self._key)
 
+    @property
+    def variant(self) -> Operation:
+        return variant_of(self.operation, self.depth, self.in_place)
+
     @cached_property
     def _key(self) -> Hashable:
         """Equal calls share what a compiler has built. One with a host array equals no other."""
-        signature: list[Any] = [self.operation, self.reused]
-        values: list[Any] = []
-        flatten(self.arguments, signature, values)
+        signature, values = split_call(self.variant, self.arguments)
         numbers = [value for value in values if type(value) is not StagedArray]
         if not all(type(number) in (int, float) for number in numbers):
             return object()
         return (*signature, *(struct.pack("d", n) if type(n) is float else n for n in numbers))
 
     def flattened(self, device: Device, addresses: Iterable[Any]) -> tuple[Signature, list[Any]]:
+        """Give the signature and the values, once the arrays' device and addresses are known."""
+
         def moved(leaf: Any) -> Any:
             if type(leaf) is not StagedArray:
                 return leaf
             return replace(leaf, type=leaf.type._replace(device=device))
 
-        signature: list[Any] = [self.operation]
-        values: list[Any] = []
-        flatten(map_arrays(moved, self.arguments), signature, values)
+        signature, values = split_call(self.variant, map_operands(moved, self.arguments))
         places = [i + 1 for i, value in enumerate(values) if type(value) is StagedArray]
         for place, address in zip(places, addresses, strict=True):
             values[place] = address
-        return tuple(signature), values
+        return signature, values
 
 
-def may_reuse_x(name: str, arguments: Sequence[Any], sizes: Sequence[int]) -> bool:
-    """Whether to give a compiler an update as one in place. It copies x if that is still needed.
+def may_reuse_x(name: str, arguments: Arguments, sizes: Sequence[int]) -> bool:
+    """Tell whether to offer a compiler an update in place. It copies x if that is still needed.
 
     `sizes` are the arrays', x's first. Many updates do better in one pass with the copy.
     """
-    if name not in _UPDATES or isinstance(arguments[0], CONTAINERS):
+    if name not in _UPDATES or isinstance(arguments["x"], CONTAINERS):
         return False
-    along = arguments[-1] if name in _UPDATES_ALONG else None
-    if along is not None and along[0] is None:
+    if arguments.get("along") and arguments["axis"] is None:
         return False  # along an axis of None, the result may have another layout
     return sizes[0] >= _FEWEST_ITEMS and all(n * _REUSE_RATIO <= sizes[0] for n in sizes[1:])
 
@@ -111,28 +112,26 @@ def may_reuse_x(name: str, arguments: Sequence[Any], sizes: Sequence[int]) -> bo
 class Outline(NamedTuple):
     """What a compiler needs to know of a call before it runs."""
 
-    results: list[ResultType]  # in the order of their allocation too
+    results: list[ArraySpec]  # in the order of their allocation too
     device: Device
     needs_host: bool  # it may wait for the device and raise, or copy an operand to it
 
 
-def outline(operation: Operation, arguments: Sequence[Any], allows_unknown_shapes: bool) -> Outline:
-    signature: list[Any] = []
-    values: list[Any] = []
-    flatten(arguments, signature, values)
-    inputs = unflatten(signature, values)
+def outline(operation: Operation, arguments: Arguments, allows_unknown_shapes: bool) -> Outline:
+    """Check a call, and apply its shape rules."""
+    inputs = arguments_of(*split_call(operation, arguments))
     subject = subject_of(operation, inputs)
     if subject.framework is not _STAGED:
         raise BadTypeError("an argument is traced, so x must be a JAX or NumPy array")
-    backend = AbstractBackend(subject, allows_unknown_shapes)  # type: ignore[abstract]
+    context = AbstractContext(subject, allows_unknown_shapes)
     try:
-        operation.body(backend, *inputs)
+        operation.apply(context, inputs)
     except ValueNeededError:
         raise BadTypeError(
             "an axis, or an item of a list, depends on the data; "
             "pass a Python integer as an axis, and a tensor in place of the list"
         ) from None
-    return Outline(backend.results, subject.view.device, backend.needs_host)
+    return Outline(context.results, subject.view.device, context.needs_host)
 
 
 class GivenResults(Allocator):

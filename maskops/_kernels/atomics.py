@@ -5,12 +5,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.bands import Bands, visit_in_bands
+from maskops._kernels.blocking import CacheBlocks, visit_in_blocks
 from maskops._kernels.codecs import Codec, encode_update, reduce, same_bits
-from maskops._kernels.indices import Key, check_all, locate_target, read_updates, resolve
-from maskops._kernels.repeats import merge_items, merge_rows
+from maskops._kernels.conflicts import merge_items, merge_rows
+from maskops._kernels.keys import Key, check_all, locate_target, read_updates, resolve
 from maskops._kernels.subnormals import add_float32
-from maskops._kernels.terms import Terms, form_terms
+from maskops._kernels.terms import TermSource, form_terms
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -21,43 +21,49 @@ from maskops._kernels.tiles import (
     tile_at,
     whole_tile,
 )
-from maskops._kernels.words import Tail, multiply, reduce_in_words
 
 
-class Sums(NamedTuple):
+class Accumulator(NamedTuple):
     """An accumulator. Replicas spread a small one's load over the L2."""
 
     items: Operand
-    tail: Tail | tl.tuple
     replica_mask: tl.tensor
     replica_step: tl.tensor
-    OPERATION: tl.constexpr
+    OPERATOR: tl.constexpr
     BY_ROW: tl.constexpr  # the columns of a tile's row all share one fate
 
 
 @triton.jit
-def accumulate(space: Space, key: Key, bands: Bands, terms: Terms, sums: Sums) -> None:
-    """`bands` are of offsets in `sums`, and serve updates of single items."""
-    if len(bands) > 0:
-        visit_in_bands(space, key, bands, sums.items.strides, _in_band, (space, key, terms, sums))
+def accumulate(
+    space: Space, key: Key, blocks: CacheBlocks, terms: TermSource, totals: Accumulator
+) -> None:
+    """Reduce a tile of updates into `totals`. Cache blocks serve updates of single items only."""
+    if len(blocks) > 0:
+        visit_in_blocks(
+            space, key, blocks, totals.items.strides, _in_block, (space, key, terms, totals)
+        )
     else:
         tile = own_tile(space)
-        bits = read_updates(tile, key, terms.given)  # before the indices, which a band cannot do
-        offset, active = locate_target(tile, key, sums.items.strides)
-        _accumulate(tile, offset, active, space, key, terms, sums, bits)
+        bits = read_updates(
+            tile, key, terms.given
+        )  # before the indices, which `_in_block` cannot do
+        offset, active = locate_target(tile, key, totals.items.strides)
+        _accumulate(tile, offset, active, space, key, terms, totals, bits)
 
 
 @triton.jit
-def _in_band(
+def _in_block(
     tile: Tile,
     offset: tl.tensor,
     active: tl.tensor,
     space: Space,
     key: Key,
-    terms: Terms,
-    sums: Sums,
+    terms: TermSource,
+    totals: Accumulator,
 ) -> None:
-    _accumulate(tile, offset, active, space, key, terms, sums, read_updates(tile, key, terms.given))
+    _accumulate(
+        tile, offset, active, space, key, terms, totals, read_updates(tile, key, terms.given)
+    )
 
 
 @triton.jit
@@ -67,50 +73,46 @@ def _accumulate(
     active: tl.tensor,
     space: Space,
     key: Key,
-    terms: Terms,
-    sums: Sums,
+    terms: TermSource,
+    totals: Accumulator,
     bits: tl.tensor,
 ) -> None:
-    ITEM: tl.constexpr = sums.items.base.dtype.element_ty
-    NARROW: tl.constexpr = ITEM.primitive_bitwidth < 32
+    ITEM: tl.constexpr = totals.items.base.dtype.element_ty
     work, active = form_terms(tile, terms, encode_update(bits, terms.codec), offset, active)
-    work = tl.broadcast_to(work if NARROW else work.to(ITEM), [space.COLUMNS, space.ROWS])
-    if sums.BY_ROW:
+    work = tl.broadcast_to(work.to(ITEM), [space.COLUMNS, space.ROWS])
+    if totals.BY_ROW:
         edge = tile_at(space, tl.program_id(0), tl.arange(0, 1), tl.arange(0, space.ROWS))
         target, is_active, _ = resolve(edge, key)
-        target += offsets(edge, sums.items.strides)
-        work, remains = merge_rows(target, is_active, work, sums.OPERATION)
+        target += offsets(edge, totals.items.strides)
+        work, remains = merge_rows(target, is_active, work, totals.OPERATOR)
         active &= remains
     else:
-        work, active = merge_items(offset, work, active, sums.OPERATION)
-    base = sums.items.base + (tl.program_id(0) & sums.replica_mask) * sums.replica_step
-    if NARROW:
-        reduce_in_words(base + offset, sums.tail, work, active, sums.OPERATION)
-    else:
-        _atomic(base, offset, work, active, sums.OPERATION, space.VECTOR)
+        work, active = merge_items(offset, work, active, totals.OPERATOR)
+    base = totals.items.base + (tl.program_id(0) & totals.replica_mask) * totals.replica_step
+    _atomic(base, offset, work, active, totals.OPERATOR, space.VECTOR)
 
 
 @triton.jit
-def fold(
+def merge_replicas(
     replicas: tl.tensor,
     count: tl.tensor,
     step: tl.tensor,
-    sums: tl.tensor,
+    totals: tl.tensor,
     length: tl.tensor,
     identity: tl.tensor,
-    OPERATION: tl.constexpr,
+    OPERATOR: tl.constexpr,
     REPLICAS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Reduce `count` replicas into `sums`. A program takes BLOCK items of REPLICAS of them."""
-    blocks = tl.cdiv(length, BLOCK)
-    item = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)[:, None]
-    replica = tl.program_id(0) // blocks * REPLICAS + tl.arange(0, REPLICAS)[None, :]
-    nothing = identity.to(sums.dtype.element_ty, bitcast=True)
+    """Reduce `count` replicas into `totals`. A program takes BLOCK items of REPLICAS of them."""
+    across = tl.cdiv(length, BLOCK)
+    item = tl.program_id(0) % across * BLOCK + tl.arange(0, BLOCK)[:, None]
+    replica = tl.program_id(0) // across * REPLICAS + tl.arange(0, REPLICAS)[None, :]
+    nothing = identity.to(totals.dtype.element_ty, bitcast=True)
     present = (item < length) & (replica < count)
     parts = tl.load(replicas + (item + replica * step), mask=present, other=nothing)
-    total = reduce(parts, 1, OPERATION)
-    _atomic(sums, item, total, (item < length) & ~same_bits(total, identity), OPERATION)
+    total = reduce(parts, 1, OPERATOR)
+    _atomic(totals, item, total, (item < length) & ~same_bits(total, identity), OPERATOR)
 
 
 @triton.jit
@@ -153,7 +155,7 @@ def copy_and_accumulate(
         offset += window_start + offsets(tile, window)
         active &= (offset >= first) & (offset < end)
         work = encode_update(read_updates(tile, key, values), codec)
-        _atomic(out, offset, work, active, codec.OPERATION)
+        _atomic(out, offset, work, active, codec.OPERATOR)
         number += 1
 
 
@@ -163,17 +165,30 @@ def _atomic(
     offset: tl.tensor,
     work: tl.tensor,
     active: tl.tensor,
-    OPERATION: tl.constexpr,
+    OPERATOR: tl.constexpr,
     VECTOR: tl.constexpr = 1,
 ) -> None:
     offset, active = tl.broadcast(offset, active)
-    if OPERATION == "add" and base.dtype.element_ty == tl.float32:
+    if OPERATOR == "add" and base.dtype.element_ty == tl.float32:
         add_float32(base + offset, work, active, VECTOR)
-    elif OPERATION == "add":
+    elif OPERATOR == "add":
         tl.atomic_add(base + offset, work, mask=active, sem="relaxed")
-    elif OPERATION == "min":
+    elif OPERATOR == "min":
         tl.atomic_min(base + offset, work, mask=active, sem="relaxed")
-    elif OPERATION == "max":
+    elif OPERATOR == "max":
         tl.atomic_max(base + offset, work, mask=active, sem="relaxed")
     else:
-        multiply(base + offset, work, active, work.dtype.primitive_bitwidth)
+        _multiply(base + offset, work, active)
+
+
+@triton.jit
+def _multiply(items: tl.tensor, factors: tl.tensor, active: tl.tensor) -> None:
+    """Multiply integers, for which there is no atomic: take each out, and put back a product.
+
+    Whoever finds another factor in its stead goes on with that one. Unlike a compare-and-swap, no
+    round is wasted.
+    """
+    while tl.max(active.to(tl.int32)) > 0:
+        taken = tl.atomic_xchg(items, 1, mask=active, sem="relaxed")
+        factors = tl.atomic_xchg(items, factors * taken, mask=active, sem="relaxed")
+        active &= factors != 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import intrinsics, scratchpad
+from maskops._kernels import intrinsics, shared
 from maskops._kernels.pack import Items, bits_of_bytes, strided_bits
 from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT
 from maskops._kernels.tiles import dot, unravel
@@ -33,11 +33,11 @@ def select_batches(
     WHOLE_VECTORS: tl.constexpr,
     LEVELS: tl.constexpr,
     BATCHES: tl.constexpr,
-    PLACES: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:
-    """Each lane finds the hit for one place of the result. A batch has up to 2**LEVELS entries.
+    """Each lane finds the hit for one item of the result. A batch has up to 2**LEVELS entries.
 
-    `sharers` programs each build the same table, and take turns at the places.
+    `sharers` programs each build the same table, and take turns at the results.
     WHOLE_VECTORS: the mask is contiguous bytes, and each batch starts on a 16-byte boundary.
     """
     group, turn = tl.program_id(0) // sharers, tl.program_id(0) % sharers
@@ -57,12 +57,12 @@ def select_batches(
         tl.store(counts + batch, count, mask=in_bounds & (turn == 0))
 
     if BATCHES == 1:
-        scratchpad.put(tl.arange(0, 2**LEVELS)[None, :], entries, True, 2**LEVELS)
+        shared.put(tl.arange(0, 2**LEVELS)[None, :], entries, True, 2**LEVELS)
         tl.debug_barrier()
 
-    done = (turn * PLACES).to(tl.int32)
+    done = (turn * LANES).to(tl.int32)
     while done < size:
-        rank = tl.broadcast_to(done + tl.arange(0, PLACES)[None, :], [BATCHES, PLACES])
+        rank = tl.broadcast_to(done + tl.arange(0, LANES)[None, :], [BATCHES, LANES])
         # Entries sort by their counts, so this finds the last one whose count is at most `rank`.
         found = tl.zeros_like(rank)
         for level in tl.static_range(LEVELS - 1, -1, -1):
@@ -75,14 +75,14 @@ def select_batches(
             values += (_read(columns[i], position, rank < count, wanted),)
         for i in tl.static_range(len(columns)):
             tl.store(columns[i].out + (batch * size + rank), values[i], mask=wanted)
-        done += tl.cast(sharers * PLACES, tl.int32)
+        done += tl.cast(sharers * LANES, tl.int32)
 
 
 @triton.jit
 def _look_up(entries: tl.tensor, index: tl.tensor) -> tl.tensor:
     """Triton gathers within a warp. A lone batch spans several."""
     if entries.shape[0] == 1:
-        found = scratchpad.get(index, tl.int32, entries.shape[1])
+        found = shared.get(index, tl.int32, entries.shape[1])
     else:
         found = tl.gather(entries, index, 1)
     return found

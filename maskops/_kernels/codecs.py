@@ -15,7 +15,7 @@ from maskops._kernels.formats import Format, to_bits, to_number
 
 class Codec(NamedTuple):
     stored: Format
-    OPERATION: tl.constexpr  # "add", "multiply", "min" or "max"
+    OPERATOR: tl.constexpr  # "add", "multiply", "min" or "max"
     WORK: tl.constexpr  # the accumulator's dtype
     SORTED_FLOAT: tl.constexpr
     NEGATES: tl.constexpr  # the updates, so that "add" subtracts
@@ -27,7 +27,7 @@ def encode(bits: tl.tensor, codec: Codec) -> tl.tensor:
     if codec.SORTED_FLOAT:
         TOP: tl.constexpr = 2 ** (codec.WORK.primitive_bitwidth - 1)
         key = _flip_negatives(number.to(codec.WORK, bitcast=True))
-        number = tl.where(number != number, TOP - 1 if codec.OPERATION == "max" else -TOP, key)
+        number = tl.where(number != number, TOP - 1 if codec.OPERATOR == "max" else -TOP, key)
     return number.to(codec.WORK)
 
 
@@ -48,14 +48,14 @@ def decode(work: tl.tensor, codec: Codec, BITS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def combine(left: tl.tensor, right: tl.tensor, OPERATION: tl.constexpr) -> tl.tensor:
-    if OPERATION == "add":
+def combine(left: tl.tensor, right: tl.tensor, OPERATOR: tl.constexpr) -> tl.tensor:
+    if OPERATOR == "add":
         result = left + right
-    elif OPERATION == "multiply":
+    elif OPERATOR == "multiply":
         result = left * right
-    elif OPERATION == "or":
+    elif OPERATOR == "or":
         result = left | right
-    elif OPERATION == "min":
+    elif OPERATOR == "min":
         result = tl.minimum(left, right)
     else:
         result = tl.maximum(left, right)
@@ -69,10 +69,10 @@ def combine_pairs(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.
 
 
 @triton.jit
-def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATION: tl.constexpr) -> tl.tensor:
-    if OPERATION == "add":
+def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tensor:
+    if OPERATOR == "add":
         total = tl.sum(parts, AXIS, keep_dims=True)
-    elif OPERATION == "min":
+    elif OPERATOR == "min":
         total = tl.min(parts, AXIS, keep_dims=True)
     else:
         total = tl.max(parts, AXIS, keep_dims=True)
@@ -82,7 +82,7 @@ def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATION: tl.constexpr) -> tl.
 @triton.jit
 def combine_stored(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
     """What does not change keeps its bits: decoding would lose a NaN's payload."""
-    work = combine(encode(bits, codec), work, codec.OPERATION)
+    work = combine(encode(bits, codec), work, codec.OPERATOR)
     return tl.where(same_bits(work, encode(bits, codec)), bits, decode(work, codec, bits.dtype))
 
 

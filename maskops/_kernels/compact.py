@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.ranks import Table, rank_of, ranks_in_tile, total_hits
+from maskops._kernels.ranks import RankTable, rank_of, ranks_in_tile, total_hits
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -29,15 +29,24 @@ from maskops._kernels.tiles import (
 class Compact(NamedTuple):
     """The compact side. A position's offset is (repeat * length + rank) * step + within."""
 
-    table: Table
+    table: RankTable
     position: Strides  # in the mask
-    TWO_PER_VECTOR: tl.constexpr
     batch_start: Strides | tl.tuple  # where ranks count from; empty for the mask's start
     repeat: Strides | tl.tuple  # empty if there is only one
     within: Operand
     step: tl.tensor
     limit: tl.tensor  # bounds the whole offset if FLAT, else the rank
     FLAT: tl.constexpr
+
+
+class SelectedLeaf(NamedTuple):
+    """Dense rows of `width` words."""
+
+    x: tl.tensor
+    out: tl.tensor
+    width: tl.tensor
+    limit: tl.tensor  # the words in `out`
+    fill_value: tl.tensor
 
 
 @triton.jit
@@ -49,6 +58,34 @@ def select(space: Space, x: Operand, compact: Compact, SKIP_MISSES: tl.constexpr
     if SKIP_MISSES:
         values = read_where(tile, x, hit)
     tl.store(compact.within.base + offset, values, mask=hit)
+
+
+@triton.jit
+def select_leaves(
+    table: RankTable, rows: tl.tensor, leaves: tl.tuple, PADS: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """Select the rows of several arrays. The programs take one leaf after another."""
+    block = tl.program_id(0)
+    for i in tl.static_range(len(leaves)):
+        blocks = tl.cdiv(tl.maximum(rows * leaves[i].width, leaves[i].limit), BLOCK)
+        if (block >= 0) & (block < blocks):
+            word = block * BLOCK + tl.arange(0, BLOCK)
+            _select_words(table, rows, leaves[i], word)
+            if PADS:
+                is_padding = (word >= total_hits(table) * leaves[i].width) & (
+                    word < leaves[i].limit
+                )
+                tl.store(leaves[i].out + word, leaves[i].fill_value, mask=is_padding)
+        block -= blocks
+
+
+@triton.jit
+def _select_words(table: RankTable, rows: tl.tensor, leaf: SelectedLeaf, word: tl.tensor) -> None:
+    row = (word.to(tl.uint32) // leaf.width.to(tl.uint32)).to(tl.int32)
+    values = tl.load(leaf.x + word, mask=row < rows)
+    hit, rank = rank_of(table, row, row < rows)
+    place = word - (row - rank) * leaf.width
+    tl.store(leaf.out + place, values, mask=hit & (place < leaf.limit))
 
 
 @triton.jit
@@ -91,7 +128,7 @@ def _scatter(
 @triton.jit
 def pad(
     space: Space,
-    table: Table,
+    table: RankTable,
     index: Strides,
     batch_start: Strides,
     batch_length: tl.tensor,
@@ -117,7 +154,7 @@ def pad(
 
 @triton.jit
 def list_ranks(
-    space: Space, table: Table, batch_start: Strides, fill_value: Operand, out: Operand
+    space: Space, table: RankTable, batch_start: Strides, fill_value: Operand, out: Operand
 ) -> None:
     """The space is the mask, and `out` is row-major."""
     tile = own_tile(space)
@@ -131,7 +168,7 @@ def list_ranks(
 def _locate(tile: Tile, compact: Compact, VECTOR: tl.constexpr) -> tl.tuple:
     """Which positions of the tile have a place on the compact side, and their offsets there."""
     table = compact.table
-    hit, rank = ranks_in_tile(tile, table, compact.position, compact.TWO_PER_VECTOR, VECTOR)
+    hit, rank = ranks_in_tile(tile, table, compact.position, VECTOR)
     if len(compact.batch_start) > 0:
         start = offsets(tile, compact.batch_start)
         rank -= rank_of(table, start, offsets_in_bounds(tile, compact.batch_start))[1]

@@ -3,13 +3,14 @@
 import triton
 import triton.language as tl
 
-from maskops._kernels.flags import Flags, read_flags
 from maskops._kernels.tiles import (
+    Flags,
     Operand,
     Space,
     Tile,
     in_bounds,
     read,
+    read_flags,
     read_vectors,
     read_where,
     visit_own_tile,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, combine_stored, decode, encode
+from maskops._kernels.codecs import Codec, combine_pairs, combine_stored, decode, encode
 from maskops._kernels.tiles import (
     STREAMED,
     Operand,
@@ -21,7 +21,7 @@ from maskops._kernels.tiles import (
 )
 
 
-class Finish(NamedTuple):
+class Ending(NamedTuple):
     counts: Operand | tl.tuple  # empty if a segment's length is its count
     fill_value: Operand | tl.tuple  # empty if the identity serves
     start: Operand | tl.tuple  # for an update, which needs neither of those: x
@@ -32,9 +32,9 @@ class Finish(NamedTuple):
 
 @triton.jit
 def write_finished(
-    tile: Tile, ending: Finish, work: tl.tensor, count: tl.tensor, PART: tl.constexpr = 0
+    tile: Tile, ending: Ending, work: tl.tensor, count: tl.tensor, PART: tl.constexpr = 0
 ) -> None:
-    """PART is 1 for the imaginary half, where one lane has both."""
+    """Divide, round, fill and store totals. PART is 1 for the imaginary part of a product."""
     if len(ending.counts) > 0:
         count = read(tile, ending.counts)
     if ending.MEAN:
@@ -42,28 +42,55 @@ def write_finished(
         work = tl.div_rn(work, count) if work.dtype == tl.float32 else work / count
     bits = decode(work, ending.codec, ending.out.base.dtype.element_ty)
     if len(ending.fill_value) > 0:
-        if PART == 0:
-            padding = read(tile, ending.fill_value)
-        else:
-            offset = offsets(tile, ending.fill_value.strides) + PART
-            padding = load(
-                ending.fill_value, offset, offsets_in_bounds(tile, ending.fill_value.strides)
-            )
-        bits = tl.where(count == 0, padding, bits)
-    offset, wanted = tl.broadcast(offsets(tile, ending.out.strides) + PART, in_bounds(tile))
-    tl.store(ending.out.base + offset, bits, mask=wanted, eviction_policy=STREAMED)
+        bits = tl.where(count == 0, _read_part(tile, ending.fill_value, PART), bits)
+    _write_part(tile, ending.out, PART, bits)
 
 
 @triton.jit
 def write_updated(
-    tile: Tile, ending: Finish, kept: tl.tensor, work: tl.tensor, count: tl.tensor
+    tile: Tile, ending: Ending, kept: tl.tensor, total: tl.tensor, has_updates: tl.tensor
 ) -> None:
-    """`kept` is the tile of `start`. Without updates it keeps its bits, even as a NaN."""
-    bits = tl.where(count == 0, kept, combine_stored(kept, work, ending.codec))
+    """Combine totals with `kept`, the tile of x. Without updates, even a NaN keeps its bits."""
+    bits = tl.where(has_updates, combine_stored(kept, total, ending.codec), kept)
     write(tile, ending.out, bits, in_bounds(tile))
 
 
 @triton.jit
-def finish(space: Space, totals: Operand, ending: Finish) -> None:
+def write_multiplied(
+    tile: Tile,
+    ending: Ending,
+    kept: tl.tensor,
+    real: tl.tensor,
+    imag: tl.tensor,
+    has_updates: tl.tensor,
+) -> None:
+    """Do as `write_updated` for a complex product. `kept` holds x's real parts."""
+    kept_imag = _read_part(tile, ending.start, 1)
+    real, imag = combine_pairs(
+        encode(kept, ending.codec), encode(kept_imag, ending.codec), real, imag
+    )
+    real, imag = decode(real, ending.codec, kept.dtype), decode(imag, ending.codec, kept.dtype)
+    _write_part(tile, ending.out, 0, tl.where(has_updates, real, kept))
+    _write_part(tile, ending.out, 1, tl.where(has_updates, imag, kept_imag))
+
+
+@triton.jit
+def _read_part(tile: Tile, operand: Operand, PART: tl.constexpr) -> tl.tensor:
+    if PART == 0:
+        bits = read(tile, operand)
+    else:
+        offset = offsets(tile, operand.strides) + PART
+        bits = load(operand, offset, offsets_in_bounds(tile, operand.strides))
+    return bits
+
+
+@triton.jit
+def _write_part(tile: Tile, out: Operand, PART: tl.constexpr, bits: tl.tensor) -> None:
+    offset, wanted = tl.broadcast(offsets(tile, out.strides) + PART, in_bounds(tile))
+    tl.store(out.base + offset, bits, mask=wanted, eviction_policy=STREAMED)
+
+
+@triton.jit
+def finish(space: Space, totals: Operand, ending: Ending) -> None:
     tile = own_tile(space)
     write_finished(tile, ending, encode(read(tile, totals), ending.codec), 0)

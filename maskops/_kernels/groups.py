@@ -1,43 +1,59 @@
-"""Turn a sort's targets and places into the fields of `Groups`."""
+"""Turn what a sort gives into offsets, and into the other fields of `Groups`."""
 
 import triton
 import triton.language as tl
 
 from maskops._kernels.search import count_below
-from maskops._kernels.sorting import Buckets
 
 
 @triton.jit
-def list_buckets(
-    targets: tl.tensor, length: tl.tensor, buckets: Buckets, BLOCK: tl.constexpr
+def list_offsets(
+    targets: tl.tensor,
+    length: tl.tensor,
+    limit: tl.tensor,
+    offsets: tl.tensor,
+    counts: tl.tensor,
+    BY_TARGET: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
-    """The targets are unsigned, so absent ones sort last. Neighbouring programs share a bucket."""
-    lane = tl.arange(0, BLOCK)
-    target = tl.program_id(0).to(length.dtype) * (BLOCK - 1) + lane
-    most = tl.where(target <= buckets.length, length, 0)
-    start = count_below(targets, 1, target, most * 0, most, length)
-    end = tl.gather(start, tl.minimum(lane + 1, BLOCK - 1), 0)
-    tl.store(buckets.starts + target, start, mask=target <= buckets.length)
-    has_end = (target < buckets.length) & (lane < BLOCK - 1)
-    tl.store(buckets.counts + target, end - start, mask=has_end)
+    """Find the segments in a sorted list of targets below `limit`, and perhaps their counts.
+
+    There is one for each target; or else one for each item, which is empty unless it begins a run.
+    The targets are unsigned, so absent ones sort last. Neighbouring programs share an offset.
+    """
+    lane, segments = tl.arange(0, BLOCK), limit if BY_TARGET else length
+    segment = tl.program_id(0).to(length.dtype) * (BLOCK - 1) + lane
+    if BY_TARGET:
+        bound = segment
+    else:
+        has_previous = (segment > 0) & (segment <= length)
+        previous = tl.load(targets + segment - 1, mask=has_previous, other=0)
+        previous = tl.minimum(previous, (limit - 1).to(previous.dtype)).to(length.dtype)
+        bound = tl.where(has_previous, previous + 1, 0)
+    most = tl.where(segment <= segments, length, 0)
+    start = count_below(targets, 1, bound, most * 0, most, length)
+    tl.store(offsets + segment, start, mask=segment <= segments)
+    if counts is not None:
+        end = tl.gather(start, tl.minimum(lane + 1, BLOCK - 1), 0)
+        tl.store(counts + segment, end - start, mask=(segment < segments) & (lane < BLOCK - 1))
 
 
 @triton.jit
 def follow(
-    places: tl.tensor,
+    destinations: tl.tensor,
     ranks: tl.tensor,
     missing: tl.tensor,
     length: tl.tensor,
     out: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """From the ranks of a pass's results to those of its items.
+    """Find the ranks of a pass's items, from those of its results.
 
     Such a gather reads a few hundred streams. Scattering the ranks at once would miss the L2.
     """
     index = _own_block(length, BLOCK)
-    place = tl.load(places + index, mask=index < length, other=-1)
-    rank = tl.where(place >= 0, tl.load(ranks + place, mask=place >= 0), missing)
+    moved_to = tl.load(destinations + index, mask=index < length, other=-1)
+    rank = tl.where(moved_to >= 0, tl.load(ranks + moved_to, mask=moved_to >= 0), missing)
     tl.store(out + index, rank, mask=index < length)
 
 
@@ -51,7 +67,7 @@ def spread(
     groups: tl.tensor,
     size: tl.tensor,
     offsets: tl.tensor,
-    places: tl.tensor,
+    order_length: tl.tensor,
     ranks: tl.tensor,
     missing: tl.tensor,
     order: tl.tensor,
@@ -64,9 +80,11 @@ def spread(
     within = tl.load(sorted_ranks + index, mask=target >= 0)
     within -= tl.load(sorted_starts + target, mask=target >= 0)
     is_kept = (target >= 0) & (within < size)
-    place = tl.load(offsets + (batch * (groups + 1) + group), mask=is_kept) + within
-    tl.store(ranks + index, tl.where(is_kept, place, missing), mask=index < length)
-    tl.store(order + (batch * places + place), index - batch * (length // batches), mask=is_kept)
+    rank = tl.load(offsets + (batch * (groups + 1) + group), mask=is_kept) + within
+    tl.store(ranks + index, tl.where(is_kept, rank, missing), mask=index < length)
+    tl.store(
+        order + (batch * order_length + rank), index - batch * (length // batches), mask=is_kept
+    )
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 """Kernels that give each lane one hit, so that their cost follows the output and not the mask.
 
-A program first lists the positions of its chunk's hits in the scratchpad.
+A program first lists the positions of its chunk's hits in shared memory.
 """
 
 from typing import NamedTuple
@@ -8,12 +8,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import scratchpad
+from maskops._kernels import shared
 from maskops._kernels.ranks import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
     ENTRY_BITS,
-    Table,
+    RankTable,
     chunk_start,
     rank_of,
 )
@@ -39,7 +39,7 @@ class Slabs(NamedTuple):
 
 @triton.jit
 def select_by_hit(
-    table: Table,
+    table: RankTable,
     x: tl.tensor,
     extents: tl.tuple,
     strides: tl.tuple,
@@ -89,7 +89,7 @@ def select_by_hit(
 
 @triton.jit
 def nonzero(
-    table: Table,
+    table: RankTable,
     steps: tl.tuple,
     batches: Batches,
     outs: tl.tuple,
@@ -139,26 +139,26 @@ def _pick(extents: tl.tuple, number: tl.tensor) -> Extent:
 
 
 @triton.jit
-def _count_hits(table: Table, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
+def _count_hits(table: RankTable, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
     """The chunk's first rank, and how many of its hits rank below `limit`."""
     start, end = chunk_start(table, chunk), tl.minimum(chunk_start(table, chunk + 1), limit)
     return start, tl.maximum(end - start, 0).to(tl.int32)
 
 
 @triton.jit
-def _list_hits(table: Table, chunk: tl.tensor) -> None:
+def _list_hits(table: RankTable, chunk: tl.tensor) -> None:
     """Entries are read in pairs, since a warp loops as often as its fullest word has bits."""
     number = tl.arange(0, CHUNK_ENTRIES // 2)
     pairs = (table.entries + chunk * CHUNK_ENTRIES).to(tl.pointer_type(tl.int64))
     pair = tl.load(pairs + number, eviction_policy=STREAMED)
     even, odd = pair.to(tl.int32), (pair >> 32).to(tl.int32)
     bits = even & (2**ENTRY_BITS - 1) | odd << ENTRY_BITS
-    scratchpad.put_positions(even >> ENTRY_BITS, 2 * number * ENTRY_BITS, bits, CHUNK_BITS)
+    shared.put_positions(even >> ENTRY_BITS, 2 * number * ENTRY_BITS, bits, CHUNK_BITS)
     tl.debug_barrier()
 
 
 @triton.jit
 def _position(chunk: tl.tensor, rank: tl.tensor) -> tl.tensor:
     """Undefined past the last hit."""
-    within = scratchpad.get(rank & (CHUNK_BITS - 1), tl.uint16, CHUNK_BITS)
+    within = shared.get(rank & (CHUNK_BITS - 1), tl.uint16, CHUNK_BITS)
     return chunk * CHUNK_BITS + within.to(tl.int32)

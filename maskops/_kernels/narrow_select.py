@@ -3,12 +3,12 @@
 import triton
 import triton.language as tl
 
-from maskops._kernels import scratchpad
+from maskops._kernels import shared
 from maskops._kernels.ranks import (
     CHUNK_SHIFT,
     ENTRY_BITS,
     ENTRY_SHIFT,
-    Table,
+    RankTable,
     chunk_start,
     rank_in_entry,
     rank_of,
@@ -18,7 +18,7 @@ from maskops._kernels.tiles import STREAMED
 
 @triton.jit
 def select_in_words(
-    table: Table,
+    table: RankTable,
     x: tl.tensor,
     length: tl.tensor,
     out: tl.tensor,
@@ -26,7 +26,7 @@ def select_in_words(
     SPAN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program compacts SPAN items in the scratchpad, and stores BLOCK words at a time.
+    """A program compacts SPAN items in shared memory, and stores BLOCK words at a time.
 
     Both arrays are aligned, and SPAN divides a chunk. A cell lies in its word as it will in `out`.
     """
@@ -47,11 +47,11 @@ def select_in_words(
     given = (x + first).to(tl.pointer_type(tl.int64))
     vectors = tl.load(given + (2 * number[:, None] + tl.arange(0, 2)), mask=bits[:, None] != 0)
     cell = (chunk_start(table, first >> CHUNK_SHIFT) - origin).to(tl.int32)
-    scratchpad.put_hits(cell + rank_in_entry(entry, number * VECTOR)[1], vectors, bits, ITEM, CELLS)
+    shared.put_hits(cell + rank_in_entry(entry, number * VECTOR)[1], vectors, bits, ITEM, CELLS)
     if whole < SPAN // VECTOR:  # x may end inside a vector
         position = first + whole * VECTOR + item
         hit, rank = rank_of(table, position, position < length)
-        scratchpad.put((rank - origin).to(tl.int32), tl.load(x + position, mask=hit), hit, CELLS)
+        shared.put((rank - origin).to(tl.int32), tl.load(x + position, mask=hit), hit, CELLS)
     tl.debug_barrier()
 
     out += origin
@@ -59,8 +59,8 @@ def select_in_words(
     done = tl.minimum(low, 1)
     while done < high // WORD:
         word = done + tl.arange(0, BLOCK)
-        words = scratchpad.get(tl.minimum(word, high // WORD), tl.int64, CELLS // WORD)
+        words = shared.get(tl.minimum(word, high // WORD), tl.int64, CELLS // WORD)
         tl.store(out.to(tl.pointer_type(tl.int64)) + word, words, mask=word < high // WORD)
         done += BLOCK
     edge = tl.where(item < WORD, item, high // WORD * WORD + item - WORD)  # words that are shared
-    tl.store(out + edge, scratchpad.get(edge, ITEM, CELLS), mask=(low <= edge) & (edge < high))
+    tl.store(out + edge, shared.get(edge, ITEM, CELLS), mask=(low <= edge) & (edge < high))

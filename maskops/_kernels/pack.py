@@ -11,10 +11,11 @@ from maskops._kernels.ranks import (
     CHUNK_ENTRIES,
     ENTRY_BITS,
     ENTRY_SHIFT,
-    Table,
+    RankTable,
     chunk_starts,
 )
 from maskops._kernels.report import Report, report_sum
+from maskops._kernels.scan import scan_in_place
 from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
 
 SECTOR_BYTES = tl.constexpr(32)
@@ -49,6 +50,13 @@ class Bits(NamedTuple):
     PACKED: tl.constexpr  # True
 
 
+class Stack(NamedTuple):
+    """Batches of the source, each of which gets a table."""
+
+    length: tl.tensor
+    words: tl.tensor  # in a table
+
+
 class Upcoming(NamedTuple):
     """The start of a dense array, which will be read where the mask has hits."""
 
@@ -61,7 +69,8 @@ class Upcoming(NamedTuple):
 def pack(
     source: Items | Bits,
     other: Bits,
-    table: Table,
+    table: RankTable,
+    stack: Stack,
     report: Report,
     OPERATOR: tl.constexpr,
     SCANS: tl.constexpr,
@@ -72,13 +81,20 @@ def pack(
     The source may be the table itself, with its bits set and nothing else. An OPERATOR joins it
     with `other`.
     """
-    chunk = table.chunks - 1 - tl.program_id(0)  # backwards, so that readers start in the L2
-    if source.PACKED:
-        bits = _from_bits(source, chunk)
+    if len(stack) > 0:
+        batch = tl.program_id(0).to(table.chunks.dtype) // table.chunks
+        chunk = tl.program_id(0) - batch * table.chunks
+        first, end = batch * stack.length + chunk * CHUNK_BITS, (batch + 1) * stack.length
+        table = RankTable(table.entries + batch * stack.words, table.chunks)
     else:
-        bits = _from_items(source, chunk)
+        chunk = table.chunks - 1 - tl.program_id(0)  # backwards, so that readers start in the L2
+        first, end = chunk * CHUNK_BITS, source.length
+    if source.PACKED:
+        bits = _from_bits(source, first, end)
+    else:
+        bits = _from_items(source, first, end)
     if OPERATOR != "":
-        bits = _join(bits, _from_bits(other, chunk), OPERATOR)
+        bits = _join(bits, _from_bits(other, first, end), OPERATOR)
     hits = intrinsics.popcount(bits)
     total = tl.sum(hits, 0)
     starts = chunk_starts(table)
@@ -86,43 +102,11 @@ def pack(
     tl.store(starts, 0, mask=chunk == 0)
     if SCANS:  # first, since the host is waiting
         if report_sum(report, total, "acq_rel") & (table.chunks > 1):
-            _accumulate_starts(starts, table.chunks, CHUNK_ENTRIES)
+            scan_in_place(starts, table.chunks, CHUNK_ENTRIES)
     entries = table.entries + chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
     tl.store(entries, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
     if not SCANS and len(report) > 0:
         report_sum(report, total, "relaxed")
-
-
-@triton.jit
-def pack_stack(
-    source: Items | Bits,
-    other: Bits,
-    first: Table,
-    length: tl.tensor,
-    words: tl.tensor,
-    OPERATOR: tl.constexpr,
-) -> None:
-    """`pack`, with a table of `words` for each run of `length` in the source."""
-    number = tl.program_id(0).to(length.dtype)
-    run, chunk = number // first.chunks, number % first.chunks
-    entry = chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
-    entry_starts, end = run * length + entry * ENTRY_BITS, (run + 1) * length
-    if source.PACKED:
-        bits = _scattered_bits(source, entry_starts, end)
-    else:
-        bits = strided_bits(source, entry_starts, end)
-    if OPERATOR != "":
-        bits = _join(bits, _scattered_bits(other, entry_starts, end), OPERATOR)
-    hits, table = intrinsics.popcount(bits), Table(first.entries + run * words, first.chunks)
-    tl.store(chunk_starts(table) + chunk + 1, tl.sum(hits, 0))
-    tl.store(chunk_starts(table), 0, mask=chunk == 0)
-    tl.store(table.entries + entry, (tl.cumsum(hits, 0) - hits) << ENTRY_BITS | bits)
-
-
-@triton.jit
-def scan_stack(first: Table, words: tl.tensor) -> None:
-    table = Table(first.entries + tl.program_id(0).to(words.dtype) * words, first.chunks)
-    _accumulate_starts(chunk_starts(table), table.chunks, CHUNK_ENTRIES)
 
 
 @triton.jit
@@ -137,20 +121,19 @@ def _join(left: tl.tensor, right: tl.tensor, OPERATOR: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
-def _from_items(source: Items, chunk: tl.tensor) -> tl.tensor:
-    first = chunk * CHUNK_BITS
+def _from_items(source: Items, first: tl.tensor, end: tl.tensor) -> tl.tensor:
     entry_starts = first + tl.arange(0, CHUNK_ENTRIES) * ENTRY_BITS
     if source.CONTIGUOUS:
         bits = _contiguous_bits(source, first, entry_starts)
     else:
-        bits = strided_bits(source, entry_starts, source.length)
+        bits = strided_bits(source, entry_starts, end)
     return bits
 
 
 @triton.jit
-def _from_bits(source: Bits, chunk: tl.tensor) -> tl.tensor:
-    entry = chunk * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
-    if source.CONTIGUOUS and (chunk + 1) * CHUNK_BITS <= source.length:
+def _from_bits(source: Bits, first: tl.tensor, end: tl.tensor) -> tl.tensor:
+    if source.CONTIGUOUS and first + CHUNK_BITS <= end:
+        entry = first // CHUNK_BITS * CHUNK_ENTRIES + tl.arange(0, CHUNK_ENTRIES)
         if source.UNIT_SHIFT == ENTRY_SHIFT:
             bits = tl.load(source.base + entry)
         else:
@@ -159,7 +142,7 @@ def _from_bits(source: Bits, chunk: tl.tensor) -> tl.tensor:
             bits = ~bits
         bits &= 2**ENTRY_BITS - 1
     else:
-        bits = _scattered_bits(source, entry * ENTRY_BITS, source.length)
+        bits = _scattered_bits(source, first + tl.arange(0, CHUNK_ENTRIES) * ENTRY_BITS, end)
     return bits
 
 
@@ -193,17 +176,16 @@ def _find_bit(source: Bits, position: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def scan(table: Table, upcoming: Upcoming, BLOCK: tl.constexpr) -> None:
-    """One program turns the chunks' counts into starts. Any others prefetch."""
-    if len(upcoming) > 0:
-        if tl.program_id(0) > 0:
-            _prefetch(table, upcoming, BLOCK)
-            return
-    _accumulate_starts(chunk_starts(table), table.chunks, BLOCK)
+def scan_and_prefetch(table: RankTable, upcoming: Upcoming, BLOCK: tl.constexpr) -> None:
+    """Turn the chunks' counts into starts in one program, while the others prefetch."""
+    if tl.program_id(0) > 0:
+        _prefetch(table, upcoming, BLOCK)
+    else:
+        scan_in_place(chunk_starts(table), table.chunks, BLOCK)
 
 
 @triton.jit
-def _prefetch(table: Table, upcoming: Upcoming, BLOCK: tl.constexpr) -> None:
+def _prefetch(table: RankTable, upcoming: Upcoming, BLOCK: tl.constexpr) -> None:
     """Draw about BLOCK sectors into the L2, of the first that lie under an entry with hits."""
     first, drawn = (tl.program_id(0) - 1) * BLOCK, 0
     while (first < upcoming.sectors) & (drawn < BLOCK * 3 // 4):
@@ -215,20 +197,6 @@ def _prefetch(table: Table, upcoming: Upcoming, BLOCK: tl.constexpr) -> None:
         tl.load(upcoming.base + sector * SECTOR_BYTES, mask=has_hits, volatile=True)
         drawn += tl.sum(has_hits.to(tl.int32), 0)
         first += (tl.num_programs(0) - 1) * BLOCK
-
-
-@triton.jit
-def _accumulate_starts(starts: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr) -> None:
-    total = tl.zeros([], tl.int64)
-    first = tl.zeros_like(length)
-    while first < length:
-        index = first + tl.arange(0, BLOCK)
-        counts = tl.load(starts + 1 + index, mask=index < length, other=0, cache_modifier=".cg")
-        # BLOCK counts sum to less than 2**31, and 32-bit scans take half the shuffles.
-        counts = counts.to(tl.int32)
-        tl.store(starts + 1 + index, total + tl.cumsum(counts, 0), mask=index < length)
-        total += tl.sum(counts, 0)
-        first += BLOCK
 
 
 @triton.jit

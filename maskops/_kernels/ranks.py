@@ -15,7 +15,6 @@ import triton.language as tl
 
 from maskops._core import rank_table
 from maskops._kernels import intrinsics
-from maskops._kernels.report import Report, report_sum
 from maskops._kernels.tiles import Strides, Tile, in_bounds, offsets, offsets_in_bounds
 
 ENTRY_SHIFT = tl.constexpr(rank_table.ENTRY_SHIFT)
@@ -25,34 +24,29 @@ CHUNK_BITS = tl.constexpr(rank_table.CHUNK_BITS)
 CHUNK_ENTRIES = tl.constexpr(rank_table.CHUNK_ENTRIES)
 
 
-class Table(NamedTuple):
+class RankTable(NamedTuple):
     entries: tl.tensor
     chunks: tl.tensor  # its dtype is the dtype of ranks
 
 
 @triton.jit
-def chunk_starts(table: Table) -> tl.tensor:
+def chunk_starts(table: RankTable) -> tl.tensor:
     return (table.entries + table.chunks * CHUNK_ENTRIES).to(tl.pointer_type(tl.int64))
 
 
 @triton.jit
-def chunk_start(table: Table, chunk: tl.tensor) -> tl.tensor:
+def chunk_start(table: RankTable, chunk: tl.tensor) -> tl.tensor:
     return tl.load(chunk_starts(table) + chunk).to(table.chunks.dtype)
 
 
 @triton.jit
-def total_hits(table: Table) -> tl.tensor:
+def total_hits(table: RankTable) -> tl.tensor:
     return chunk_start(table, table.chunks)
 
 
 @triton.jit
-def ranks_in_tile(
-    tile: Tile, table: Table, strides: Strides, TWO_PER_VECTOR: tl.constexpr, VECTOR: tl.constexpr
-) -> tl.tuple:
-    """`rank_of` a tile's positions, with few loads for each vector. A miss may get any rank.
-
-    TWO_PER_VECTOR: where vectors run through rows, none has more positions.
-    """
+def ranks_in_tile(tile: Tile, table: RankTable, strides: Strides, VECTOR: tl.constexpr) -> tl.tuple:
+    """Look up `rank_of` a tile's positions, with one load for each vector where it can."""
     COLUMNS: tl.constexpr = tile.column.shape[0]
     if len(strides.rows) == 0 and len(strides.column) > 0 and COLUMNS >= ENTRY_BITS:
         # The columns are the whole mask, so they lie in one chunk.
@@ -65,23 +59,10 @@ def ranks_in_tile(
         hit, rank = rank_in_entry(tl.reshape(entry, [COLUMNS, 1]), tl.arange(0, COLUMNS)[:, None])
         rank += chunk_start(table, tile.first_column >> CHUNK_SHIFT)
         hit &= in_bounds(tile) if VECTOR > 1 else tile.row_in_bounds  # no hit is past the end
-    elif TWO_PER_VECTOR and VECTOR > 1:
-        own = tl.reshape(offsets(tile, strides), [COLUMNS // VECTOR, VECTOR])
-        wanted = tl.max(tl.reshape(in_bounds(tile), own.shape).to(tl.int32), 1, keep_dims=True) > 0
-        low, high = tl.min(own, 1, keep_dims=True), tl.max(own, 1, keep_dims=True)
-        rank = tl.where(own == low, _hit_rank(table, low, wanted), _hit_rank(table, high, wanted))
-        rank = tl.reshape(rank, [COLUMNS, 1])
-        hit = rank >= 0
     else:
         hit, rank = rank_of(table, offsets(tile, strides), offsets_in_bounds(tile, strides))
         hit &= in_bounds(tile)
     return hit, rank
-
-
-@triton.jit
-def _hit_rank(table: Table, position: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    hit, rank = rank_of(table, position, wanted)
-    return tl.where(hit, rank, -1)
 
 
 @triton.jit
@@ -91,7 +72,7 @@ def rank_in_entry(entry: tl.tensor, position: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def rank_of(table: Table, position: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+def rank_of(table: RankTable, position: tl.tensor, wanted: tl.tensor) -> tl.tuple:
     """Whether `position` is a hit, and the hits before it. No hit where not `wanted`."""
     entry = tl.load(table.entries + (position >> ENTRY_SHIFT), mask=wanted, other=0)
     hit, rank = rank_in_entry(entry, position)
@@ -101,44 +82,25 @@ def rank_of(table: Table, position: tl.tensor, wanted: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def count_hits(
-    table: Table,
+    table: RankTable,
     out: tl.tensor,
-    runs: tl.tensor,
-    run_length: tl.tensor,
+    length: tl.tensor,
+    part_length: tl.tensor,
     scale: tl.tensor,
     row_length: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """For each run of the mask, store its hits times `scale`.
+    """Store the hits of each equal part of the mask, times `scale`.
 
-    With a `row_length`, `out` has rows instead: the hits before each of its runs, and then all.
+    With a `row_length`, `out` has rows instead: the hits before each of its parts, and then all.
     """
-    run = tl.program_id(0).to(runs.dtype) * BLOCK + tl.arange(0, BLOCK)
-    wanted = run < runs
+    part = tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
+    wanted = part < length
     if row_length is None:
-        first, last = run, run + 1
+        first, last = part, part + 1
     else:
-        row = run // row_length
-        first, last = row * (row_length - 1), run - row
-    _, before = rank_of(table, first * run_length, wanted)
-    _, through = rank_of(table, last * run_length, wanted)
-    tl.store(out + run, (through - before) * scale, mask=wanted)
-
-
-@triton.jit
-def count_misfits(
-    table: Table,
-    report: Report,
-    runs: tl.tensor,
-    run_length: tl.tensor,
-    least: tl.tensor,
-    most: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Report how many runs of the mask have fewer or more hits."""
-    run = tl.program_id(0).to(runs.dtype) * BLOCK + tl.arange(0, BLOCK)
-    wanted = run < runs
-    _, before = rank_of(table, run * run_length, wanted)
-    _, through = rank_of(table, (run + 1) * run_length, wanted)
-    misfits = wanted & ((through - before < least) | (through - before > most))
-    report_sum(report, tl.sum(misfits.to(tl.int32), 0), "relaxed")
+        row = part // row_length
+        first, last = row * (row_length - 1), part - row
+    _, before = rank_of(table, first * part_length, wanted)
+    _, through = rank_of(table, last * part_length, wanted)
+    tl.store(out + part, (through - before) * scale, mask=wanted)

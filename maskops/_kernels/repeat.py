@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import scratchpad
+from maskops._kernels import shared
 from maskops._kernels.search import Line, count_below, line_start, read_line
 from maskops._kernels.tiles import (
     Extent,
@@ -80,7 +80,7 @@ def _count_ends(runs: Runs, place: tl.tensor) -> tl.tensor:
             item = least + tl.arange(0, TILE // 2)
             end = tl.load(runs.ends.base + item, mask=item < most, other=2**62)
             cell = tl.maximum(end.to(first.dtype) - first, 0) * runs.width.size - skipped
-            ending += scratchpad.histogram(tl.maximum(cell, 0).to(tl.int32), end <= last, TILE)
+            ending += shared.histogram(tl.maximum(cell, 0).to(tl.int32), end <= last, TILE)
             least += TILE // 2
         owner += tl.reshape(tl.cumsum(ending, 0), place.shape)
     return owner

@@ -1,9 +1,9 @@
 """Reduce segments that offsets give, without atomics, in an order that the inputs alone decide.
 
-No lane walks more than about a block of entries. Each block has a *slot*, which belongs to the
-segment that holds the block's first entry. A segment longer than a block is reduced into its slots,
-the first of which also takes the entries before it. The slots are the items of the next level, and
-so on. Each level is one launch, which also finishes the segments that have become short.
+No lane walks more than about a block of entries. Each block has a *partial* total, which belongs to
+the segment that holds the block's first entry. A segment longer than a block is reduced into its
+partials, the first of which also takes the entries before it. They are the items of the next level,
+and so on. Each level is one launch, which also finishes the segments that have become short.
 
 A state is a value and a *second*: an arg's position, or a complex product's imaginary half.
 """
@@ -14,13 +14,12 @@ import triton
 import triton.language as tl
 
 from maskops._kernels.codecs import Codec, combine, combine_pairs, encode_update, reduce
-from maskops._kernels.finish import Finish, write_finished, write_updated
-from maskops._kernels.flags import Flags, load_flags
-from maskops._kernels.indices import row_among, widen
-from maskops._kernels.report import Report, report_sum
+from maskops._kernels.finish import Ending, write_finished, write_multiplied, write_updated
+from maskops._kernels.keys import row_among, widen
 from maskops._kernels.search import Line, read_line
 from maskops._kernels.tiles import (
     Extent,
+    Flags,
     Operand,
     Space,
     Strides,
@@ -28,13 +27,15 @@ from maskops._kernels.tiles import (
     divide,
     in_bounds,
     load,
+    load_flags,
     offsets,
     read,
+    unravel,
     whole_tile,
 )
 
 
-class Segments(NamedTuple):
+class Offsets(NamedTuple):
     offsets: Line
     count: tl.tensor
     entries: tl.tensor
@@ -54,7 +55,7 @@ class Entries(NamedTuple):
     HAS_WHERE: tl.constexpr
 
 
-class Slots(NamedTuple):
+class Partials(NamedTuple):
     """Those of all levels, one level after another."""
 
     firsts: Operand
@@ -74,23 +75,25 @@ class Job(NamedTuple):
     """The tiles for a level's long segments, or for its short ones."""
 
     space: Space
-    number: Strides  # of a slot, if there are `owners`; else of a segment
+    number: Strides  # of a partial, if there are `owners`; else of a segment
     owners: Operand | tl.tuple
-    segments: Segments
+    segments: Offsets
     entries: Entries | tl.tuple  # on the first level only
-    slots: Slots | tl.tuple
+    partials: Partials | tl.tuple
+    targets: Line | tl.tuple  # for an update: each segment's; empty if that is its number
+    target_extents: tl.tuple
     fold: Fold
 
 
 class Level(NamedTuple):
     bits: tl.tensor  # each of its items stands for 2**bits entries
-    first_read: tl.tensor  # among the slots
+    first_read: tl.tensor  # among the partials
     first_written: tl.tensor
 
 
 @triton.jit
 def reduce_level(
-    level: Level, long: Job, short: Job, long_tiles: tl.tensor, band_tiles: Extent, ending: Finish
+    level: Level, long: Job, short: Job, long_tiles: tl.tensor, band_tiles: Extent, ending: Ending
 ) -> None:
     """The jobs take turns, a band of columns at a time, so that both find the band in the L2."""
     number = tl.program_id(0).to(level.bits.dtype)
@@ -105,23 +108,23 @@ def reduce_level(
 
 @triton.jit
 def _reduce_long(tile: Tile, level: Level, job: Job) -> None:
-    """All slots are written, whatever the offsets."""
-    slot, bits = offsets(tile, job.number), job.segments.block_bits
+    """Reduce the long segments into partials. All are written, whatever the offsets."""
+    partial, bits = offsets(tile, job.number), job.segments.block_bits
     start, end = _bounds(tile, job.segments, read(tile, job.owners))
     start, end = _up(start, level.bits), _up(end, level.bits)
-    low, block = slot << bits, 1 << bits
+    low, block = partial << bits, 1 << bits
     is_used = (end - start > block) & (low >= start) & (low < end)
     high = tl.where(is_used, tl.minimum(low + block, end), 0)
     low = tl.where(is_used, tl.where(low - block < start, start, low), 0)
     value, second = _fold(tile, level, job, low, high)
-    _write_slot(tile, job.slots, level.first_written + slot, value, second)
+    _write_partial(tile, job.partials, level.first_written + partial, value, second)
 
 
 @triton.jit
-def _reduce_short(tile: Tile, level: Level, job: Job, ending: Finish) -> None:
-    """The `ending` takes the segment as a last coordinate.
+def _reduce_short(tile: Tile, level: Level, job: Job, ending: Ending) -> None:
+    """Finish the short segments. The `ending` takes their targets as its last coordinates.
 
-    The first level writes all results, whatever the offsets. On a later one, the first slot of a
+    The first level writes all results, whatever the offsets. On a later one, the first partial of a
     segment that has just become short writes it again.
     """
     number, bits, is_done = offsets(tile, job.number), job.segments.block_bits, tile.row_in_bounds
@@ -135,40 +138,28 @@ def _reduce_short(tile: Tile, level: Level, job: Job, ending: Finish) -> None:
         high = tl.where(is_done, high, low)
     else:
         high = tl.where(high - low <= block, high, low)
-    coordinates, count = tile.row_coordinates + (segment,), end - start
+    target = segment
+    if len(job.targets) > 0:
+        is_done &= high > low
+        target = read_line(tile, job.targets, segment, is_done).to(segment.dtype)
+    coordinates = tile.row_coordinates + unravel(target, job.target_extents)
     done = Tile(coordinates, tile.column, tile.first_column, is_done, tile.column_in_bounds)
     if len(ending.start) > 0:
         kept = read(done, ending.start)  # first, so that the fold hides the wait
     value, second = _fold(tile, level, job, low, high)
-    if len(ending.start) > 0:
-        write_updated(done, ending, kept, value, count)
+    if len(ending.start) == 0:
+        total = second if job.fold.SECOND == "position" else value
+        write_finished(done, ending, total, end - start)
+        if job.fold.SECOND == "imaginary":
+            write_finished(done, ending, second, end - start, 1)
+    elif job.fold.SECOND == "imaginary":
+        write_multiplied(done, ending, kept, value, second, high > low)
     else:
-        write_finished(done, ending, second if job.fold.SECOND == "position" else value, count)
-    if job.fold.SECOND == "imaginary":
-        write_finished(done, ending, second, count, 1)
+        write_updated(done, ending, kept, value, high > low)
 
 
 @triton.jit
-def count_bad_offsets(
-    space: Space,
-    tiles: tl.tensor,
-    starts: Operand,
-    ends: Operand,
-    entries: tl.tensor,
-    report: Report,
-) -> None:
-    """Few programs take all the tiles, since their reports queue at one address."""
-    number, bad = tl.program_id(0), tl.zeros([space.COLUMNS, space.ROWS], tl.int32)
-    while number < tiles:
-        tile = whole_tile(space, number)
-        start, end = widen(read(tile, starts), entries), widen(read(tile, ends), entries)
-        bad += (in_bounds(tile) & ((start < 0) | (end < start) | (end > entries))).to(tl.int32)
-        number += tl.num_programs(0)
-    report_sum(report, tl.sum(bad), "relaxed")
-
-
-@triton.jit
-def _bounds(tile: Tile, segments: Segments, segment: tl.tensor) -> tl.tuple:
+def _bounds(tile: Tile, segments: Offsets, segment: tl.tensor) -> tl.tuple:
     """Within the entries and in order, whatever the offsets. Empty past the last segment."""
     entries, wanted = segments.entries, tile.row_in_bounds & (segment < segments.count)
     start = widen(read_line(tile, segments.offsets, segment, wanted), entries)
@@ -184,7 +175,7 @@ def _up(position: tl.tensor, bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _blank(tile: Tile, segments: Segments, fold: Fold) -> tl.tuple:
+def _blank(tile: Tile, segments: Offsets, fold: Fold) -> tl.tuple:
     COLUMNS: tl.constexpr = fold.LANES * tile.column.shape[0]
     ROWS: tl.constexpr = tile.row_in_bounds.shape[1]
     value = tl.broadcast_to(encode_update(fold.identity, fold.codec), [COLUMNS, ROWS])
@@ -214,7 +205,9 @@ def _fold(tile: Tile, level: Level, job: Job, low: tl.tensor, high: tl.tensor) -
                 more, more_second, wanted = _read_entry(tile, job.entries, index, wanted, job.fold)
             else:
                 index += level.first_read
-                more, more_second, wanted = _read_slot(tile, job.slots, index, wanted, job.fold)
+                more, more_second, wanted = _read_partial(
+                    tile, job.partials, index, wanted, job.fold
+                )
             new, new_second = _join(value, second, more, more_second, job.fold)
             if job.fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
                 new = tl.where(wanted, new, value)
@@ -249,26 +242,28 @@ def _read_entry(
 
 
 @triton.jit
-def _read_slot(
-    tile: Tile, slots: Slots, index: tl.tensor, wanted: tl.tensor, fold: Fold
+def _read_partial(
+    tile: Tile, partials: Partials, index: tl.tensor, wanted: tl.tensor, fold: Fold
 ) -> tl.tuple:
-    offset, wanted = tl.broadcast(offsets(tile, slots.firsts.strides) + index * slots.step, wanted)
-    value = tl.load(
-        slots.firsts.base + offset, mask=wanted, other=encode_update(fold.identity, fold.codec)
+    offset, wanted = tl.broadcast(
+        offsets(tile, partials.firsts.strides) + index * partials.step, wanted
     )
-    second = load(slots.seconds, offset, wanted) if len(slots.seconds) > 0 else index
+    value = tl.load(
+        partials.firsts.base + offset, mask=wanted, other=encode_update(fold.identity, fold.codec)
+    )
+    second = load(partials.seconds, offset, wanted) if len(partials.seconds) > 0 else index
     return value, second, wanted
 
 
 @triton.jit
-def _write_slot(
-    tile: Tile, slots: Slots, index: tl.tensor, value: tl.tensor, second: tl.tensor
+def _write_partial(
+    tile: Tile, partials: Partials, index: tl.tensor, value: tl.tensor, second: tl.tensor
 ) -> None:
-    offset = offsets(tile, slots.firsts.strides) + index * slots.step
+    offset = offsets(tile, partials.firsts.strides) + index * partials.step
     offset, wanted = tl.broadcast(offset, in_bounds(tile))
-    tl.store(slots.firsts.base + offset, value, mask=wanted)
-    if len(slots.seconds) > 0:
-        tl.store(slots.seconds.base + offset, second, mask=wanted)
+    tl.store(partials.firsts.base + offset, value, mask=wanted)
+    if len(partials.seconds) > 0:
+        tl.store(partials.seconds.base + offset, second, mask=wanted)
 
 
 @triton.jit
@@ -278,7 +273,7 @@ def _join(
     if fold.SECOND == "imaginary":
         value, second = combine_pairs(value, second, more, more_second)
     else:
-        joined = combine(value, more, fold.codec.OPERATION)
+        joined = combine(value, more, fold.codec.OPERATOR)
         if fold.SECOND == "position":
             wins = (joined != value) | ((more == value) & (more_second < second))
             second = tl.where(wins, more_second, second)
@@ -287,16 +282,16 @@ def _join(
 
 
 @triton.jit
-def _fold_lanes(value: tl.tensor, second: tl.tensor, segments: Segments, fold: Fold) -> tl.tuple:
+def _fold_lanes(value: tl.tensor, second: tl.tensor, segments: Offsets, fold: Fold) -> tl.tuple:
     if fold.LANES > 1:
-        if fold.codec.OPERATION == "multiply":  # which Triton has no reduction for
+        if fold.codec.OPERATOR == "multiply":  # which Triton has no reduction for
             for level in tl.static_range(1, 8):
                 if 2**level <= fold.LANES:
                     left, right = _halves(value)
                     left_second, right_second = _halves(second)
                     value, second = _join(left, left_second, right, right_second, fold)
         else:
-            total = reduce(value, 0, fold.codec.OPERATION)
+            total = reduce(value, 0, fold.codec.OPERATOR)
             if fold.SECOND == "position":
                 second = tl.where(value == total, second, segments.entries)
                 second = tl.min(second, 0, keep_dims=True)

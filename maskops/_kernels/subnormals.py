@@ -40,7 +40,7 @@ def restore(
 def _assembly(count: int) -> str:
     """Take the total out, add the loss, and put that back, for `count` items.
 
-    Whoever then finds another total in its place goes on with that one, as in `words.multiply`.
+    Whoever then finds another total in its place goes on with that one, as in `atomics._multiply`.
     """
     code = "{ .reg .pred go; .reg .f32 lost, other; .reg .b32 word; mov.b32 word, 0;"
     code += "".join(f"mov.b32 ${i}, 0; or.b32 word, word, ${4 * count + i};" for i in range(count))

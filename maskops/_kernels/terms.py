@@ -27,7 +27,7 @@ NOTHING, MINUS_INFINITY, INFINITY, NAN = map(tl.constexpr, (0, 255, 256, 257))
 LAST_POSITION = tl.constexpr(2**32 - 1)
 
 
-class Terms(NamedTuple):
+class TermSource(NamedTuple):
     given: Operand
     codec: Codec
     position: Strides | tl.tuple
@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 
 @triton.jit
 def form_terms(
-    tile: Tile, terms: Terms, value: tl.tensor, offset: tl.tensor, active: tl.tensor
+    tile: Tile, terms: TermSource, value: tl.tensor, offset: tl.tensor, active: tl.tensor
 ) -> tl.tuple:
     """The terms, and which of the active ones count."""
     if terms.found is not None:
@@ -46,7 +46,7 @@ def form_terms(
         found = tl.load(terms.found + offset, mask=active)
     if terms.FORM == "value and position":  # the earliest wins a tie
         position = offsets(tile, terms.position).to(tl.int64)
-        if terms.codec.OPERATION == "max":
+        if terms.codec.OPERATOR == "max":
             position = LAST_POSITION - position
         if value.dtype == tl.uint32:
             value = (value ^ 2**31).to(tl.int32)
@@ -92,13 +92,13 @@ def list_positions(
     length: tl.tensor,
     entries: tl.tensor,
     out: tl.tensor,
-    OPERATION: tl.constexpr,
+    OPERATOR: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """From the best of each "value and position", or `entries` if there was none."""
     index = tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
     position = tl.load(words + index, mask=index < length) & LAST_POSITION
-    if OPERATION == "max":
+    if OPERATOR == "max":
         position = LAST_POSITION - position
     tl.store(out + index, tl.minimum(position, entries), mask=index < length)
 

@@ -1,8 +1,7 @@
 """Cut a space of any rank into tiles, and address strided operands within one.
 
 A tile is [COLUMNS, ROWS]. Columns run along one axis of the space; rows run over some of the
-others, flattened; the program number supplies the rest, the slab. Only rows are divided, unless the
-columns *run through* all axes: then the tile has one row, and the coordinates are its columns'.
+others, flattened; the program number supplies the rest, the slab. Only rows are divided.
 
 Columns are the tile's axis 0 because that is where Triton lays a warp's lanes when it sees no
 contiguity, as in a store by rank. The other way round, each lane would write its own cache line.
@@ -30,7 +29,6 @@ class Space(NamedTuple):
     first_tile: tl.tensor
     slab_extents: tl.tuple  # as `unravel` takes them; None without slab axes
     row_extents: tl.tuple  # likewise; None without row axes
-    column_extents: tl.tuple  # likewise; None unless the columns run through several axes
     row_tiles: Extent | None  # None without slab axes
     inner_tiles: Extent | None  # along the side that tile numbers run first; None if one has 1
     rows: tl.tensor
@@ -67,6 +65,16 @@ class Operand(NamedTuple):
     base: tl.tensor  # a pointer; or, if `strides` is empty, the value itself
     strides: Strides | tl.tuple
     conversion: Conversion | tl.tuple  # empty if the items are read as they are
+
+
+class Flags(NamedTuple):
+    """A mask that is an operand."""
+
+    base: tl.tensor
+    strides: Strides
+    # With these two the strides count bits, as in `pack.Bits`. Both are 0 for whole items.
+    first_bit: tl.tensor
+    UNIT_SHIFT: tl.constexpr
 
 
 @triton.jit
@@ -120,8 +128,6 @@ def tile_at(space: Space, number: tl.tensor, columns: tl.tensor, rows: tl.tensor
         coordinates = coordinates + unravel(row, space.row_extents)
     first_column = column_tile * space.COLUMNS
     column = first_column + columns[:, None]
-    if space.column_extents is not None:
-        coordinates = unravel(column, space.column_extents)
     return Tile(coordinates, column, first_column, row < space.rows, column < space.columns)
 
 
@@ -250,6 +256,22 @@ def any_in_vector(flags: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
         spread = tl.broadcast_to(tl.max(vectors, 1, keep_dims=True), vectors.shape)
         flags = tl.max_constancy(tl.reshape(spread, flags.shape) != 0, [VECTOR, 1])
     return flags
+
+
+@triton.jit
+def read_flags(tile: Tile, flags: Flags) -> tl.tensor:
+    return load_flags(flags, offsets(tile, flags.strides), offsets_in_bounds(tile, flags.strides))
+
+
+@triton.jit
+def load_flags(flags: Flags, offset: tl.tensor, guard: tl.tensor) -> tl.tensor:
+    if flags.UNIT_SHIFT == 0:
+        items = tl.load(flags.base + offset, mask=guard)
+    else:
+        offset += flags.first_bit
+        unit = tl.load(flags.base + (offset >> flags.UNIT_SHIFT), mask=guard).to(tl.int32)
+        items = unit & (1 << (offset & (2**flags.UNIT_SHIFT - 1)).to(tl.int32))
+    return items != 0
 
 
 @triton.jit

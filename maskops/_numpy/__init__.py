@@ -1,1 +1,1 @@
-"""The back end for CPU arrays. It plans on views, once for a class of calls, as `_plan` does."""
+"""The NumPy path. It plans on views, once for a class of calls, which routines to run on them."""

@@ -1,9 +1,14 @@
-"""Plan indexed reads and updates."""
+"""Plan the primitives that take a key."""
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 
-from maskops._core.access import Access
+import numpy as np
+
+from maskops._core.access import Access, Write, plan_access
+from maskops._core.dtypes import BOOL
+from maskops._core.group_plan import OPERATORS, identity
 from maskops._core.index_plan import IndexPlan
 from maskops._core.shapes import is_contiguous
 from maskops._core.view import View
@@ -17,50 +22,81 @@ from maskops._numpy.arrays import (
     raw,
     run,
     view_of,
+    with_memory,
 )
 from maskops._numpy.routines import indexing as routines
 from maskops._numpy.routines.combining import combine
+from maskops._numpy.routines.reductions import find_wins
 from maskops._numpy.routines.targets import Checker, Targets
-from maskops._ops.backend import Transfer
 from maskops._program.trace import Trace
 from maskops._symbolic.values import Value
 
 
-def gather(trace: Trace, leaves: Sequence[Transfer]) -> None:
+def gather(trace: Trace, reads: Sequence[Access], outs: Sequence[View]) -> None:
     def checker(access: Access) -> Checker:
         if access.where:  # a read visits every position, even one that it does not want
             return "we"
-        bounds, all_take = access.plan.bounds, all(_source_for_take(other) for other, _ in leaves)
+        bounds, all_take = access.plan.bounds, all(map(_source_for_take, reads))
         if bounds.mode != "raise":
             return "take" if all_take else "we"
-        if all_take and has_memory(leaves[0].out):  # a pass of ours spares a copy of the result
+        if all_take and has_memory(outs[0]):  # a pass of ours spares a copy of the result
             return "we"
         return "NumPy" if bounds.wrap and _numpy_can_check(access.plan) else "we"
 
-    for group in _with_same_updates(leaves):
-        with trace.releasing([out for _, out in group]):
-            targets = _targets(trace, group[0].access, checker(group[0].access))
-            for access, out in group:
-                deliver(trace, out, _gather(trace, access, targets, out))
+    for group in _with_same_updates(reads):
+        with trace.releasing([outs[number] for number in group]):
+            targets = _targets(trace, reads[group[0]], checker(reads[group[0]]))
+            for number in group:
+                deliver(trace, outs[number], _gather(trace, reads[number], targets, outs[number]))
 
 
-def update(trace: Trace, leaves: Sequence[Transfer], kind: str, unique: bool = False) -> None:
-    def checker(plan: IndexPlan) -> Checker:
-        can_refuse_negatives = plan.bounds.wrap or kind != "set"
-        return "NumPy" if can_refuse_negatives and _numpy_can_check(plan) else "we"
+def update(
+    trace: Trace,
+    writes: Sequence[Write],
+    outs: Sequence[View],
+    unique: bool = False,
+    in_place: bool = False,
+) -> None:
+    def checker(access: Access, kind: str) -> Checker:
+        can_refuse_negatives = access.plan.bounds.wrap or kind != "set"
+        may_raise_late = not in_place and can_refuse_negatives
+        return "NumPy" if may_raise_late and _numpy_can_check(access.plan) else "we"
 
-    for group in _with_same_updates(leaves):
-        with trace.releasing([out for _, out in group]):
-            targets = _targets(trace, group[0].access, checker(group[0].access.plan))
-            for access, out in group:
-                result = _with_memory(trace, out)
-                _update(trace, kind, unique, access, targets, result)
-                if result is not out:
-                    deliver(trace, out, result.owner)
+    for group in _with_same_updates([write.access for write in writes]):
+        with trace.releasing([outs[number] for number in group]):
+            targets = _targets(trace, writes[group[0]].access, checker(*writes[group[0]]))
+            for number in group:
+                (access, kind), out = writes[number], with_memory(trace, outs[number])
+                with trace.releasing([out]):
+                    if kind in ("argmin", "argmax"):
+                        _find_first_winners(trace, OPERATORS[kind], access, targets, out)
+                    else:
+                        _update(trace, kind, unique, access, targets, out)
 
 
-def check(trace: Trace, access: Access) -> None:
-    _targets(trace, access, "we")
+def check_indices(trace: Trace, access: Access) -> None:
+    if access.plan.is_checked:
+        _targets(trace, access, "we")
+
+
+def _find_first_winners(
+    trace: Trace, kind: str, access: Access, targets: Value | None, out: View
+) -> None:
+    """Find each target's extreme, and then the least position among the updates that equal it."""
+    plan, dtype = access.plan, access.values.dtype
+    extremes = with_memory(trace, View.pending(out.shape, dtype))
+    start = identity(kind, dtype).broadcast(out.shape)
+    _update(trace, kind, False, access.with_x(start), targets, extremes)
+    best = _gather(trace, access.with_x(extremes), targets, View.pending(plan.shape, dtype))
+    given = array(trace, access.values), run(trace, np.ndarray.view, best, dtype)
+    wheres = [flags(trace, where) for where in access.where]
+    wins = run(trace, find_wins, *given, array(trace, extremes), wheres)
+    shape = plan.shape[plan.first : plan.last]
+    numbers = view_of(run(trace, np.arange, 0, math.prod(shape), 1, out.dtype), shape, out.dtype)
+    positions = numbers.broadcast(plan.shape, plan.first)
+    update(
+        trace, [Write(plan_access(plan, positions, view_of(wins, plan.shape, BOOL)), "min")], [out]
+    )
 
 
 def _numpy_can_check(plan: IndexPlan) -> bool:
@@ -72,12 +108,13 @@ def _numpy_can_check(plan: IndexPlan) -> bool:
     )
 
 
-def _with_same_updates(leaves: Sequence[Transfer]) -> list[list[Transfer]]:
-    groups: list[list[Transfer]] = []
-    for leaf in leaves:
-        if not (groups and leaf.access.has_updates_of(groups[-1][-1].access)):
+def _with_same_updates(accesses: Sequence[Access]) -> list[list[int]]:
+    """Number the leaves, in runs that can share their targets."""
+    groups: list[list[int]] = []
+    for number, access in enumerate(accesses):
+        if not (groups and access.has_updates_of(accesses[number - 1])):
             groups.append([])
-        groups[-1].append(leaf)
+        groups[-1].append(number)
     return groups
 
 
@@ -103,7 +140,7 @@ def _gather(trace: Trace, access: Access, targets: Value | None, out: View) -> V
         fills = raw(trace, access.values)
         return run(trace, routines.read_window, window, targets, access.keyed_shape, fills)
     source = _source_for_take(access)
-    table, axis = raw(trace, source or _table_of(access, plan.x)), source and plan.first
+    table, axis = raw(trace, source or access.by_target(plan.x)), source and plan.first
     may_skip = bool(access.where) or plan.bounds.mode == "drop"
     given = raw(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
     memory = memory_of(trace, out)
@@ -119,7 +156,7 @@ def _source_for_take(access: Access) -> View | None:
         return None
     if plan.first and access.updates == 1:  # indexing copies that in one loop
         return None
-    table = _table_of(access, plan.x)
+    table = access.by_target(plan.x)
     axes = (*range(1, plan.first + 1), 0, *range(plan.first + 1, len(table.shape)))
     source = table.permuted(axes)
     is_dense = is_contiguous(source.shape, source.strides, source.dtype.itemsize)
@@ -138,7 +175,7 @@ def _update(
     read = raw if kind == "set" else array  # the values may have the accumulator's dtype
     rows = read(trace, _by_update(access, access.values, access.row_axes))
     if plan.indices:
-        table = read(trace, _table_of(access, result))
+        table = read(trace, access.by_target(result))
         trace.call(routines.update, kind, table, targets, rows, unique or not access.may_repeat)
     else:
         window = read(trace, _by_update(access, plan.window(result).view, access.row_axes))
@@ -158,12 +195,6 @@ def _update_whole_window(trace: Trace, kind: str, access: Access, result: View) 
     else:  # in place is quicker, but an extreme may need the items again
         items = plan.window(plan.x).view if is_left_blank or kind in ("min", "max") else window
         trace.call(combine, kind, *(array(trace, view) for view in (items, access.values, window)))
-
-
-def _with_memory(trace: Trace, out: View) -> View:
-    if has_memory(out):
-        return out
-    return view_of(trace, blank(trace, out), out.shape, out.dtype, out.permutation)
 
 
 def _copy(trace: Trace, source: View, target: View) -> None:
@@ -188,17 +219,6 @@ def _around(plan: IndexPlan, whole: View) -> Iterator[View]:
             start, stop = plan.starts[axis], plan.starts[axis] + extent
             yield from (part(axis, 0, start), part(axis, stop, whole.shape[axis]))
             whole = part(axis, start, stop)
-
-
-def _table_of(access: Access, whole: View) -> View:
-    """An array of x's shape, with an axis for each part of a target's key, then the row."""
-    plan = access.plan
-    window = plan.window(whole).view
-    axes = [(i.size, 0 if i.axis is None else whole.strides[i.axis]) for i in plan.indices]
-    others = (*access.keyed_window_axes, *access.row_axes)
-    axes += [(plan.shape[a], window.strides[a]) for a in others]
-    shape, strides = zip(*axes, strict=True)
-    return window.with_axes(shape, strides)
 
 
 def _by_update(access: Access, view: View, row_axes: Sequence[int]) -> View:

@@ -1,5 +1,5 @@
-"""Each operation's checks and result shapes, stated once for every back end.
+"""The operations: each checks its arguments, and rewrites the call onto primitives.
 
-An operation takes a back end and its arguments, with each array as an `Input`, and returns its
-results as a flat list. It must work on symbolic integers, and look at data only through `Backend`.
+An operation takes a `Context` and its arguments by name, with each array as an `Input`, and returns
+its results as a flat list. It must work on symbolic integers, and see data only through primitives.
 """

@@ -3,107 +3,101 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from maskops._core.access import plan_access
+from maskops._core.access import Write, plan_access
 from maskops._core.errors import BadValueError
 from maskops._core.index_plan import Bounds, IndexPlan, KeyPart, plan_index
-from maskops._core.mask_plan import plan_fill, plan_mask
+from maskops._core.mask_plan import Selection, plan_fill, plan_mask
 from maskops._core.view import View
-from maskops._ops.backend import Backend, ScannedMask, Selection, Transfer, Update
-from maskops._ops.keys import masks_to_positions, with_an_axis
+from maskops._ops.context import Context
+from maskops._ops.keys import masks_to_positions
+from maskops._ops.masks import count_misfits
+from maskops._primitives.indexing import Update
+from maskops._primitives.masks import Fill, HowManyHits, Scatter, Select
+from maskops._program.trace import Wait
 
 
-class Write(NamedTuple):
-    """One leaf of an update."""
+class Change(NamedTuple):
+    """One leaf of an update, before its operands are fitted to its plan."""
 
     plan: IndexPlan
     values: View
     where: View | None
-    out: View
-
-    def transfer(self) -> Transfer:
-        return Transfer(plan_access(self.plan, self.values, self.where), self.out)
 
 
-def select(backend: Backend, plans: Sequence[IndexPlan], mask: View) -> list[View]:
-    mask_plans = [plan_mask(plan.window(plan.x).view, mask, plan.first) for plan in plans]
-    hits = backend.scan(mask, counted=True)
-    count = hits.wait()
-    selections = [
-        Selection(plan, None, backend.empty(plan.compact_shape(count), plan.x.dtype))
-        for plan in mask_plans
-    ]
-    backend.select(hits, selections)
-    return [selection.out for selection in selections]
+def select(context: Context, plans: Sequence[IndexPlan], mask: View) -> list[View]:
+    leaves = [Selection(plan_mask(plan.window(plan.x).view, mask, plan.first)) for plan in plans]
+    return context.bind(Select(leaves, context.ask(HowManyHits(mask))()))
 
 
 def update(
-    backend: Backend,
+    context: Context,
     key: Sequence[KeyPart],
-    writes: Sequence[Write],
-    how: Update,
+    changes: Sequence[Change],
+    kind: str,
     mask: View,
-    checks_first: bool,
+    outs: Sequence[View],
 ) -> None:
-    stated = [*map(_stated_hits, writes)]
-    mode, first = writes[0].plan.bounds.mode, next(filter(None, stated), None)
-    if first and mode in ("clip", "wrap"):
+    """Rewrite each leaf as a fill, a scatter, or an update in which no target repeats."""
+    stated = [*map(_stated_hits, changes)]
+    mode, counts = changes[0].plan.bounds.mode, [*filter(None, stated)]
+    if counts and mode in ("clip", "wrap"):
         raise BadValueError(
-            f'mode must be "raise" or "drop" when {first[0]} has one item for each hit of a bool '
-            f'key; got "{mode}", which is for integer indices'
+            f'mode must be "raise" or "drop" when {counts[0][0]} has one item for each hit of a '
+            f'bool key; got "{mode}", which is for integer indices'
         )
-    if may_fail := first is not None and mode == "raise":
-        backend.will_wait('pass mode="drop"')
-    checked = may_fail and not backend.abstract
-    hits = backend.scan(mask, checked) if first else None
-    if checked and hits and checks_first:
-        _check_count(backend, hits, [*filter(None, stated)])
+    if may_fail := bool(counts) and mode == "raise":
+        context.will_wait('pass mode="drop"')
+    wait = _ask_for_count(context, mask, counts) if may_fail and not context.is_abstract else None
+    if wait and context.in_place:  # a call that raises must leave x as it is
+        _check_count(context, wait(), counts)
 
-    transfers, listed_key, listed = [], key, -1
-    for write, statement in zip(writes, stated, strict=True):
-        plan, values, where, out = write
-        is_plain_set = how.kind == "set" and where is None and plan.is_whole_x
-        if statement is None or hits is None:
-            if is_plain_set:
-                backend.fill(plan_fill(plan.x, mask, plan.fit(values, "values"), plan.first), out)
+    writes, written, listed_key, listed = [], [], key, -1
+    for (plan, values, where), statement, out in zip(changes, stated, outs, strict=True):
+        if kind == "set" and where is None and plan.is_whole_x:
+            if statement:
+                source = plan.fit_hits(values, "values", statement[1])
+                context.run(Scatter(plan_mask(plan.x, mask, plan.first), source), [out])
             else:
-                transfers.append(write.transfer())
-        elif is_plain_set:
-            source = plan.fit_hits(values, "values", statement[1])
-            backend.scatter(hits, plan_mask(plan.x, mask, plan.first), source, out)
-        else:
+                fitted = plan.fit(values, "values")
+                context.run(Fill(*plan_fill(plan.x, mask, fitted, plan.first)), [out])
+            continue
+        if statement:
             if listed != statement[1]:
-                scan = hits if mask.shape else backend.scan(with_an_axis(mask), False)
-                listed = statement[1]
-                listed_key = masks_to_positions(backend, key, (scan, listed))
+                listed, listed_key = statement[1], masks_to_positions(context, key, statement[1])
             by_position = plan_index(plan.x, listed_key, Bounds("drop", True))
             assert by_position is not None
-            transfers.append(write._replace(plan=by_position).transfer())
-    backend.update(transfers, how._replace(unique=True))
-    if checked and hits and not checks_first:
-        _check_count(backend, hits, [*filter(None, stated)])
+            plan = by_position
+        writes.append(Write(plan_access(plan, values, where), kind))
+        written.append(out)
+    if writes:
+        context.run(Update(writes, unique=True, in_place=context.in_place), written)
+
+    if wait and not context.in_place:
+        _check_count(context, wait(), counts)
 
 
-def _check_count(backend: Backend, hits: ScannedMask, stated: Sequence[tuple[str, int]]) -> None:
-    if backend.is_batched:
-        names, counts = zip(*stated, strict=True)
-        if misfits := backend.count_misfits(hits, 1, max(counts), min(counts))():
-            raise BadValueError(
-                f"{names[0]} must have one item for each hit of the key: {counts[0]} given, "
-                f"and {misfits} of the examples need another number"
-            )
-    else:
-        needed = hits.wait()
-        for name, given in stated:
-            if needed != given:
-                raise BadValueError(
-                    f"{name} must have one item for each hit of the key: "
-                    f"{needed} needed, {given} given"
-                )
+def _ask_for_count(context: Context, mask: View, stated: Sequence[tuple[str, int]]) -> Wait:
+    """Ask for the mask's count or, under vmap, how many examples have a wrong one."""
+    if not context.is_batched:
+        return context.ask(HowManyHits(mask))
+    counts = [count for _, count in stated]
+    return count_misfits(context, mask, 0, max(counts), min(counts))
 
 
-def _stated_hits(write: Write) -> tuple[str, int] | None:
-    """The operand that has one item for each hit, if any, and how many that makes."""
-    for name, operand in (("values", write.values), ("where", write.where)):
-        if operand and (given := write.plan.length_along_hits(operand)) != 1:
+def _check_count(context: Context, answer: int, stated: Sequence[tuple[str, int]]) -> None:
+    for name, given in stated:
+        if context.is_batched and answer:
+            fault = f"{given} given, and {answer} of the examples need another number"
+        elif not context.is_batched and answer != given:
+            fault = f"{answer} needed, {given} given"
+        else:
+            continue
+        raise BadValueError(f"{name} must have one item for each hit of the key: {fault}")
+
+
+def _stated_hits(change: Change) -> tuple[str, int] | None:
+    """Find the operand that has one item for each hit, if any, and how many that makes."""
+    for name, operand in (("values", change.values), ("where", change.where)):
+        if operand and (given := change.plan.length_along_hits(operand)) != 1:
             return name, given
     return None

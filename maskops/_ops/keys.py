@@ -18,34 +18,35 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.shapes import classified
 from maskops._core.view import CPU, View
 from maskops._ops import operands
-from maskops._ops.backend import Backend, ScannedMask
+from maskops._ops.context import Context
+from maskops._ops.inputs import Input
 from maskops._ops.leaves import Leaf, for_each, opened
-from maskops._ops.operation import Input
 from maskops._ops.options import integer, is_integer
+from maskops._primitives.masks import HowManyHits, Nonzero
 from maskops._symbolic.unknown import is_unknown
 from maskops._symbolic.values import example_of
 
 _ARRAYS = (Input, bool, list, tuple, range, PackedMask, RefusalError)
 
 
-def read_key(backend: Backend, key: Any) -> list[KeyPart]:
-    parts = opened(backend, key) if isinstance(example_of(key), tuple) else [key]
-    return [_read_part(backend, item) for item in parts]
+def read_key(context: Context, key: Any) -> list[KeyPart]:
+    parts = opened(context, key) if isinstance(example_of(key), tuple) else [key]
+    return [_read_part(context, item) for item in parts]
 
 
-def read_along(backend: Backend, indices: Any, axis: Any) -> list[KeyPart]:
-    return [Along(read_positions(backend, indices, "indices"), integer(backend, axis, "axis"))]
+def read_along(context: Context, indices: Any, axis: Any) -> list[KeyPart]:
+    return [Along(read_positions(context, indices, "indices"), integer(context, axis, "axis"))]
 
 
-def read_positions(backend: Backend, given: Any, name: str) -> View:
-    positions = _positions(backend, given, name)
+def read_positions(context: Context, given: Any, name: str) -> View:
+    positions = _positions(context, given, name)
     if positions.dtype not in INTEGERS:
         raise BadTypeError(f"{name} has dtype {positions.dtype}; expected an integer")
     return positions
 
 
 def plan_keys(
-    backend: Backend,
+    context: Context,
     leaves: Sequence[Leaf],
     views: Sequence[View],
     key: Sequence[KeyPart],
@@ -59,11 +60,11 @@ def plan_keys(
 
     plans: list[IndexPlan] = plan_all(key)
     if not all(plans):
-        backend.will_shape_by_count("give positions from nonzero(size=) in place of the bool index")
-        plans = plan_all(masks_to_positions(backend, key))
+        context.will_shape_by_count("give positions from nonzero(size=) in place of the bool index")
+        plans = plan_all(masks_to_positions(context, key))
     for_each(leaves, lambda pair: _check_on_host(*pair), zip(plans, wheres, strict=True))
     if any(plan.is_checked for plan in plans):
-        backend.will_wait('pass mode="drop" or mode="clip"')
+        context.will_wait('pass mode="drop" or mode="clip"')
     return plans
 
 
@@ -80,47 +81,41 @@ def _check_on_host(plan: IndexPlan, where: View | None) -> None:
 
 
 def masks_to_positions(
-    backend: Backend, key: Sequence[KeyPart], padded: tuple[ScannedMask, int] | None = None
+    context: Context, key: Sequence[KeyPart], size: int | None = None
 ) -> list[KeyPart]:
     """Replace each bool array by its hits' coordinates.
 
-    For a lone one, `padded` may give its scan and a length. The padding is out of range.
+    With a `size`, the host need not wait for their number. The padding is out of range.
     """
     parts: list[KeyPart] = []
     for part in key:
         if not is_mask(part):
             parts.append(part)
             continue
-        mask, paddings = with_an_axis(part), []
-        if padded:
-            hits, size = padded
-            paddings = [View.of_bits(extent, INT64) for extent in mask.shape]
+        mask = part if part.shape else part.with_axes((1,), (0,))
+        if size is None:
+            count = context.ask(HowManyHits(mask))()
+            listing = Nonzero(mask, count if context.is_abstract else classified(count), INT64)
         else:
-            hits = backend.scan(mask, counted=True)
-            size = hits.wait() if backend.abstract else classified(hits.wait())
-        positions = [backend.temporary((size,), INT64) for _ in mask.shape]
-        backend.nonzero(hits, paddings, positions)
+            listing = Nonzero(mask, size, INT64, [View.of_bits(n, INT64) for n in mask.shape])
+        positions = context.bind(listing, temporary=True)
         parts += positions if part.shape else [NewAxisIndex(positions[0])]
     return parts
 
 
-def with_an_axis(mask: View) -> View:
-    return mask if mask.shape else mask.with_axes((1,), (0,))
-
-
-def _read_part(backend: Backend, item: Any) -> KeyPart:
+def _read_part(context: Context, item: Any) -> KeyPart:
     if item is None or item is ...:
         return item
     if type(item) is slice:
         start, stop, step = (
-            None if bound is None else integer(backend, bound, "a slice's bound")
+            None if bound is None else integer(context, bound, "a slice's bound")
             for bound in (item.start, item.stop, item.step)
         )
         if step == 0:
             raise BadValueError("a slice's step must not be zero")
         return slice(start, stop, step)
     if is_integer(item):
-        return integer(backend, item, "an index")
+        return integer(context, item, "an index")
     if not isinstance(example_of(item), _ARRAYS):
         raise BadTypeError(
             "an index must be an integer, a slice, None, ..., or an integer or bool array, "
@@ -128,20 +123,20 @@ def _read_part(backend: Backend, item: Any) -> KeyPart:
         )
     # A NumPy integer needs no upload and no check on the device.
     if type(item) is Input and item.view.device == CPU and not item.shape:
-        dtype, is_known = item.view.dtype, not operands.is_traced(backend, item)
+        dtype, is_known = item.view.dtype, not operands.is_traced(context, item)
         if (
             is_known
             and dtype in INTEGERS
             and not (dtype == UINT8 and item.type.uint8_may_be_a_mask)
         ):
-            return integer(backend, item, "an index")
-    view = _positions(backend, item, "an index")
+            return integer(context, item, "an index")
+    view = _positions(context, item, "an index")
     if view.dtype not in INTEGERS and view.dtype != BOOL:
         raise BadTypeError(f"an index has dtype {view.dtype}; expected an integer or bool")
     return view
 
 
-def _positions(backend: Backend, given: Any, name: str) -> View:
+def _positions(context: Context, given: Any, name: str) -> View:
     if type(given) is Input and given.view.dtype == UINT8 and given.type.uint8_may_be_a_mask:
         raise BadTypeError("a uint8 index is ambiguous, a mask to torch; use .bool() or .long()")
-    return operands.array(backend, given, name, INT64)
+    return operands.array(context, given, name, INT64)

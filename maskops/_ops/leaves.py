@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from maskops._core.errors import BadValueError, RefusalError, type_name
 from maskops._core.rank_table import PackedMask
 from maskops._core.trees import CONTAINERS, keys_of
-from maskops._ops.backend import Backend
+from maskops._ops.context import Context
 from maskops._symbolic.values import Value, example_of
 
 T = TypeVar("T")
@@ -22,27 +22,27 @@ def is_container(node: Any) -> bool:
     return isinstance(example_of(node), CONTAINERS)
 
 
-def opened(backend: Backend, node: Any) -> Any:
+def opened(context: Context, node: Any) -> Any:
     """A list of numbers is one opaque value to a trace. This gives its items."""
     if type(node) is not Value or not is_container(node):
         return node
-    kinds = backend.specialize(backend.compute(_item_types, node))
-    return [backend.compute(operator.getitem, node, i) for i in range(len(kinds))]
+    kinds = context.host.specialize(context.host.compute(_item_types, node))
+    return [context.host.compute(operator.getitem, node, i) for i in range(len(kinds))]
 
 
 def leaves_of(tree: Any, name: str) -> list[Leaf]:
     return list(_walk(None, tree, tree, name))
 
 
-def mirror(backend: Backend, tree: Any, other: Any, name: str) -> list[Leaf]:
+def mirror(context: Context, tree: Any, other: Any, name: str) -> list[Leaf]:
     """What `other` holds at each of `tree`'s leaves."""
-    return list(_walk(backend, tree, other, name))
+    return list(_walk(context, tree, other, name))
 
 
-def one_or_mirror(backend: Backend, tree: Any, given: Any, name: str) -> list[Leaf]:
+def one_or_mirror(context: Context, tree: Any, given: Any, name: str) -> list[Leaf]:
     """`mirror`, unless one value serves all leaves."""
     if is_container(given):
-        return mirror(backend, tree, given, name)
+        return mirror(context, tree, given, name)
     return [Leaf(name, given)] * len(leaves_of(tree, name))
 
 
@@ -60,8 +60,9 @@ def require_shared(tree: Any, **operands: Any) -> None:
             )
 
 
-def first_of_tree(arguments: Sequence[Any], name: str = "x") -> Leaf:
-    if not (leaves := leaves_of(arguments[0], name)):
+def first_of_tree(arguments: dict[str, Any], name: str = "x") -> Leaf:
+    """Find the subject of an operation on a tree."""
+    if not (leaves := leaves_of(arguments[name], name)):
         raise BadValueError(f"{name} holds no array")
     return leaves[0]
 
@@ -79,16 +80,16 @@ def for_each(leaves: Sequence[Leaf], plan: Callable[[Any], T], items: Iterable[A
     return plans
 
 
-def _walk(backend: Backend | None, tree: Any, other: Any, name: str) -> Iterator[Leaf]:
+def _walk(context: Context | None, tree: Any, other: Any, name: str) -> Iterator[Leaf]:
     if not isinstance(tree, CONTAINERS):
         yield Leaf(name, other)
         return
-    other = opened(backend, other) if backend else other
+    other = opened(context, other) if context else other
     if not isinstance(other, CONTAINERS) or keys_of(other) != keys_of(tree):
         raise BadValueError(f"{name} is {_describe(other)}; expected {_describe(tree)}, as in x")
     for key in keys_of(tree):
         if tree[key] is not None:
-            yield from _walk(backend, tree[key], other[key], f"{name}[{key!r}]")
+            yield from _walk(context, tree[key], other[key], f"{name}[{key!r}]")
 
 
 def _describe(node: Any) -> str:

@@ -1,4 +1,4 @@
-"""Turn an operand, in whatever form it came, into a view that the back end can read."""
+"""Turn an operand, in whatever form it came, into a view that primitives can read."""
 
 import ctypes
 import math
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskops._core.access import plan_access
 from maskops._core.conversion import convert_items, converts, fitting_range
 from maskops._core.dtypes import BOOL, INT32, INTEGERS, DType, is_supported, is_time, supported
 from maskops._core.errors import (
@@ -19,15 +20,17 @@ from maskops._core.errors import (
     class_name,
     type_name,
 )
+from maskops._core.index_plan import Bounds, plan_index
 from maskops._core.limits import check_shape
 from maskops._core.rank_table import ENTRY_BITS, PackedMask, table_words
 from maskops._core.scalars import as_array, fitted, scalar_encoder
-from maskops._core.shapes import classified, dense_strides
+from maskops._core.shapes import classified, dense_strides, is_contiguous
 from maskops._core.trees import map_tree
 from maskops._core.view import CPU, META, View, address_of
-from maskops._ops.backend import Backend
-from maskops._ops.operation import Input
-from maskops._symbolic.unknown import is_unknown
+from maskops._ops.context import Context
+from maskops._ops.inputs import Input, is_torch_symbol
+from maskops._primitives.checks import CheckFit
+from maskops._primitives.indexing import Gather
 from maskops._symbolic.values import example_of
 
 REQUIRES_GRAD = (
@@ -48,9 +51,9 @@ def require_array(given: Any, name: str) -> Input:
     return given
 
 
-def subject(backend: Backend, given: Any, name: str = "x") -> View:
+def subject(context: Context, given: Any, name: str = "x") -> View:
     """The array that results take after, or another leaf of its tree."""
-    x, first = require_array(given, name), backend.subject
+    x, first = require_array(given, name), context.subject
     _refuse_gradient(x, name)
     if _is_array_like(x):
         raise BadTypeError(
@@ -63,22 +66,22 @@ def subject(backend: Backend, given: Any, name: str = "x") -> View:
         raise BadValueError(
             f"{name} is on {x.view.device}, but the first leaf is on {first.view.device}"
         )
-    return array(backend, x, name)
+    return array(context, x, name)
 
 
-def array(backend: Backend, given: Any, name: str, empty_dtype: DType = BOOL) -> View:
+def array(context: Context, given: Any, name: str, empty_dtype: DType = BOOL) -> View:
     """An operand that keeps its own dtype. A list without items has `empty_dtype`."""
     _raise_if_unreadable(given, name)
     if isinstance(given, PackedMask):
-        return _unpacked(backend, array(backend, given._table, name), given)
+        return _unpacked(context, array(context, given._table, name), given)
     if type(given) is Input:
-        return _place(backend, given.view, name)
-    items = backend.compute(_own_items, _on_host(backend, given, name), name, empty_dtype)
-    return _place(backend, _view_of(backend, items), name)
+        return _place(context, given.view, name)
+    items = context.host.compute(_own_items, _on_host(context, given, name), name, empty_dtype)
+    return _place(context, _view_of(context, items), name)
 
 
-def mask(backend: Backend, given: Any, name: str = "mask") -> View:
-    view = array(backend, given, name)
+def mask(context: Context, given: Any, name: str = "mask") -> View:
+    view = array(context, given, name)
     if view.dtype != BOOL and view.dtype not in INTEGERS:
         raise BadTypeError(
             f"{name} has dtype {view.dtype}; expected bool or an integer, such as {name} != 0"
@@ -87,7 +90,7 @@ def mask(backend: Backend, given: Any, name: str = "mask") -> View:
 
 
 def values(
-    backend: Backend, given: Any, name: str, dtype: DType, accumulator: DType | None = None
+    context: Context, given: Any, name: str, dtype: DType, accumulator: DType | None = None
 ) -> View:
     """Items for an x of `dtype`. An array of another dtype may become the `accumulator`'s instead.
 
@@ -97,17 +100,17 @@ def values(
     """
     _raise_if_unreadable(given, name)
     if type(given) is Input:
-        return _array_of_values(backend, given, name, dtype, accumulator)
+        return _array_of_values(context, given, name, dtype, accumulator)
     if isinstance(example_of(given), list | tuple | range):
-        return _list_of_values(backend, given, name, dtype)
+        return _list_of_values(context, given, name, dtype)
     if is_torch_symbol(given):
         return View.of_bits(0, dtype)
-    bits = backend.compute(scalar_encoder(dtype), _on_host(backend, given, name), name)
-    return backend.place(View.of_bits(bits, dtype), name)
+    item = context.host.compute(scalar_encoder(dtype), _on_host(context, given, name), name)
+    return context.place(View.of_bits(item, dtype), name)
 
 
-def scalar(backend: Backend, given: Any, name: str, dtype: DType) -> View:
-    view = values(backend, given, name, dtype)
+def scalar(context: Context, given: Any, name: str, dtype: DType) -> View:
+    view = values(context, given, name, dtype)
     if view.shape:
         raise BadValueError(f"{name} must be a scalar, got shape {view.shape}")
     return view
@@ -128,31 +131,62 @@ def check_words(words: View, length: int, offset: int) -> None:
     check_shape((*shape[:-1], length), "the mask")
 
 
-def is_torch_symbol(given: Any) -> bool:
-    """An integer in a compiled graph. Reading it would tie the graph to its value."""
-    return is_unknown(given) or type(given).__name__ == "SymInt"
+def bits(context: Context, words: View, length: int, offset: int) -> View:
+    """View the bits along the last axis of `words` as a mask."""
+    if not context.is_abstract:
+        length = classified(length)
+        if words.shape[-1] > 1 and words.strides[-1] != words.dtype.itemsize:
+            words = _row_major_copy(context, words)
+    # Words are little-endian, so a row of them is a row of bytes with the same bit numbers.
+    return replace(
+        words,
+        address=words.address + offset // 8,
+        shape=(*words.shape[:-1], length),
+        strides=(*(8 * stride for stride in words.strides[:-1]), 1),
+        dtype=BOOL,
+        owner=None,
+        packed=True,
+        first_bit=offset % 8,
+        batch=tuple(8 * stride for stride in words.batch),
+    )
 
 
-def is_traced(backend: Backend, given: Any) -> bool:
+def flattened(context: Context, x: View) -> View:
+    """View x's items on one axis, in row-major order. That may take a copy."""
+    if not context.is_abstract and not is_contiguous(x.shape, x.strides, x.dtype.itemsize):
+        x = _row_major_copy(context, x)
+    return x.with_axes((x.size,), (x.dtype.itemsize,))
+
+
+def is_traced(context: Context, given: Any) -> bool:
     """Whether it is an array that the host cannot look at."""
     if type(given) is not Input:
         return False
     return bool(given.view.batch) or (
-        backend.abstract and given.framework is backend.subject.framework
+        context.is_abstract and given.framework is context.subject.framework
     )
 
 
-def fetch(backend: Backend, given: Input, name: str) -> Any:
+def fetch(context: Context, given: Input, name: str) -> Any:
     """An array's items in NumPy, as a run-time value."""
-    if is_traced(backend, given):
+    if is_traced(context, given):
         raise BadTypeError(f"{name} holds traced arrays, so stack them first")
     view = given.view
     arguments = view.address, view.shape, view.strides, view.dtype, view.device
-    return backend.compute(given.framework.fetch, *arguments)
+    return context.host.compute(given.framework.fetch, *arguments)
+
+
+def _row_major_copy(context: Context, x: View) -> View:
+    stored = x.stored() if x.conversion else x
+    whole = plan_index(stored, (), Bounds("drop", True))
+    assert whole is not None
+    unused = context.place(View.of_bits(0, stored.dtype), "x")
+    (copy,) = context.bind(Gather([plan_access(whole, unused, None)]), temporary=True)
+    return copy.converted(x.dtype) if x.conversion else copy
 
 
 def _array_of_values(
-    backend: Backend, given: Input, name: str, dtype: DType, accumulator: DType | None
+    context: Context, given: Input, name: str, dtype: DType, accumulator: DType | None
 ) -> View:
     _refuse_gradient(given, name)
     view, is_weak = given.view, given.type.is_weak
@@ -161,27 +195,28 @@ def _array_of_values(
     if converted and accumulator and view.dtype != dtype and not is_weak:
         dtype = accumulator
     if view.device == CPU and not (view.shape or view.batch):
-        if is_traced(backend, given):
+        if is_traced(context, given):
             return View.of_bits(0, dtype)
         converted = converted and not is_weak
-        bits = backend.compute(_item_bits, view.address, view.dtype, name, dtype, converted)
-        return backend.place(View.of_bits(bits, dtype), name)
+        item = context.host.compute(_item_bits, view.address, view.dtype, name, dtype, converted)
+        return context.place(View.of_bits(item, dtype), name)
     if converted:
-        placed = array(backend, given, name)
+        placed = array(context, given, name)
         if is_weak and fitting_range(view.dtype, dtype):
-            backend.check_fit(placed, dtype, name)
-        return placed if view.dtype == dtype else backend.convert(placed, dtype)
+            context.will_wait(f"give {name} x's dtype")
+            context.bind(CheckFit(placed, dtype, name))
+        return placed if view.dtype == dtype else placed.converted(dtype)
     if _is_array_like(given) and not is_time(dtype):
-        return _list_of_values(backend, given, name, dtype)
+        return _list_of_values(context, given, name, dtype)
     raise BadTypeError(
         f"{name} has dtype {view.dtype}, which does not convert safely to x's {dtype}; "
         f"cast it first, with .astype({dtype}) or torch's .to({dtype})"
     )
 
 
-def _list_of_values(backend: Backend, given: Any, name: str, dtype: DType) -> View:
-    items = backend.compute(fitted, _on_host(backend, given, name), name, dtype)
-    return _place(backend, _view_of(backend, items), name)
+def _list_of_values(context: Context, given: Any, name: str, dtype: DType) -> View:
+    items = context.host.compute(fitted, _on_host(context, given, name), name, dtype)
+    return _place(context, _view_of(context, items), name)
 
 
 def _is_array_like(given: Input) -> bool:
@@ -199,16 +234,16 @@ def _raise_if_unreadable(given: Any, name: str) -> None:
         raise refusal.of_argument(name)
 
 
-def _place(backend: Backend, view: View, name: str) -> View:
+def _place(context: Context, view: View, name: str) -> View:
     check_shape(view.shape, name)
-    device = backend.subject.view.device
-    if view.device not in (device, CPU) and (not backend.abstract or view.device == META):
+    device = context.subject.view.device
+    if view.device not in (device, CPU) and (not context.is_abstract or view.device == META):
         raise BadValueError(f"{name} is on {view.device}, but x is on {device}")
-    return backend.place(view, name)
+    return context.place(view, name)
 
 
-def _unpacked(backend: Backend, table: View, given: PackedMask) -> View:
-    shape = tuple(given._shape if backend.abstract else map(classified, given._shape))
+def _unpacked(context: Context, table: View, given: PackedMask) -> View:
+    shape = tuple(given._shape if context.is_abstract else map(classified, given._shape))
     if given._offset is None:
         expected = (table_words(math.prod(shape)),), (4,), INT32
         is_intact = (table.shape, table.strides, table.dtype) == expected
@@ -221,32 +256,35 @@ def _unpacked(backend: Backend, table: View, given: PackedMask) -> View:
             "use it inside the transformation that made it"
         )
     if given._offset is not None:
-        return backend.bits(table, shape[-1], given._offset)
+        return bits(context, table, shape[-1], given._offset)
     batch = tuple(stride // INT32.itemsize * ENTRY_BITS for stride in table.batch)
     return replace(
         table, shape=shape, strides=dense_strides(shape), dtype=BOOL, packed=True, batch=batch
     )
 
 
-def _on_host(backend: Backend, given: Any, name: str) -> Any:
+def _on_host(context: Context, given: Any, name: str) -> Any:
     """`given` with each array in it brought to NumPy."""
-    return map_tree(partial(_leaf_on_host, backend, name), given)
+    return map_tree(partial(_leaf_on_host, context, name), given)
 
 
-def _leaf_on_host(backend: Backend, name: str, leaf: Any) -> Any:
+def _leaf_on_host(context: Context, name: str, leaf: Any) -> Any:
     _raise_if_unreadable(leaf, name)
     if isinstance(leaf, PackedMask | slice):
         raise BadTypeError(f"{name} must be a number or an array of numbers, got {type_name(leaf)}")
     if type(leaf) is not Input:
         return leaf
     _refuse_gradient(leaf, name)
-    return fetch(backend, leaf, name)
+    return fetch(context, leaf, name)
 
 
-def _view_of(backend: Backend, items: Any) -> View:
-    dtype, ndim = backend.compute(_dtype_and_rank, items)
-    dtype, _ = backend.specialize(dtype), int(ndim)  # the rank fixes the length of what follows
-    address, *shape = backend.compute(_address_and_shape, items)
+def _view_of(context: Context, items: Any) -> View:
+    dtype, ndim = context.host.compute(_dtype_and_rank, items)
+    dtype, _ = (
+        context.host.specialize(dtype),
+        int(ndim),
+    )  # the rank fixes the length of what follows
+    address, *shape = context.host.compute(_address_and_shape, items)
     view = View.dense(address, tuple(shape), supported(dtype), CPU)
     view.owner = items
     return view

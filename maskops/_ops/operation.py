@@ -1,81 +1,68 @@
-"""An operation, and its array arguments as it sees them."""
+"""An operation: its name, its body, and the argument that its results take after."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
-from numpy.typing import NDArray
-
-from maskops._core.dtypes import INT64, DType
 from maskops._core.rank_table import PackedMask
-from maskops._core.shapes import Shape, Strides
-from maskops._core.view import Device, View
+from maskops._core.shapes import Shape, broadcast_shapes
+from maskops._core.trees import map_operands
+from maskops._core.view import View
+from maskops._ops.context import BatchingContext, Context, first_example
+from maskops._ops.inputs import Input
+from maskops._primitives.batch import Batch
 
+Arguments = dict[str, Any]  # by the names of the body's parameters, with the subject's first
 Body = Callable[..., list[View]]
-FindSubject = Callable[[Sequence[Any]], tuple[str, Any]]  # its name, and the argument
-
-
-class ArrayType(NamedTuple):
-    """All that a program may assume of an array, besides its rank."""
-
-    dtype: DType
-    device: Device
-    requires_grad: bool = False
-    index_dtype: DType = INT64  # of the positions and counts that its framework returns
-    uint8_may_be_a_mask: bool = False
-    is_weak: bool = False  # JAX's mark on what was a Python scalar
-    may_be_an_option: bool = False  # though traced: its compiler has sizes that the data decide
-    is_mapped: bool = False  # by vmap, which has put its axes in front
-    origin: type | None = None  # the class of a NumPy scalar, or of what `numpy.asarray` has read
-
-
-class Source(Protocol):
-    """The framework that an array came from."""
-
-    # As results, without a copy. Or else it allocates them, as it does on a GPU.
-    adopts_numpy_arrays: bool
-    determinism_switch: Callable[[], bool] | None  # whether its user wants all sums to repeat
-
-    def fetch(
-        self, address: int, shape: Shape, strides: Strides, dtype: DType, device: Device
-    ) -> NDArray[Any]:
-        """A row-major copy of an array's items. If it is on a GPU, the host waits."""
-
-    def hold_for_graph(self, owner: Any, stream: int) -> None:
-        """See that memory which the caller cannot hold outlives a graph that is being captured."""
-
-
-@dataclass(slots=True, eq=False)
-class Input:
-    view: View
-    type: ArrayType
-    framework: Source
-
-    @property
-    def shape(self) -> Shape:
-        return self.view.shape
-
-
-def first_argument(name: str) -> FindSubject:
-    def find(arguments: Sequence[Any]) -> tuple[str, Any]:
-        given = arguments[0]
-        return name, given._table if isinstance(given, PackedMask) else given
-
-    return find
+FindSubject = Callable[[Arguments], tuple[str, Any]]  # its name, and the argument
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
+    """What a public function does."""
+
     name: str  # in messages, and in saved `torch.export` programs
     body: Body
-    subject: FindSubject  # which decides the framework, the device and the stream
-    mirrors: tuple[tuple[int, str], ...] = ()  # the arguments that may mirror x: place and name
+    find_subject: FindSubject  # which decides the framework, the device and the stream
+    mirrors: tuple[str, ...] = ()  # the arguments that may be trees like x
+    # Under vmap, an array that `is_mapped` has so many axes in front, of the batch's lengths or 1.
+    depth: int = 0
+    in_place: bool = False  # the allocator will give x's memory for the result
+
+    def subject(self, arguments: Arguments) -> tuple[str, Any]:
+        return self.find_subject(self._first_example(arguments, []))
+
+    def apply(self, context: Context, arguments: Arguments) -> list[View]:
+        context.in_place, shapes = self.in_place, list[Shape]()
+        arguments = self._first_example(arguments, shapes)
+        if self.depth:
+            shape = broadcast_shapes(**{f"batch {i}": own for i, own in enumerate(shapes)})
+            context = BatchingContext(context, Batch(shape))
+        return self.body(context, **arguments)
+
+    def _first_example(self, arguments: Arguments, batch_shapes: list[Shape]) -> Arguments:
+        def example(leaf: Any) -> Any:
+            if type(leaf) is not Input or not leaf.type.is_mapped:
+                return leaf
+            batch_shapes.append(leaf.shape[: self.depth])
+            return replace(leaf, view=first_example(leaf.view, self.depth))
+
+        return map_operands(example, arguments) if self.depth else arguments
 
 
-def operation(name: str, subject: FindSubject, *mirrors: str) -> Callable[[Body], Operation]:
-    def define(body: Body) -> Operation:
-        parameters = [*inspect.signature(body).parameters][1:]  # after the back end
-        return Operation(name, body, subject, tuple((parameters.index(m), m) for m in mirrors))
+def operation(name: str, find_subject: FindSubject, *mirrors: str) -> Callable[[Body], Operation]:
+    """Make an operation of the function that this decorates."""
+    return lambda body: Operation(name, body, find_subject, mirrors)
 
-    return define
+
+@lru_cache(maxsize=256)
+def variant_of(given: Operation, depth: int, in_place: bool = False) -> Operation:
+    """Give the one object for an operation under vmap or in place, by which programs are found."""
+    return replace(given, depth=depth, in_place=in_place) if depth or in_place else given
+
+
+def first_argument(arguments: Arguments) -> tuple[str, Any]:
+    """Find the subject of an operation on one array or `Mask`."""
+    name, given = next(iter(arguments.items()))
+    return name, given._table if isinstance(given, PackedMask) else given

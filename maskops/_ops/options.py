@@ -8,9 +8,9 @@ import numpy as np
 from maskops._core.dtypes import INTEGERS, DType, by_name
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.limits import MAX_ITEMS
-from maskops._ops.backend import Backend
-from maskops._ops.operands import fetch, is_torch_symbol, is_traced
-from maskops._ops.operation import Input
+from maskops._ops.context import Context
+from maskops._ops.inputs import Input, is_torch_symbol
+from maskops._ops.operands import fetch, is_traced
 from maskops._symbolic.integers import Symbol
 from maskops._symbolic.unknown import Unknown
 from maskops._symbolic.values import example_of
@@ -22,10 +22,10 @@ def is_integer(value: Any) -> bool:
     return kind is not bool and hasattr(kind, "__index__")
 
 
-def integer(backend: Backend, value: Any, name: str) -> int:
+def integer(context: Context, value: Any, name: str) -> int:
     if type(value) in (int, Symbol) or is_torch_symbol(value):
         return cast(int, value)
-    is_unread = is_traced(backend, value)
+    is_unread = is_traced(context, value)
     if is_unread and (value.view.batch or not value.type.may_be_an_option):
         raise BadTypeError(f"{name} must be an integer, got a traced array; make it static")
     if type(value) is Input:
@@ -33,16 +33,16 @@ def integer(backend: Backend, value: Any, name: str) -> int:
             got = f"an array of shape {value.shape} and dtype {value.view.dtype}"
             raise BadTypeError(f"{name} must be an integer, got {got}")
         if is_unread:
-            backend.will_wait(f"pass {name} as a number")
+            context.will_wait(f"pass {name} as a number")
             return cast(int, Unknown())
-        return cast(int, backend.compute(np.ndarray.item, fetch(backend, value, name)))
+        return cast(int, context.host.compute(np.ndarray.item, fetch(context, value, name)))
     if not is_integer(value):
         raise BadTypeError(f"{name} must be an integer, got {type_name(value)}")
-    return cast(int, backend.compute(operator.index, value))
+    return cast(int, context.host.compute(operator.index, value))
 
 
-def length(backend: Backend, value: Any, name: str) -> int:
-    number = integer(backend, value, name)
+def read_length(context: Context, value: Any, name: str) -> int:
+    number = integer(context, value, name)
     if number < 0:
         raise BadValueError(f"{name} must not be negative, got {number}")
     if number > MAX_ITEMS:
@@ -50,34 +50,34 @@ def length(backend: Backend, value: Any, name: str) -> int:
     return number
 
 
-def result_size(backend: Backend, size: Any) -> int | None:
+def result_size(context: Context, size: Any) -> int | None:
     """None if the data decide it."""
     if size is None:
-        backend.will_shape_by_count("pass size=")
+        context.will_shape_by_count("pass size=")
         return None
-    return size if is_torch_symbol(size) else length(backend, size, "size")
+    return size if is_torch_symbol(size) else read_length(context, size, "size")
 
 
-def axis_count(backend: Backend, value: Any, name: str) -> int:
+def axis_count(context: Context, value: Any, name: str) -> int:
     """A `length` that a program is tied to."""
-    return length(backend, int(integer(backend, value, name)), name)
+    return read_length(context, int(integer(context, value, name)), name)
 
 
-def flag(backend: Backend, value: Any) -> bool:
+def flag(context: Context, value: Any) -> bool:
     if type(value) is bool:
         return value
-    if is_traced(backend, value):
+    if is_traced(context, value):
         raise BadTypeError("an option must be True or False, got a traced array; make it static")
-    given = fetch(backend, value, "an option") if type(value) is Input else value
-    return bool(backend.specialize(backend.compute(bool, given)))
+    given = fetch(context, value, "an option") if type(value) is Input else value
+    return bool(context.host.specialize(context.host.compute(bool, given)))
 
 
-def is_deterministic(backend: Backend, option: Any) -> bool:
+def is_deterministic(context: Context, option: Any) -> bool:
     """Whether a float sum must repeat: by the call's option, or by its framework's switch."""
-    if flag(backend, option):
+    if flag(context, option):
         return True
-    switch = backend.subject.framework.determinism_switch
-    return switch is not None and bool(backend.setting(switch))
+    switch = context.subject.framework.determinism_switch
+    return switch is not None and bool(context.host.setting(switch))
 
 
 def check_mode(mode: Any, allowed: tuple[str, ...]) -> None:
@@ -85,32 +85,32 @@ def check_mode(mode: Any, allowed: tuple[str, ...]) -> None:
         raise BadValueError(f"mode must be {' or '.join(map(repr, allowed))}, got {mode!r}")
 
 
-def position_dtype(backend: Backend, name: str | None, largest: int) -> DType:
+def position_dtype(context: Context, name: str | None, largest: int) -> DType:
     """The user's choice, or else the framework's."""
     if name is None:
-        return index_dtype(backend, largest)
+        return index_dtype(context, largest)
     if name not in ("int32", "int64"):
         raise BadTypeError(f"dtype must be int32 or int64, got {name}")
     dtype = by_name(name)
-    check_holds(backend, dtype, largest, "positions", advice="; use int64")
+    check_holds(context, dtype, largest, "positions", advice="; use int64")
     return dtype
 
 
-def missing_rank(backend: Backend, places: int) -> int:
+def missing_rank(context: Context, places: int) -> int:
     """What marks an element that has none of the places. No array of them has it as an index."""
-    return -(2**31) if backend.abstract or places < 2**31 else -(2**63)
+    return -(2**31) if context.is_abstract or places < 2**31 else -(2**63)
 
 
-def check_holds(backend: Backend, dtype: DType, largest: int, noun: str, advice: str = "") -> None:
+def check_holds(context: Context, dtype: DType, largest: int, noun: str, advice: str = "") -> None:
     """Refuse a chosen dtype that is too wide for the framework, or too narrow for `largest`."""
-    if dtype.itemsize > backend.subject.type.index_dtype.itemsize:
+    if dtype.itemsize > context.subject.type.index_dtype.itemsize:
         raise BadValueError(f"dtype {dtype} needs jax_enable_x64")
     if dtype.itemsize < 8 and largest > np.iinfo(dtype).max:
         raise BadValueError(f"{noun} up to {largest} do not fit dtype {dtype}{advice}")
 
 
-def index_dtype(backend: Backend, largest: int) -> DType:
-    dtype = backend.subject.type.index_dtype
+def index_dtype(context: Context, largest: int) -> DType:
+    dtype = context.subject.type.index_dtype
     if dtype.itemsize < 8 and largest > np.iinfo(dtype).max:
         raise BadValueError(
             f"indices and counts up to {largest} do not fit {dtype}; set jax_enable_x64"

@@ -1,13 +1,13 @@
 """`segment_reduce`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskops._core.access import Access, Pick
+from maskops._core.access import Access, Pick, Write
 from maskops._core.conversion import converts, is_narrow_float
 from maskops._core.dtypes import (
     BOOL,
@@ -23,39 +23,70 @@ from maskops._core.dtypes import (
     part_of,
 )
 from maskops._core.errors import BadTypeError, BadValueError
-from maskops._core.group_plan import KINDS, Grouping, Reduction, Segments, identity
+from maskops._core.group_plan import OPERATORS, Epilogue, Reduction, Segments, identity
 from maskops._core.index_plan import Bounds
 from maskops._core.limits import check_shape
 from maskops._core.shapes import Shape, broadcasts_to, resolve_axis
 from maskops._core.view import View
 from maskops._ops import operands
-from maskops._ops.backend import Backend
+from maskops._ops.context import Context
 from maskops._ops.groups import access_by, access_into, read_integers
 from maskops._ops.indexing import check_arithmetic
 from maskops._ops.keys import read_positions
 from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror, require_shared
 from maskops._ops.operation import operation
-from maskops._ops.options import check_mode, integer, is_deterministic, length, position_dtype
+from maskops._ops.options import check_mode, integer, is_deterministic, position_dtype, read_length
+from maskops._primitives.base import ArraySpec
+from maskops._primitives.checks import CheckIndices, HowManyOutside
+from maskops._primitives.groups import Finish, Reduce, Sort
+from maskops._primitives.indexing import Update
+from maskops._program.trace import Wait
+from maskops._symbolic.integers import maximum, minimum
 
 
 class _Column(NamedTuple):
     """A leaf whose checks have passed."""
 
     op: str
-    x: View
+    x: View  # in the dtype that it accumulates from
     axis: int
-    shape: Shape  # the result's
-    dtype: DType
-    fill_value: View | None
+    result: ArraySpec
+    fill_value: View | None = None
+
+    @property
+    def is_arg(self) -> bool:
+        return self.op in ("argmin", "argmax")
+
+    def needs_counts(self, lengths_serve: bool) -> bool:
+        """Tell whether entries must be counted. `lengths_serve`: all in a segment take part."""
+        return self.op == "count" or (
+            not lengths_serve and bool(self.op == "mean" or self.fill_value)
+        )
+
+    def epilogue(self, counts: View | None) -> Epilogue:
+        spread = counts and counts.broadcast(self.result.shape, self.axis)
+        return Epilogue(self.op == "mean", self.fill_value, spread)
+
+
+class _Entries(NamedTuple):
+    """What all leaves share."""
+
+    shape: Shape
+    reduced: Shape  # the axes of x that the segments replace
+    segments: int
+    indices: View | None
+    where: View | None
+    mode: str
 
 
 @operation("segment_reduce", first_of_tree, "op", "fill_value", "dtype")
 def segment_reduce(
-    backend: Backend,
+    context: Context,
     x: Any,
     op: Any,
+    *,
     ids: Any,
-    segments: Any,
+    num_segments: Any,
     offsets: Any,
     indices: Any,
     where: Any,
@@ -66,22 +97,24 @@ def segment_reduce(
     deterministic: Any,
 ) -> list[View]:
     check_mode(mode, ("raise", "drop"))
-    if (ids is None) == (offsets is None) or (ids is not None and segments is None):
+    if (ids is None) == (offsets is None) or (ids is not None and num_segments is None):
         raise BadValueError("give either ids and num_segments, or offsets")
     require_shared(x, ids=ids, offsets=offsets, indices=indices, where=where)
-    leaves, axis = leaves_of(x, "x"), integer(backend, axis, "axis")
-    views = [operands.subject(backend, given, name) for name, given in leaves]
+    leaves, axis = leaves_of(x, "x"), integer(context, axis, "axis")
+    views = [operands.subject(context, given, name) for name, given in leaves]
     axes = for_each(leaves, lambda view: resolve_axis(axis, len(view.shape)), views)
-    segments = None if segments is None else length(backend, segments, "num_segments")
-    ids = None if ids is None else read_integers(backend, ids, "ids")
+    segments: Any = (
+        None if num_segments is None else read_length(context, num_segments, "num_segments")
+    )
+    ids = None if ids is None else read_integers(context, ids, "ids")
     if offsets is not None:
-        offsets = _read_offsets(backend, offsets, segments)
+        offsets = _read_offsets(context, offsets, segments)
         segments = offsets.shape[0] - 1
-
     reduced = ids.shape if ids and indices is None else (views[0].shape[axes[0]],)
-    indices = None if indices is None else _read_indices(backend, indices, ids)
-    entries = indices.shape if indices else reduced
-    where = None if where is None else _read_where(backend, where, entries)
+    indices = None if indices is None else _read_indices(context, indices, ids)
+    shape = indices.shape if indices else reduced
+    where = None if where is None else _read_where(context, where, shape)
+    entries = _Entries(shape, reduced, segments, indices, where, mode)
 
     def column(parts: Any) -> _Column:
         view, own, (_, name), (fill_name, fill), (_, dtype_name) = parts
@@ -91,140 +124,215 @@ def segment_reduce(
                 f"{source} {reduced}, but x of shape {view.shape} has "
                 f"{view.shape[own : own + len(reduced)]} from axis {axis} on"
             )
-        shape = (*view.shape[:own], segments, *view.shape[own + len(reduced) :])
-        check_shape(shape, "the result")
-        result = _result_dtype(backend, name, view.dtype, dtype_name, math.prod(entries))
-        padding = None if fill is None else operands.scalar(backend, fill, fill_name, result)
-        return _Column(name, view, own, shape, result, padding and padding.broadcast(shape))
+        result_shape = (*view.shape[:own], segments, *view.shape[own + len(reduced) :])
+        check_shape(result_shape, "the result")
+        result = ArraySpec(
+            result_shape, _result_dtype(context, name, view.dtype, dtype_name, math.prod(shape))
+        )
+        padding = None if fill is None else operands.scalar(context, fill, fill_name, result.dtype)
+        terms = _as_terms(name, view, result.dtype)
+        return _Column(name, terms, own, result, padding and padding.broadcast(result_shape))
 
     named = {"op": op, "fill_value": fill_value, "dtype": dtype}
-    mirrors = [one_or_mirror(backend, x, given, name) for name, given in named.items()]
+    mirrors = [one_or_mirror(context, x, given, name) for name, given in named.items()]
     columns = for_each(leaves, column, zip(views, axes, *mirrors, strict=True))
-    deterministic = is_deterministic(backend, deterministic)
-    id_bounds = Bounds(mode, wrap=False, are_ids=True)
-
-    by_ids = ids and (
-        not indices or _are_picked(backend, columns, ids.size, segments, deterministic)
-    )
-    # An arg needs the entries' positions. Otherwise the sort carries and checks the indices.
-    sorts_indices = ids and not (
-        by_ids or backend.is_batched or any("arg" in c.op for c in columns)
-    )
-    is_checked, reads = mode == "raise" and not backend.abstract, None
-    if indices and (is_checked or sorts_indices):
-        reads = access_by(backend, indices, reduced[0], where, Bounds(mode, wrap=True))
+    deterministic = is_deterministic(context, deterministic)
     if mode == "raise" and (offsets or indices):
-        backend.will_wait('pass mode="drop"')
-    checks: list[Callable[[], None]] = []
-    if is_checked and offsets:
-        checks.append(_check_offsets(backend, offsets, entries[0]))
-    if reads and not sorts_indices:
-        checks.append(backend.check(reads))
-
-    if ids and by_ids:
-        outs = _by_ids(backend, columns, ids, segments, indices, where, id_bounds, deterministic)
-    else:
-        groups = Segments(offsets, indices, where)
-        if ids:
-            access = access_by(backend, ids, segments, where, id_bounds)
-            groups = _sort(backend, access, indices, reads if sorts_indices else None)
-        is_counted = groups.where is not None or (indices is not None and mode == "drop")
-        reductions = _reductions(backend, columns, reduced, entries[0], segments, is_counted)
-        backend.reduce_by_offsets(groups, reductions)
-        outs = [leaf.out for leaf in reductions[-len(columns) :]]
-    for check in checks:
-        check()
-    return outs
+        context.will_wait('pass mode="drop"')
+    if offsets:
+        return _by_offsets(context, columns, entries, offsets)
+    if indices and _would_sort(context, columns, entries, ids, deterministic):
+        return _reduce(context, columns, entries, _sort(context, columns, entries, ids))
+    return _by_ids(context, columns, entries, ids, deterministic)
 
 
-def _are_picked(
-    backend: Backend, columns: Sequence[_Column], entries: int, segments: int, deterministic: bool
-) -> bool:
-    """Only the atomics can pick, so each of these updates must be one that they take."""
-    are_complex = any(c.x.dtype in COMPLEX or c.dtype in COMPLEX for c in columns)
-    if deterministic or are_complex or any(c.op == "prod" for c in columns):
-        return False
-    row_bytes = sum(c.x.along(c.axis, 1).size * c.x.dtype.itemsize for c in columns)
-    return backend.prefers_picks(entries, row_bytes) and entries > 1 and segments > 0
-
-
-def _sort(backend: Backend, access: Access, indices: View | None, reads: Access | None) -> Segments:
-    """By the ids. The sort leaves out the entries that are switched off."""
-    entries, segments = access.plan.shape, access.plan.x.shape[0]
-    shapes = entries, entries, (segments + 1,), (segments,)
-    place = _counter(backend, *entries, reads.targets if reads else 0)
-    order, _, offsets, _ = outs = tuple(backend.temporary(shape, place) for shape in shapes)
-    backend.group(Grouping(access, outs, reads=reads))
-    return Segments(offsets, order, None) if reads else Segments(offsets, indices, None, order)
+@operation("segment_reduce", first_of_tree)
+def finish(
+    context: Context, x: Any, *, counts: Any, fill_value: Any, is_mean: bool, dtype: str
+) -> list[View]:
+    """Make a result of the totals and counts that Dask has merged. This is not public."""
+    totals, result = operands.subject(context, x), by_name(dtype)
+    padding = (
+        None if fill_value is None else operands.scalar(context, fill_value, "fill_value", result)
+    )
+    counts = None if counts is None else operands.array(context, counts, "counts")
+    epilogue = Epilogue(is_mean, padding and padding.broadcast(totals.shape), counts)
+    return context.bind(Finish(totals, epilogue, result))
 
 
 def _by_ids(
-    backend: Backend,
-    columns: Sequence[_Column],
-    ids: View,
-    segments: int,
-    indices: View | None,
-    where: View | None,
-    bounds: Bounds,
-    deterministic: bool,
+    context: Context, columns: Sequence[_Column], entries: _Entries, ids: View, deterministic: bool
 ) -> list[View]:
-    leaves = []
-    reduced = (columns[0].x.shape[columns[0].axis],) if indices else ids.shape
-    for leaf in _reductions(backend, columns, reduced, ids.size, segments, is_counted=True):
-        dtype = leaf.x.dtype if leaf.is_arg else leaf.out.dtype
-        if leaf.op == "mean" and is_narrow_float(dtype):  # the sum must not be rounded
-            dtype = FLOAT32
-        start = backend.place(identity(leaf.kind, dtype), "x").broadcast(leaf.out.shape)
-        values = leaf.x.along(leaf.axis, ids.size, 0) if indices else leaf.x
-        access = access_into(backend, start, leaf.axis, ids, values, where, bounds)
-        if indices:
-            positions = indices.broadcast(access.plan.shape, leaf.axis)
-            pick = Pick(positions, reduced[0], leaf.x.item_strides[leaf.axis])
-            access = replace(access, pick=pick)
-        leaves.append((access, leaf))
-    backend.reduce_by_ids(leaves, deterministic)
-    return [leaf.out for _, leaf in leaves[-len(columns) :]]
-
-
-def _reductions(
-    backend: Backend,
-    columns: Sequence[_Column],
-    reduced: Shape,
-    entries: int,
-    segments: int,
-    is_counted: bool,
-) -> list[Reduction]:
-    """One for each column. If any needs counts, a sum of ones goes before them."""
-    needs = [
-        c.op == "count" or (is_counted and bool(c.op == "mean" or c.fill_value)) for c in columns
+    """Update each operator's identity by the ids, and then finish the totals."""
+    _check_indices(context, entries)
+    outs = [context.allocate(column.result) for column in columns]
+    counting, counts = _counting(context, columns, entries, lengths_serve=False)
+    reduced = [
+        (column, out) for column, out in zip(columns, outs, strict=True) if column.op != "count"
     ]
-    leaves = []
-    if any(needs):
-        counts = backend.temporary((segments,), _counter(backend, entries))
-        ones = View.of_bits(1, counts.dtype).broadcast(reduced)
-        leaves.append(Reduction("sum", ones, 0, None, None, counts))
-    for (op, x, axis, shape, dtype, fill_value), needs_counts in zip(columns, needs, strict=True):
-        if op in ("sum", "prod", "mean", "min", "max"):
-            rounds_late = op == "mean" or (KINDS[op] in ("add", "multiply") and x.dtype != dtype)
-            wanted = FLOAT32 if rounds_late and is_narrow_float(dtype) else dtype
-            x = x if x.dtype == wanted else backend.convert(x, wanted)
-        own_counts = counts.broadcast(shape, axis) if needs_counts else None
-        leaves.append(Reduction(op, x, axis, own_counts, fill_value, backend.empty(shape, dtype)))
-    return leaves
+    writes, totals = [], {}
+    for column, out in [*counting, *reduced]:
+        writes.append(write := _write(context, column, entries, ids))
+        spec = column.result._replace(dtype=write.access.plan.x.dtype)
+        totals[out] = out if spec.dtype == out.dtype else context.allocate(spec, temporary=True)
+    context.run(Update(writes, deterministic=deterministic), [*totals.values()])
+    for column, out in zip(columns, outs, strict=True):
+        if column.needs_counts(lengths_serve=False):
+            _finish(context, column, totals.get(out), counts, out)
+    return outs
 
 
-def _counter(backend: Backend, *largest: int) -> DType:
-    return INT32 if backend.abstract or all(n < 2**31 for n in largest) else INT64
+def _by_offsets(
+    context: Context, columns: Sequence[_Column], entries: _Entries, offsets: View
+) -> list[View]:
+    is_checked = entries.mode == "raise" and not context.is_abstract
+    count_bad = _count_bad_offsets(context, offsets, entries.shape[0]) if is_checked else int
+    _check_indices(context, entries)
+    outs = _reduce(context, columns, entries, Segments(offsets, entries.indices, entries.where))
+    if bad := count_bad():
+        raise BadValueError(
+            f"offsets must never decrease, and must lie from 0 to the {entries.shape[0]} entries; "
+            f"{bad} of the segments break that"
+        )
+    return outs
 
 
-def _result_dtype(backend: Backend, op: Any, given: DType, name: str | None, entries: int) -> DType:
-    if not isinstance(op, str) or op not in KINDS:
-        raise BadValueError(f"op must be one of {', '.join(map(repr, KINDS))}; got {op!r}")
-    if op != "count":
-        check_arithmetic(KINDS[op], given, "x")
+def _reduce(
+    context: Context, columns: Sequence[_Column], entries: _Entries, segments: Segments
+) -> list[View]:
+    """Reduce entries that lie in order."""
+    lengths_serve = not segments.where and not (entries.indices and entries.mode == "drop")
+    outs = [context.allocate(column.result) for column in columns]
+    counting, counts = _counting(context, columns, entries, lengths_serve)
+    reduced = [
+        (column, out) for column, out in zip(columns, outs, strict=True) if column.op != "count"
+    ]
+    for leaves in filter(None, (counting, reduced)):
+        reductions = [
+            Reduction(
+                OPERATORS[column.op],
+                column.is_arg,
+                column.x,
+                column.axis,
+                column.result.dtype,
+                column.epilogue(counts if column.needs_counts(lengths_serve) else None),
+            )
+            for column, _ in leaves
+        ]
+        context.run(Reduce(segments, reductions), [out for _, out in leaves])
+    for column, out in zip(columns, outs, strict=True):
+        if column.op == "count":
+            _finish(context, column, None, counts, out)
+    return outs
+
+
+def _counting(
+    context: Context, columns: Sequence[_Column], entries: _Entries, lengths_serve: bool
+) -> tuple[list[tuple[_Column, View]], View | None]:
+    """Add a sum of ones, if any column needs counts. Also gives the array that it will fill."""
+    if not any(column.needs_counts(lengths_serve) for column in columns):
+        return [], None
+    ones = _sum_of_ones(context, entries)
+    return [(ones, counts := context.allocate(ones.result, temporary=True))], counts
+
+
+def _sum_of_ones(context: Context, entries: _Entries) -> _Column:
+    spec = ArraySpec((entries.segments,), _counter(context, math.prod(entries.shape)))
+    return _Column("sum", View.of_bits(1, spec.dtype).broadcast(entries.reduced), 0, spec)
+
+
+def _finish(
+    context: Context, column: _Column, totals: View | None, counts: View | None, out: View
+) -> None:
+    """Make a column's result of its totals. Those of a count are the counts."""
+    epilogue = column.epilogue(counts)
+    assert epilogue.counts is not None
+    context.run(Finish(totals or epilogue.counts, epilogue, out.dtype), [out])
+
+
+def _write(context: Context, column: _Column, entries: _Entries, ids: View) -> Write:
+    """State a column as an update by the ids, in which each id may pick its row by an index."""
+    x, axis, dtype, operator = column.x, column.axis, column.result.dtype, OPERATORS[column.op]
+    if column.is_arg:
+        start, kind = View.of_bits(ids.size, dtype), column.op
+    else:  # a mean's sum must not be rounded
+        start, kind = identity(operator, x.dtype if column.op == "mean" else dtype), operator
+    start = context.place(start, "x").broadcast(column.result.shape)
+    values, bounds = x.along(axis, ids.size) if entries.indices else x, _id_bounds(entries)
+    access = access_into(context, start, axis, ids, values, entries.where, bounds)
+    if entries.indices:
+        positions = entries.indices.broadcast(access.plan.shape, axis)
+        access = replace(access, pick=Pick(positions, x.shape[axis], x.item_strides[axis]))
+    return Write(access, kind)
+
+
+def _would_sort(
+    context: Context, columns: Sequence[_Column], entries: _Entries, ids: View, deterministic: bool
+) -> bool:
+    if context.is_abstract or ids.size <= 1:  # a lone update is written directly, and cannot pick
+        return True
+    terms = [c for c in columns if c.op != "count"] or [_sum_of_ones(context, entries)]
+    return any(context.would_sort(_write(context, c, entries, ids), deterministic) for c in terms)
+
+
+def _sort(context: Context, columns: Sequence[_Column], entries: _Entries, ids: View) -> Segments:
+    """Sort the entries by their ids. That leaves out those that are switched off."""
+    access = access_by(context, ids, entries.segments, entries.where, _id_bounds(entries))
+    # An arg needs the entries' positions. Otherwise the sort carries and checks the indices.
+    labels = None
+    if context.is_batched or any(column.is_arg for column in columns):
+        _check_indices(context, entries)
+    else:
+        labels = _reads(context, entries)
+    dtype = _counter(context, ids.size, labels.targets if labels else 0)
+    order, offsets, _ = context.bind(Sort(access, dtype, labels=labels), temporary=True)
+    return Segments(offsets, order) if labels else Segments(offsets, entries.indices, None, order)
+
+
+def _check_indices(context: Context, entries: _Entries) -> None:
+    if entries.indices and entries.mode == "raise" and not context.is_abstract:
+        context.bind(CheckIndices(_reads(context, entries)))
+
+
+def _reads(context: Context, entries: _Entries) -> Access:
+    assert entries.indices is not None
+    bounds = Bounds(entries.mode, wrap=True)
+    return access_by(context, entries.indices, entries.reduced[0], entries.where, bounds)
+
+
+def _id_bounds(entries: _Entries) -> Bounds:
+    return Bounds(entries.mode, wrap=False, are_ids=True)
+
+
+def _count_bad_offsets(context: Context, offsets: View, entries: int) -> Wait:
+    """Ask how many segments are reversed or out of range. A lone offset counts as an empty one."""
+    (length,), (stride,) = offsets.shape, offsets.strides
+    starts = offsets.along(0, maximum(length - 1, 1), stride)
+    ends = starts.with_axes(starts.shape, starts.strides, stride * minimum(length - 1, 1))
+    return context.ask(HowManyOutside(starts, ends, 0, entries))
+
+
+def _as_terms(op: str, x: View, dtype: DType) -> View:
+    """Convert x for a result of `dtype`. A narrow float's terms are not rounded on the way."""
     if op in ("argmin", "argmax", "count"):
-        return position_dtype(backend, name, entries)
-    widest = backend.subject.type.index_dtype.itemsize
+        return x
+    rounds_late = op == "mean" or (op in ("sum", "prod") and x.dtype != dtype)
+    wanted = FLOAT32 if rounds_late and is_narrow_float(dtype) else dtype
+    return x if x.dtype == wanted else x.converted(wanted)
+
+
+def _counter(context: Context, *largest: int) -> DType:
+    return INT32 if context.is_abstract or all(n < 2**31 for n in largest) else INT64
+
+
+def _result_dtype(context: Context, op: Any, given: DType, name: str | None, entries: int) -> DType:
+    if not isinstance(op, str) or op not in OPERATORS:
+        raise BadValueError(f"op must be one of {', '.join(map(repr, OPERATORS))}; got {op!r}")
+    if op != "count":
+        check_arithmetic(OPERATORS[op], given, "x")
+    if op in ("argmin", "argmax", "count"):
+        return position_dtype(context, name, entries)
+    widest = context.subject.type.index_dtype.itemsize
     is_whole = given == BOOL or given in INTEGERS
     if name is None and is_whole and op in ("sum", "prod", "mean"):
         kind = "f" if op == "mean" else given.kind.replace("b", "i")
@@ -237,12 +345,12 @@ def _result_dtype(backend: Backend, op: Any, given: DType, name: str | None, ent
         raise BadValueError(f"dtype {dtype} needs jax_enable_x64")
     if op == "mean" and not (is_float(dtype) or dtype in COMPLEX):
         raise BadTypeError(f"a mean needs a float or complex dtype, got {dtype}")
-    check_arithmetic(KINDS[op], dtype, "the result")
+    check_arithmetic(OPERATORS[op], dtype, "the result")
     return dtype
 
 
-def _read_offsets(backend: Backend, given: Any, segments: int | None) -> View:
-    offsets = operands.array(backend, given, "offsets", INT64)
+def _read_offsets(context: Context, given: Any, segments: int | None) -> View:
+    offsets = operands.array(context, given, "offsets", INT64)
     if offsets.dtype not in INTEGERS:
         raise BadTypeError(f"offsets has dtype {offsets.dtype}; expected an integer")
     if len(offsets.shape) != 1 or offsets.shape[0] == 0:
@@ -256,8 +364,8 @@ def _read_offsets(backend: Backend, given: Any, segments: int | None) -> View:
     return offsets
 
 
-def _read_indices(backend: Backend, given: Any, ids: View | None) -> View:
-    indices = read_positions(backend, given, "indices")
+def _read_indices(context: Context, given: Any, ids: View | None) -> View:
+    indices = read_positions(context, given, "indices")
     if len(indices.shape) != 1:
         raise BadValueError(f"indices has shape {indices.shape}; flatten it to one axis")
     if ids and ids.shape != indices.shape:
@@ -267,21 +375,8 @@ def _read_indices(backend: Backend, given: Any, ids: View | None) -> View:
     return indices
 
 
-def _read_where(backend: Backend, given: Any, entries: Shape) -> View:
-    where = operands.mask(backend, given, "where")
+def _read_where(context: Context, given: Any, entries: Shape) -> View:
+    where = operands.mask(context, given, "where")
     if not broadcasts_to(where.shape, entries):
         raise BadValueError(f"where has shape {where.shape}; expected a flag for each of {entries}")
     return where.broadcast(entries)
-
-
-def _check_offsets(backend: Backend, offsets: View, entries: int) -> Callable[[], None]:
-    count_bad = backend.count_bad_offsets(offsets, entries)
-
-    def check() -> None:
-        if bad := count_bad():
-            raise BadValueError(
-                f"offsets must never decrease, and must lie from 0 to the {entries} entries; "
-                f"{bad} of the segments break that"
-            )
-
-    return check

@@ -1,1 +1,4 @@
-"""The Triton back end: each operation as allocations, launches and waits, recorded on a trace."""
+"""The Triton lowerings: each primitive as allocations, launches and waits, recorded on a trace.
+
+A file here launches the kernels of the file with the same name in `_kernels`.
+"""

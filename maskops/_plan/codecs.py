@@ -22,8 +22,10 @@ _TRITON_TYPES = {
 
 
 class Accumulation(NamedTuple):
+    """How one dtype accumulates under one operator."""
+
     codec: codecs.Codec
-    dtype: DType  # of one accumulated part; a complex item has two
+    dtype: DType  # the accumulator's; of one part, for complex items
     encoded: bool  # the accumulator's bits differ from the stored ones
     identity: int  # as bits
 
@@ -32,31 +34,31 @@ class Accumulation(NamedTuple):
         return _TRITON_TYPES[self.dtype.name]
 
 
-def accumulation(dtype: DType, operation: str) -> Accumulation:
+def accumulation(dtype: DType, operator: str) -> Accumulation:
     part = part_of(dtype)
-    negates, operation = operation == "subtract", operation.replace("subtract", "add")
+    negates, operator = operator == "subtract", operator.replace("subtract", "add")
     if dtype == BOOL:
-        operation = {"add": "max", "multiply": "min"}.get(operation, operation)
-    sorted_float = is_float(part) and operation in ("min", "max")
+        operator = {"add": "max", "multiply": "min"}.get(operator, operator)
+    sorted_float = is_float(part) and operator in ("min", "max")
     kind = "f" if is_float(part) and not sorted_float else "i"
     work = np.dtype(f"{kind}{max(part.itemsize, 4)}")
     if part.kind == "u" and part.itemsize >= 4:
         work = part
     codec = codecs.Codec(
         stored=format_of(part),
-        OPERATION=operation,
+        OPERATOR=operator,
         WORK=Constant(getattr(tl, work.name)),
         SORTED_FLOAT=sorted_float,
         NEGATES=negates,
     )
-    identity = int.from_bytes(_identity(work, operation).tobytes(), "little")
+    identity = int.from_bytes(_identity(work, operator).tobytes(), "little")
     return Accumulation(codec, work, work != part, identity)
 
 
-def _identity(work: DType, operation: str) -> NDArray[Any]:
-    if operation in ("min", "max"):
+def _identity(work: DType, operator: str) -> NDArray[Any]:
+    if operator in ("min", "max"):
         limits = np.iinfo(work)
-        return np.array(limits.max if operation == "min" else limits.min, work)
-    if operation == "multiply":
+        return np.array(limits.max if operator == "min" else limits.min, work)
+    if operator == "multiply":
         return np.array(1, work)
     return np.array(-0.0).astype(work)  # adding 0.0 would turn -0.0 into 0.0

@@ -3,14 +3,17 @@
 An integer is a `Number`, and None, a bool or a str is a `Constant`. Tuples nest freely.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from maskops._core.dtypes import INT32, INT64, DType
 from maskops._core.errors import BadValueError
+from maskops._core.rank_table import ENTRY_SHIFT
+from maskops._core.shapes import Shape, Strides, is_contiguous, merge_axes
 from maskops._core.view import View
-from maskops._cuda.readback import take_cell
 from maskops._cuda.variant import Path, Variant
+from maskops._kernels import tiles
 from maskops._kernels.report import Report
 from maskops._plan import tuning
 from maskops._program.trace import Trace
@@ -21,14 +24,14 @@ _MAX_GRID = 2**31 - 1
 
 @dataclass(frozen=True)
 class Constant:
-    """Compiled into the kernel: each value is another variant."""
+    """An argument that is compiled into the kernel, so that each value is another variant."""
 
     value: Any
 
 
 @dataclass(frozen=True)
 class Number:
-    """Passed at run time."""
+    """An argument that is passed at run time."""
 
     value: int
     type: str = "index"  # a Triton type, or "index" or "uindex" for the launch's offset type
@@ -51,6 +54,45 @@ def integers(view: View) -> Number:
     return pointer(view.address, integer_type(view.dtype))
 
 
+def as_words(view: View) -> View:
+    """Split items for which Triton has no type into a last axis of two words."""
+    return view if view.dtype.itemsize <= 8 else view.parts()
+
+
+def real_parts(view: View) -> View:
+    """View the real parts of complex items, for a kernel that finds each other part behind it."""
+    return view.parts().permuted(tuple(range(len(view.shape))))
+
+
+def bit_unit(mask: View) -> tuple[str, Constant]:
+    """Give the type that a packed mask is read in, and the log of the bits that one holds."""
+    return ("i32", Constant(ENTRY_SHIFT)) if mask.first_bit is None else ("u8", Constant(3))
+
+
+def is_row_major(view: View) -> bool:
+    return is_contiguous(view.shape, view.item_strides)
+
+
+def extent(size: int, wide: bool) -> tiles.Extent:
+    """State a length with the numbers that divide by it."""
+    size = size or 1
+    shift = (size - 1).bit_length()
+    multiplier = (((1 << shift) - size) << (64 if wide else 32)) // size + 1
+    return tiles.Extent(size, Number(multiplier, "uindex"), Number(shift, "uindex"))
+
+
+def extents(shape: Sequence[int], wide: bool) -> tuple[tiles.Extent, ...]:
+    """State the argument with which `tiles.unravel` finds coordinates in `shape`."""
+    return tuple(extent(size, wide) for size in shape[1:])
+
+
+def row_major_walk(shape: Shape, strides: Strides, wide: bool) -> tuple[Any, Any]:
+    """State the extents and strides that turn a row-major position into an offset."""
+    merged, axes = merge_axes(shape, [strides])
+    steps = [strides[axis] for axis in axes] or [1]
+    return extents(merged, wide), tuple(Constant(1) if step == 1 else step for step in steps)
+
+
 def needs_wide_offsets(*magnitudes: int) -> bool:
     return any(magnitude >= tuning.NARROW_LIMIT for magnitude in magnitudes)
 
@@ -60,8 +102,8 @@ def narrowest_index(largest: int) -> DType:
 
 
 def new_report(trace: Trace) -> tuple[Any, Report]:
-    """A `Cell` to wait on, and the argument through which a kernel writes to it."""
-    cell, address, counter = trace.call(take_cell, trace.device, trace.stream, like=(None, 0, 0))
+    """Take a cell to wait on, with the argument through which a kernel writes to it."""
+    cell, address, counter = trace.take_cell()
     return cell, Report(pointer(address, "i64"), pointer(counter, "i64"))
 
 
@@ -76,7 +118,7 @@ def launch(
     registers: int | None = None,
     **named: Any,
 ) -> None:
-    """`named` holds the kernel's arguments."""
+    """Record a launch, unless it is empty. `named` holds the kernel's arguments."""
     if grid <= 0:
         return
     if wide and grid > _MAX_GRID:
@@ -91,7 +133,7 @@ def launch(
 def launch_blocks(
     trace: Trace, kernel: Any, items: int, config: tuning.TileConfig, /, **named: Any
 ) -> None:
-    """For a kernel whose programs each take a BLOCK of the items."""
+    """Launch a kernel whose programs each take a BLOCK of the items."""
     grid, block = ceil_div(items, config.items), Constant(config.items)
     launch(trace, kernel, grid=grid, warps=config.warps, BLOCK=block, **named)
 
@@ -105,7 +147,7 @@ class _Signature:
         self.parameters: list[int] = []
 
     def declare(self, argument: Any, path: Path) -> Any:
-        """The argument's Triton type."""
+        """Add an argument, and give its Triton type."""
         if isinstance(argument, tuple):
             types = [self.declare(item, (*path, i)) for i, item in enumerate(argument)]
             return type(argument)(*types) if hasattr(argument, "_fields") else tuple(types)

@@ -4,8 +4,7 @@ Each tile shape is a kernel to compile and a program to trace, so there are few:
 
 | Space | Tile |
 | --- | --- |
-| One axis | A run of it |
-| Dense rows of narrow items, which no vector fits | A run through them all |
+| One axis | A stretch of it |
 | An operand lies across the columns | Transposing, in one of five proportions |
 | Very narrow rows | Two or four columns |
 | Rows that the tuned tile fits | That tile |
@@ -16,7 +15,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from maskops._core.shapes import Shape, Strides, is_contiguous, merge_axes, span
+from maskops._core.shapes import Shape, Strides, merge_axes, span
 from maskops._core.view import ALIGNMENT, View
 from maskops._plan import tuning
 from maskops._plan.formats import stored_size
@@ -25,18 +24,18 @@ from maskops._symbolic.integers import ceil_div, minimum
 
 
 class TileOptions(NamedTuple):
+    """What a kernel asks of its tiles."""
+
     scalar: tuning.TileConfig | None = None  # for accesses without vectors
     vector: tuning.TileConfig | None = None  # for those with vectors
-    transposing: tuple[tuning.TileConfig, ...] = ()  # for long rows, and for short ones
     # Mark `RowStride.LEADS`. Atomics and select are a tenth slower with it: in the former, Triton
     # then passes the values through shared memory once more.
     leads: bool = True
     warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
     vectors: bool = True
     ragged: bool = False  # the kernel uses `visit_own_tile`, so vectors need not fit the space
-    gathers: bool = False  # it loads for each item of a vector apart, which is slow for 16 items
     long_rows: bool = False  # each row has a cost of its own, so a tile should hold one
-    flat: bool = False  # no short vectors and fewer kinds of tile, where those gain little
+    flat: bool = False  # fewer kinds of tile, where the others gain little
     columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
     banded: bool = False  # visit all rows for one tile's columns before the next ones
     lanes: int = 0  # threads that the kernel gives each position of a tile, which is then flat
@@ -67,7 +66,7 @@ class TileShape:
         steps: Sequence[int] = (),
         reaches: Sequence[int] = (),
     ) -> None:
-        """`arrays` are the operands, all of the space's shape; the two that are moved come first.
+        """`arrays` are the operands, all of the space's shape.
         `counters` are the strides of whatever else the kernel computes from coordinates.
         `steps` are further terms of the offsets, which the vector width must divide.
         `reaches` are the largest offsets that the kernel forms beyond the operands'."""
@@ -80,34 +79,22 @@ class TileShape:
         self._column_axis = axes[-1] if axes else None
         self._columns = merged[-1] if axes else 1
         self._row_axes = [*map(_RowAxis, merged[:-1], axes[:-1])]
-        self._through_axes: list[_RowAxis] = []
 
         self._cross_axis = None if options.lanes else self._find_cross_axis(stored)
         self.transposed = self._cross_axis is not None
         self._row_axes.sort(key=lambda row: row.axis == self._cross_axis)
         self._is_ragged = options.ragged and len(axes) == 1
-        self.vector, self._is_short_vector = 1, False
-        if options.vectors and not self.transposed:
-            self._choose_vector(stored, arrays[:2], steps)
+        has_vectors = options.vectors and not self.transposed
+        self.vector = self._vector_width(stored, steps) if has_vectors else 1
         self._is_ragged &= self.vector > 1
-        self.step_multiple = 1 if self._through_axes else self.vector
         self._is_flat, self._slab_axes, self.bands = False, 0, 1
         self._choose_tile()
 
     def column_stride(self, strides: Strides) -> int:
-        if self._through_axes:
-            return int(_is_dense(self._through_axes, strides))
         return 0 if self._column_axis is None else strides[self._column_axis]
 
-    def has_two_per_vector(self, strides: Strides) -> bool:
-        """Whether vectors run through rows, and these offsets change once in each at most."""
-        if not any(strides[row.axis] for row in self._through_axes):
-            return False
-        length, axis, _ = self._through_axes[-1]
-        return strides[axis] == 0 and length >= self.vector
-
     def runs_in_order(self, strides: Strides) -> bool:
-        """Whether the offsets count up from zero, through one tile after another."""
+        """Tell whether the offsets count up from zero, through one tile after another."""
         return not self._row_axes and self.column_stride(strides) == 1
 
     @property
@@ -116,7 +103,7 @@ class TileShape:
         return math.prod(slab_shape) * row_tiles * column_tiles
 
     def span_in_tile(self, strides: Strides) -> int:
-        """A bound on the distance between the offsets of two positions in one tile."""
+        """Bound the distance between the offsets of two positions in one tile."""
         total = abs(self.column_stride(strides)) * (minimum(self._columns, self.tile_columns) - 1)
         rows, axes = self.tile_rows, self._row_axes[self._slab_axes :]
         for length, axis, scale in axes[:0:-1]:  # a tile may wrap around each of these
@@ -133,7 +120,7 @@ class TileShape:
         return slab_shape, row_shape, row_tiles, ceil_div(self._columns, self.tile_columns)
 
     def _find_cross_axis(self, arrays: Sequence[View]) -> int | None:
-        """The contiguous axis of the first array that is scattered along the columns."""
+        """Find the contiguous axis of the first array that is scattered along the columns."""
         for strides in (array.item_strides for array in arrays if self._row_axes):
             if abs(self.column_stride(strides)) > 1:
                 for row in self._row_axes:
@@ -141,27 +128,10 @@ class TileShape:
                         return row.axis
         return None
 
-    def _choose_vector(
-        self, arrays: Sequence[View], moved: Sequence[View], steps: Sequence[int]
-    ) -> None:
-        self.vector = self._vector_width(arrays, steps)
-        if self.vector == 1 and not self._options.flat:
-            self.vector = self._vector_width(arrays, steps, is_short=True)
-            self._is_short_vector = self.vector > 1
-        if self.vector == 1 and self._may_run_through(moved):
-            self._through_axes, self._row_axes = self._all_axes(), []
-            self._columns = math.prod(axis.extent for axis in self._through_axes)
-            self._is_ragged = True
-            self.vector = self._vector_width(arrays, ())
-
-    def _vector_width(
-        self, arrays: Sequence[View], steps: Sequence[int], is_short: bool = False
-    ) -> int:
+    def _vector_width(self, arrays: Sequence[View], steps: Sequence[int]) -> int:
         contiguous = [array for array in arrays if self.column_stride(array.item_strides) == 1]
         widths = (max(array.dtype.itemsize, stored_size(array)) for array in contiguous)
-        itemsize = max(widths, default=ALIGNMENT)
-        nbytes = max(tuning.SHORT_VECTOR_BYTES, 2 * itemsize) if is_short else ALIGNMENT
-        width = min(nbytes, ALIGNMENT) // itemsize
+        width = ALIGNMENT // max(widths, default=ALIGNMENT)
         counts = [*([] if self._is_ragged else [self._columns]), *steps]
         counts += [array.item_strides[row.axis] for array in contiguous for row in self._row_axes]
         fits = all(count % width == 0 for count in counts) and all(
@@ -169,36 +139,18 @@ class TileShape:
         )
         return width if fits else 1
 
-    def _may_run_through(self, moved: Sequence[View]) -> bool:
-        """That costs a division for each item, and lets the `moved` arrays have vectors."""
-        least = 2 if self._options.gathers else 1
-        pays = least <= moved[0].dtype.itemsize <= tuning.THROUGH_ITEM_BYTES
-        return bool(self._options.ragged and self._row_axes and pays) and all(
-            _is_dense(self._all_axes(), array.item_strides) and array.address % ALIGNMENT == 0
-            for array in moved
-            if not array.immediate
-        )
-
-    def _all_axes(self) -> list[_RowAxis]:
-        assert self._column_axis is not None
-        return [*self._row_axes, _RowAxis(self._columns, self._column_axis)]
-
     def _choose_tile(self) -> None:
         options = self._options
         if self.vector > 1:
             config = options.vector or tuning.VECTOR_TILE
-            per_thread = config.per_thread
-            if not options.vector:  # short vectors get as many items as scalars would
-                per_thread = max(per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
         elif self.transposed:
-            long, short = options.transposing or [tuning.TRANSPOSED_TILE] * 2
-            config = short if self._columns <= tuning.TRANSPOSED_SHORT_SIDES[-1][1] else long
-            per_thread = config.per_thread
+            config = tuning.TRANSPOSED_TILE
         else:
             has_rows = self._row_axes and not (options.flat or options.warps)
             config = options.scalar or (tuning.ROW_TILE if has_rows else tuning.SCALAR_TILE)
-            per_thread = config.per_thread
-        self.warps = options.warps or config.warps
+        per_thread, self.warps = config.per_thread, options.warps or config.warps
+        if self.vector > 1 and not options.vector:  # as many items as scalars would get, at least
+            per_thread = max(per_thread, tuning.SCALAR_TILE.per_thread // self.vector)
         items = tuning.TileConfig(self.warps, per_thread).items * self.vector
 
         if options.lanes:
@@ -213,7 +165,7 @@ class TileShape:
             columns = 2 if self._columns == 2 else tuning.NARROW_COLUMNS
         else:
             columns = items if options.long_rows else items // per_thread
-            if options.flat or self._is_short_vector or not self._fits(columns, items // columns):
+            if options.flat or not self._fits(columns, items // columns):
                 columns = self._flatten()
                 if not options.flat:
                     items = items // per_thread * min(per_thread, tuning.FLAT_PER_THREAD)
@@ -251,11 +203,6 @@ class TileShape:
             if is_filled and self._row_axes[-1].extent <= up_to:
                 return items // side
         return items // tuning.TRANSPOSED_ROWS
-
-
-def _is_dense(axes: Sequence[_RowAxis], strides: Strides) -> bool:
-    shape = tuple(axis.extent for axis in axes)
-    return is_contiguous(shape, tuple(strides[axis.axis] for axis in axes))
 
 
 def _wastes_little(used: int, covered: int) -> bool:

@@ -8,16 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from maskops._core.locks import IMPORTS
-from maskops._program.program import (
-    STREAM,
-    Allocate,
-    Call,
-    Instruction,
-    Launch,
-    Program,
-    Release,
-    Scratch,
-)
+from maskops._cuda import driver, readback, transfer
+from maskops._program import program as ir
+from maskops._program.program import Program
 from maskops._symbolic.polynomials import Monomial, Polynomial, add, constant
 from maskops._symbolic.scope import Define, Require
 
@@ -34,11 +27,12 @@ _ARITHMETIC = {
 }
 # Quicker, by a power of two, and above all on addresses.
 _BY_POWER = {"//": "{0} >> {1}", "%": "{0} & {2}"}
+_STREAM = Polynomial.of({(ir.STREAM,): 1})
 _NEGATIONS = {">=": "<", "<=": ">", "==": "!=", "!=": "=="}
 
 
 def emit(program: Program, start: int = 0) -> Run:
-    """`run(allocator, stream, values)`, which goes on from instruction `start`.
+    """Make the function `run(allocator, stream, values)`, which goes on from instruction `start`.
 
     `values` holds the inputs and the results of the earlier instructions. If a condition fails,
     `run` appends the results that it has added, and returns that instruction's number.
@@ -50,6 +44,7 @@ def emit(program: Program, start: int = 0) -> Run:
 
 
 def listing(program: Program) -> str:
+    """Show a program as text."""
     return _Listing(program, 0).source()
 
 
@@ -80,7 +75,7 @@ class _Writer:
         header = ["def run(allocator, stream, values):", f"[{_variables(given)}] = values"]
         return "\n    ".join([*header, *lines])
 
-    def _write(self, number: int, instruction: Instruction) -> None:
+    def _write(self, number: int, instruction: ir.Instruction) -> None:
         device = self._program.device
         match instruction:
             case Require(left, relation, right):
@@ -88,28 +83,45 @@ class _Writer:
                 added = self._handed_over = len(self._added)
                 leave = f"failed, added = {number}, {added}; break" if added else f"return {number}"
                 self._lines.append(f"if {failed}: {leave}")
-            case Allocate(variables, shape, strides, dtype, order):
+            case ir.Allocate(variables, shape, strides, dtype, order):
                 self._call(variables, "allocator.empty", shape, strides, dtype, order, device)
-            case Scratch(variables, nbytes):
-                self._call(variables, "allocator.scratch", nbytes, _stream(), device)
-            case Call(variables, function, arguments, unpacks):
-                self._call(variables, self._constant(function), *arguments, unpacks=unpacks)
-            case Release(unneeded):
-                self._lines.append(_cleared(unneeded))
-            case Launch():
+            case ir.Scratch(variables, nbytes):
+                self._call(variables, "allocator.scratch", nbytes, _STREAM, device)
+            case ir.Launch():
                 self._launch(instruction)
+            case ir.Upload(target, source, nbytes):
+                self._call((), transfer.upload, target, source, nbytes, _STREAM)
+            case ir.TakeCell(variables):
+                self._call(variables, readback.take_cell, device, _STREAM)
+            case ir.RecordEvent(variables):
+                self._call(variables, driver.record_event, device.ordinal, _STREAM, unpacks=False)
+            case ir.WaitForReport(variables, cell):
+                self._call(variables, readback.Cell.wait_for_report, cell, _STREAM, unpacks=False)
+            case ir.WaitForFlag(variables, cell, event):
+                wait = readback.Cell.wait_for_flag
+                self._call(variables, wait, cell, device.ordinal, event, unpacks=False)
+            case ir.RefuseCapture(reason):
+                self._call((), transfer.refuse_capture, _STREAM, reason)
+            case ir.HoldForGraph(array):
+                self._call((), "allocator.hold_for_graph", array, _STREAM)
+            case ir.Compute(variables, function, arguments, unpacks):
+                self._call(variables, function, *arguments, unpacks=unpacks)
+            case ir.Release(unneeded):
+                self._lines.append(_cleared(unneeded))
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: ir.Launch) -> None:
         with IMPORTS:  # a program without launches needs no Triton
             from maskops._cuda import launcher
 
         varying = [*dict.fromkeys(p for p in launch.parameters if type(p) is Polynomial)]
         places = [varying.index(p) if type(p) is Polynomial else None for p in launch.parameters]
         bound = launcher.bind(launch.variant, self._program.device, launch.parameters, places)
-        self._call((), self._constant(bound), launch.grid, _stream(), *varying)
+        self._call((), bound, launch.grid, _STREAM, *varying)
 
-    def _call(self, variables: Any, function: str, *arguments: Any, unpacks: bool = True) -> None:
-        call = f"{function}({', '.join(map(self._operand, arguments))})"
+    def _call(self, variables: Any, function: Any, *arguments: Any, unpacks: bool = True) -> None:
+        """Write a call of a function, or of the source text that names one."""
+        name = function if type(function) is str else self._constant(function)
+        call = f"{name}({', '.join(map(self._operand, arguments))})"
         target = f"[{_variables(variables)}]" if unpacks else _variables(variables)
         self._lines.append(f"{target} = {call}" if variables else call)
         self._added += variables
@@ -133,7 +145,7 @@ class _Writer:
         return name
 
     def _comparison(self, left: Polynomial, relation: str, right: Any) -> str:
-        """With negative terms on the right, which spares the subtraction."""
+        """Write a comparison with negative terms on the right, which spares a subtraction."""
         negative = {monomial: -factor for monomial, factor in left.terms if factor < 0}
         if not negative:
             return f"{self._polynomial(left)} {relation} {self._constant(right)}"
@@ -141,7 +153,7 @@ class _Writer:
         return f" {relation} ".join(self._sum(Polynomial.of(side)) for side in sides)
 
     def _polynomial(self, polynomial: Polynomial) -> str:
-        """A name or a number."""
+        """Write a polynomial once, and return its name or number."""
         if polynomial not in self._names:
             if not (text := self._sum(polynomial)).isalnum():
                 text = self._temporary(text)
@@ -177,13 +189,13 @@ class _Writer:
                     left, int(right).bit_length() - 1, int(right) - 1
                 )
             self._lines.append(f"v{variable} = {text}")
-        return "stream" if variable == STREAM else f"v{variable}"
+        return "stream" if variable == ir.STREAM else f"v{variable}"
 
 
 class _Listing(_Writer):
     """Shows the constants in place. This text is never run."""
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: ir.Launch) -> None:
         self._call((), f"{launch.variant.name}[{self._operand(launch.grid)}]", *launch.parameters)
 
     def _constant(self, value: Any) -> str:
@@ -196,7 +208,3 @@ def _cleared(numbers: Any) -> str:
 
 def _variables(numbers: Any) -> str:
     return ", ".join(f"v{number}" for number in numbers)
-
-
-def _stream() -> Polynomial:
-    return Polynomial.of({(STREAM,): 1})

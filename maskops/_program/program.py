@@ -18,7 +18,7 @@ STREAM = -1  # the variable that holds the caller's stream
 
 @dataclass(frozen=True, slots=True)
 class Allocate:
-    """A result."""
+    """Allocate a result."""
 
     variables: tuple[int, ...]  # the array and its address
     shape: tuple[Any, ...]
@@ -29,7 +29,7 @@ class Allocate:
 
 @dataclass(frozen=True, slots=True)
 class Scratch:
-    """Memory that lasts until the call returns, and so for all its launches."""
+    """Allocate memory that lasts until the call returns, and so for all its launches."""
 
     variables: tuple[int, ...]  # its owner and its address
     nbytes: Any
@@ -37,14 +37,70 @@ class Scratch:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """Launch a kernel on the caller's stream."""
+
     variant: Variant
     grid: Any
     parameters: tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    """Work on the host, such as converting a scalar or waiting for a count."""
+class Upload:
+    """Copy bytes from the host to the device."""
+
+    target: Any
+    source: Any
+    nbytes: Any
+
+
+@dataclass(frozen=True, slots=True)
+class TakeCell:
+    """Borrow a `readback.Cell`, through which a kernel sends the host one number."""
+
+    variables: tuple[int, ...]  # the cell, its address and its counter's
+
+
+@dataclass(frozen=True, slots=True)
+class RecordEvent:
+    """Mark the point that the stream has reached."""
+
+    variables: tuple[int, ...]  # the event
+
+
+@dataclass(frozen=True, slots=True)
+class WaitForReport:
+    """Wait until a kernel has stored its number in a cell."""
+
+    variables: tuple[int, ...]  # the number
+    cell: Any
+
+
+@dataclass(frozen=True, slots=True)
+class WaitForFlag:
+    """Wait for an event, and see whether any kernel before it has written to a cell."""
+
+    variables: tuple[int, ...]  # 1 or 0
+    cell: Any
+    event: Any  # None under the interpreter
+
+
+@dataclass(frozen=True, slots=True)
+class RefuseCapture:
+    """Raise if the stream is being captured into a CUDA graph."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class HoldForGraph:
+    """Keep a result's memory for as long as any graph that is being captured."""
+
+    array: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    """Call a Python function, such as a scalar's conversion or a NumPy routine."""
 
     variables: tuple[int, ...]
     function: Callable[..., Any]
@@ -54,16 +110,33 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """Let go of what earlier calls returned."""
+    """Let go of what earlier functions returned."""
 
     unneeded: tuple[int, ...]
 
 
-Instruction = Define | Require | Allocate | Scratch | Launch | Call | Release
+Instruction = (
+    Define
+    | Require
+    | Allocate
+    | Scratch
+    | Launch
+    | Upload
+    | TakeCell
+    | RecordEvent
+    | WaitForReport
+    | WaitForFlag
+    | RefuseCapture
+    | HoldForGraph
+    | Compute
+    | Release
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
+    """What one class of calls does."""
+
     device: Device
     inputs: int  # the first variables
     instructions: tuple[Instruction, ...]
@@ -73,8 +146,3 @@ class Program:
     def kernels(self) -> str:
         launches = (step for step in self.instructions if isinstance(step, Launch))
         return ", ".join(launch.variant.name for launch in launches) or "none"
-
-    def __str__(self) -> str:
-        from maskops._program.emit import listing
-
-        return listing(self)

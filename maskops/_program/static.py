@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from maskops._core.dtypes import DType
 from maskops._core.shapes import Shape
 from maskops._core.view import Device, View
-from maskops._cuda import readback, transfer
 from maskops._cuda.variant import Variant
 from maskops._program.trace import Trace
 
@@ -19,6 +18,8 @@ class NeedsHost(Exception):
 
 
 class StaticLaunch(NamedTuple):
+    """A launch whose pointers are offsets into numbered buffers."""
+
     variant: Variant
     grid: int
     buffers: tuple[int, ...]  # by number
@@ -27,17 +28,19 @@ class StaticLaunch(NamedTuple):
 
 
 def address_of(buffer: int) -> int:
+    """Make up an address for a buffer, from which its number can be told."""
     return (buffer + 1) * _SPACING
 
 
 class StaticTrace(Trace):
-    """Buffers are numbered: the operands first, then each allocation. All values are plain."""
+    """Records launches on numbered buffers: the operands, then each allocation."""
 
     stream = 0
 
-    def __init__(self, device: Device, operands: int, reused: int | None) -> None:
-        """The first result lies in the operand `reused`, if that is given."""
-        self.device, self._reused, self._count = device, reused, operands
+    def __init__(self, device: Device, operands: int, in_place: bool) -> None:
+        """If `in_place`, the first result lies in the first operand."""
+        super().__init__(device, (), 0)
+        self._in_place, self._count = in_place, operands
         self.launches: list[StaticLaunch] = []
         self.results: list[int] = []
         self.scratch_bytes: dict[int, int] = {}
@@ -46,8 +49,7 @@ class StaticTrace(Trace):
         self._computed: list[Any] = []  # host arrays, whose addresses are passed on
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
-        reused = None if self.results else self._reused
-        self.results.append(self._new_buffer() if reused is None else reused)
+        self.results.append(0 if self._in_place and not self.results else self._new_buffer())
         return View.dense(address_of(self.results[-1]), shape, dtype, self.device, order)
 
     def scratch(self, nbytes: int) -> int:
@@ -64,21 +66,25 @@ class StaticTrace(Trace):
             values.append(value if buffer < 0 else value - address_of(buffer))
         self.launches.append(StaticLaunch(variant, grid, (*buffers,), (*bases,), (*values,)))
 
-    def call(self, function: Callable[..., Any], *arguments: Any, like: Any = ()) -> Any:
-        if function is transfer.upload:
-            target, source, nbytes, _ = arguments
-            self.constants[_buffer_at(target)] = ctypes.string_at(source, nbytes)
-        elif function is readback.take_cell:
-            self.cells.append(_buffer_at(address := self.scratch(16)))
-            self.constants[self.cells[-1]] = bytes(16)
-            return None, address, address + 8
-        return None  # the others concern graphs and events
+    def upload(self, source: int, nbytes: int) -> int:
+        self.constants[_buffer_at(address := self.scratch(nbytes))] = ctypes.string_at(
+            source, nbytes
+        )
+        return address
 
-    def check(self, function: Callable[..., int], *arguments: Any) -> int:
+    def take_cell(self) -> tuple[Any, int, int]:
+        self.cells.append(_buffer_at(address := self.scratch(16)))
+        self.constants[self.cells[-1]] = bytes(16)
+        return None, address, address + 8
+
+    def wait_for_count(self, cell: Any, guess: int) -> int:
+        raise NeedsHost
+
+    def wait_for_failures(self, cell: Any) -> int:
         return 0  # the compiler looks at `cells`
 
-    def wait(self, function: Callable[..., int], *arguments: Any, guess: int) -> int:
-        raise NeedsHost
+    def wait_for_flag(self, cell: Any, event: Any) -> int:
+        return 0
 
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._computed.append(function(*arguments))

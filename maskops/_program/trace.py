@@ -1,4 +1,4 @@
-"""Record a program, while the planners run on one example of its calls."""
+"""Record a program, while an operation and its lowerings run on one example of its calls."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,22 +7,40 @@ from typing import Any
 
 from maskops._core.dtypes import DType
 from maskops._core.shapes import Shape, dense_strides
-from maskops._core.trees import map_tree
-from maskops._core.view import ALIGNMENT, Device, View
+from maskops._core.trees import leaves_in, map_tree
+from maskops._core.view import ALIGNMENT, CPU, Device, View
 from maskops._cuda.variant import Variant
-from maskops._program.program import STREAM, Allocate, Call, Launch, Program, Release, Scratch
+from maskops._program import program as ir
 from maskops._symbolic.integers import Symbol
 from maskops._symbolic.polynomials import Polynomial, is_constant
 from maskops._symbolic.scope import Require, Scope
 from maskops._symbolic.values import Value, example_of
 
+Wait = Callable[[], int]  # for a number from the data; to be called once
+
 _NEVER = Require(Polynomial(()), "!=", 0)
 
 
-class Trace:
-    """Nothing is allocated or launched. The same examples always give the same program."""
+class Host:
+    """Works on the host's values at once, where they are plain. A `Trace` records that instead."""
 
-    stream: Any = Value(STREAM, None)
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a pure function of run-time values. A result that is no integer may be opaque."""
+        return function(*arguments)
+
+    def specialize(self, value: Any) -> Any:
+        """Look at an opaque result of `compute`, which ties a program to its value."""
+        return value
+
+    def setting(self, read: Callable[[], Any]) -> Any:
+        """Read a setting of the process. A program reads it at each call, and is tied to it."""
+        return read()
+
+
+class Trace(Host):
+    """Records instructions. Nothing runs, and the same examples always give the same program."""
+
+    stream: Any = Value(ir.STREAM, None)
 
     def __init__(self, device: Device, values: Sequence[Any], inputs: int) -> None:
         """`values` holds the inputs, then the results of any instructions that have run."""
@@ -31,87 +49,159 @@ class Trace:
         self._known = list(reversed(values))
         self._first_guess: int | None = None
         self._returned: list[int] = []  # by calls, and no integers
+        self._checks: list[tuple[Wait, Callable[[], None]]] = []
+        self._derived: list[tuple[Any, View, Any]] = []
         self.inputs = [self._new(None) for _ in range(inputs)]
 
+    # Memory and launches
+
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+        """Allocate a dense result. `order` lists its axes from slowest to fastest."""
         extents, strides = _operand((shape, dense_strides(shape, order)))
         array, address = self._new_memory()
-        self._instructions.append(
-            Allocate(_numbers(array, address), extents, strides, dtype, order)
-        )
+        self._record(ir.Allocate(_numbers(array, address), extents, strides, dtype, order))
         view = View.dense(address, shape, dtype, self.device, order)
         view.owner = array
         return view
 
     def scratch(self, nbytes: int) -> int:
+        """Allocate memory that lasts for the call, and return its address."""
         size, (owner, address) = _operand(nbytes), self._new_memory()
-        self._instructions.append(Scratch(_numbers(owner, address), size))
+        self._record(ir.Scratch(_numbers(owner, address), size))
         return address
 
-    def temporary(self, shape: Shape, dtype: DType) -> View:
+    def temporary(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+        """Allocate a dense array in scratch."""
         address = self.scratch(math.prod(shape) * dtype.itemsize)
-        return View.dense(address, shape, dtype, self.device)
+        return View.dense(address, shape, dtype, self.device, order)
+
+    def upload(self, source: int, nbytes: int) -> int:
+        """Copy host memory to scratch, and return its address there."""
+        address = self.scratch(nbytes)
+        self._record(ir.Upload(*_operand((address, source, nbytes))))
+        return address
 
     def launch(self, variant: Variant, grid: int, parameters: Sequence[int]) -> None:
-        self._instructions.append(Launch(variant, _operand(grid), _operand(tuple(parameters))))
+        self._record(ir.Launch(variant, _operand(grid), _operand(tuple(parameters))))
+
+    def refuse_capture(self, reason: str) -> None:
+        self._record(ir.RefuseCapture(reason))
+
+    def hold_for_graph(self, result: View) -> None:
+        self._record(ir.HoldForGraph(_operand(result.owner)))
+
+    def once(self, derive: Callable[..., Any], view: View, *arguments: Any) -> Any:
+        """Call `derive(trace, view, *arguments)`, unless it has been called for the same items."""
+        for function, known, result in self._derived:
+            if function is derive and known.is_same(view):
+                return result
+        self._derived.append((derive, view, result := derive(self, view, *arguments)))
+        return result
+
+    # Numbers from the data
+
+    def take_cell(self) -> tuple[Any, int, int]:
+        """Borrow a cell that a kernel can write to. Also gives its address and its counter's."""
+        cell, address, counter = self._new(None), self._new(0), self._new(0)
+        self._record(ir.TakeCell(_numbers(cell, address, counter)))
+        return cell, address, counter
+
+    def record_event(self) -> Any:
+        if self.device == CPU:
+            return None
+        self._record(ir.RecordEvent(_numbers(event := self._new(None))))
+        return event
+
+    def wait_for_count(self, cell: Any, guess: int) -> int:
+        """Wait for a kernel's report. Until a run has had it, the trace follows `guess`."""
+        self._record(ir.WaitForReport(_numbers(count := self._guess(guess)), _operand(cell)))
+        return count
+
+    def wait_for_failures(self, cell: Any) -> int:
+        """Wait for a report that is zero, unless the call must fail."""
+        return self.wait_for_count(cell, guess=0)
+
+    def wait_for_flag(self, cell: Any, event: Any) -> int:
+        """Wait for an event, and see whether a kernel has flagged a failure before it."""
+        self._record(ir.WaitForFlag(_numbers(flag := self._guess(0)), *_operand((cell, event))))
+        return flag
+
+    def count(self, routine: Callable[..., int], *arguments: Any, guess: int) -> int:
+        """Take a number from the data by a NumPy routine."""
+        count = self._guess(guess)
+        self._record(ir.Compute(_numbers(count), routine, _operand(arguments), False))
+        return count
+
+    def defer(self, wait: Wait, fail: Callable[[], None]) -> None:
+        """Leave a check for `settle`, so that the launches that follow need not wait for it."""
+        self._checks.append((wait, fail))
+
+    def settle(self) -> None:
+        """Wait for the deferred checks, and raise the error of the first that has failed."""
+        checks, self._checks = self._checks, []
+        # The last answer comes last, so the host waits for that one alone.
+        failures = [wait() for wait, _ in checks[::-1]][::-1]
+        for (_, fail), has_failed in zip(checks, failures, strict=True):
+            if has_failed:
+                fail()
+
+    # Python functions
 
     def call(self, function: Callable[..., Any], *arguments: Any, like: Any = ()) -> Any:
-        """Run a function in the program alone. `like` is an example of its result."""
+        """Call a function when the program runs, not now. `like` is an example of its result."""
         unpacks = type(like) is tuple
         results = [self._new(example) for example in (like if unpacks else [like])]
-        self._instructions.append(Call(_numbers(*results), function, _operand(arguments), unpacks))
+        self._record(ir.Compute(_numbers(*results), function, _operand(arguments), unpacks))
         self._returned += [result.variable for result in results if type(result) is Value]
         return results if unpacks else results[0]
 
-    @contextmanager
-    def releasing(self, outs: Sequence[View]) -> Iterator[None]:
-        """At the end, free all that the calls within return, but for the owners of `outs`."""
-        first = len(self._returned)
-        yield
-        kept = [out.owner.variable for out in outs if type(out.owner) is Value]
-        within = self._returned[first:]
-        self._returned[first:] = [variable for variable in within if variable in kept]
-        self._instructions.append(Release(tuple(v for v in within if v not in kept)))
-
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`call` for a pure function. A tuple that it returns must always have one length."""
         example = function(*map_tree(example_of, arguments))
-        if isinstance(example, int) and not _varies(arguments):  # an array would need an owner
+        varies = any(type(leaf) in (Symbol, Value) for leaf in leaves_in(arguments))
+        if isinstance(example, int) and not varies:  # an array would need an owner
             return example
-        return self.call(function, *arguments, like=example)
-
-    def wait(self, function: Callable[..., int], *arguments: Any, guess: int) -> int:
-        """`call` for a number from the data. Until a run has had it, the trace follows `guess`."""
-        if not self._known and self._first_guess is None:
-            self._first_guess = len(self._instructions)
-        number: int = self.call(function, *arguments, like=guess)
-        return number
-
-    def check(self, function: Callable[..., int], *arguments: Any) -> int:
-        """`wait` for a number that is zero, unless the call must fail."""
-        return self.wait(function, *arguments, guess=0)
+        return self.call(function, *arguments, like=example)  # a tuple must keep its length
 
     def specialize(self, value: Any) -> Any:
         if type(value) is not Value:
             return value
-        self._instructions.append(Require(_operand(value), "==", value.example))
+        self._record(Require(_operand(value), "==", value.example))
         return value.example
 
     def setting(self, read: Callable[[], Any]) -> Any:
-        """What `read` gives now. The program reads it again at each call, and is tied to it."""
         return self.specialize(self.call(read, like=read()))
 
-    def finish(self, results: Sequence[Any]) -> Program:
-        return Program(
-            self.device, len(self.inputs), tuple(self._instructions), _operand(tuple(results))
-        )
+    @contextmanager
+    def releasing(self, outs: Sequence[View]) -> Iterator[None]:
+        """At the end, free all that the calls within return, but for the arrays of `outs`."""
+        first = len(self._returned)
+        yield
+        kept = [out.buffer.array.variable for out in outs]
+        within = self._returned[first:]
+        self._returned[first:] = [variable for variable in within if variable in kept]
+        self._record(ir.Release(tuple(v for v in within if v not in kept)))
 
-    def finish_at_guess(self) -> Program | None:
-        """After a refusal, which a guess may have caused: the part that finds the real number."""
+    # The program
+
+    def finish(self, results: Sequence[Any]) -> ir.Program:
+        instructions = tuple(self._instructions)
+        return ir.Program(self.device, len(self.inputs), instructions, _operand(tuple(results)))
+
+    def finish_at_guess(self) -> ir.Program | None:
+        """End the program at its first guess, which may be what has caused a refusal."""
         if self._first_guess is None:
             return None
         self._instructions[self._first_guess + 1 :] = [_NEVER]
         return self.finish([])
+
+    def _record(self, instruction: ir.Instruction) -> None:
+        self._instructions.append(instruction)
+
+    def _guess(self, guess: int) -> int:
+        if not self._known and self._first_guess is None:
+            self._first_guess = len(self._instructions)
+        number: int = self._new(guess)
+        return number
 
     def _new(self, example: Any) -> Any:
         example = self._known.pop() if self._known else example
@@ -128,12 +218,6 @@ class Trace:
 
 def _numbers(*fresh: Any) -> tuple[int, ...]:
     return tuple(item.variable if type(item) is Value else min(item.terms)[0] for item in fresh)
-
-
-def _varies(arguments: Any) -> bool:
-    kinds: set[type] = set()
-    map_tree(lambda leaf: kinds.add(type(leaf)), arguments)
-    return Symbol in kinds or Value in kinds
 
 
 def _operand(value: Any) -> Any:

@@ -185,3 +185,8 @@ def named(number: Any) -> int:
 def ceil_div(number: int, divisor: int) -> int:
     """For a positive divisor."""
     return (number + divisor - 1) // divisor
+
+
+def are_known_equal(first: int, second: int) -> bool:
+    """Tell whether two numbers are equal in every call, from the conditions so far."""
+    return type(difference := first - second) is int and difference == 0

@@ -7,7 +7,7 @@ from maskops._core.errors import RefusalError
 from maskops._core.view import CPU, View
 from maskops._cuda.transfer import download
 from maskops._dispatch.dispatch import dispatch
-from maskops._dispatch.signature import flatten
+from maskops._dispatch.signature import split_call
 from maskops._ops import indexing
 from maskops.adapters import _dlpack
 
@@ -71,8 +71,6 @@ class Array:
         return _dlpack.write(view, versioned, is_copy=view is not self._view)
 
     def _copy(self) -> "Array":
-        signature: list[Any] = [indexing.get]
-        values: list[Any] = []
-        flatten((self, (), None, "raise", 0, True), signature, values)
-        copy: Array = dispatch(tuple(signature), values)[0]
+        whole = {"x": self, "key": (), "along": False, "mode": "raise", "fill_value": 0}
+        copy: Array = dispatch(*split_call(indexing.get, whole))[0]
         return copy

@@ -2,15 +2,14 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from maskops._core.errors import BadSettingError
-from maskops._core.trees import map_arrays
+from maskops._core.trees import leaves_in, split_operands
 from maskops._dispatch.containers import plain_tree
 
 
-def torch_is_tracing(arguments: Sequence[Any]) -> bool:
+def torch_is_tracing(arguments: Any) -> bool:
     """Whether Dynamo, or a dispatch mode such as `make_fx`'s, must see the call as a torch op."""
     torch = sys.modules.get("torch")
     if torch is None:
@@ -20,8 +19,7 @@ def torch_is_tracing(arguments: Sequence[Any]) -> bool:
     core = torch._C
     if not (core._len_torch_dispatch_stack() or core._is_tracing()):
         return False
-    leaves: list[Any] = []
-    map_arrays(leaves.append, plain_tree(arguments))
+    leaves = leaves_in(plain_tree(arguments), split_operands)
     if core._is_tracing() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
         raise BadSettingError("torch.jit.trace cannot see maskops; use torch.export")
     first_array = next((leaf for leaf in leaves if hasattr(leaf, "__dlpack__")), None)

@@ -11,7 +11,7 @@ from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device
 from maskops._cuda import graphs
 from maskops._dispatch.framework import Framework, Reading
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
 
 
 class CuPy(Framework):

@@ -14,7 +14,7 @@ from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import dense_strides
 from maskops._core.view import CPU, Device, View
 from maskops._dispatch.framework import Reading
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
 
 VERSION = (1, 1)
 LEGACY_STREAM = 1  # DLPack's name for stream 0, which CUDA accepts too

@@ -16,7 +16,7 @@ from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device, View, address_of
 from maskops._cuda.memory import order_consumer
 from maskops._dispatch.framework import Reading, TracerFound
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
 from maskops.adapters import _dlpack
 from maskops.adapters._producer import Producer
 

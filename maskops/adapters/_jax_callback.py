@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,8 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from maskops._core.errors import BadIndexError, RefusalError
 from maskops._core.view import CPU, Device
-from maskops._dispatch.dispatch import Signature, dispatch
+from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.signature import Signature
 from maskops._dispatch.staging import GivenResults, StagedCall
 from maskops.adapters import _dlpack
 
@@ -39,23 +41,28 @@ def by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **opt
     environment = _float_environment()
 
     @cache
-    def flattened(device: Device, count: int) -> tuple[Signature, list[Any], list[int]]:
-        """The signature, the values, and the places of the operands' addresses among them."""
-        signature, values = call.flattened(device, [...] * count)
+    def flattened(
+        device: Device, count: int, in_place: bool
+    ) -> tuple[Signature, list[Any], list[int]]:
+        """Give the signature, the values, and where the operands' addresses go among them."""
+        signature, values = replace(call, in_place=in_place).flattened(device, [...] * count)
         return signature, values, [i for i, value in enumerate(values) if value is ...]
 
     def callback(context: Any, outs: Sequence[Any], *inputs: Any) -> None:
         device = _dlpack.device_of(*outs[0].__dlpack_device__())
-        signature, template, places = flattened(device, len(inputs))
-        values, addresses = template.copy(), [*map(_dlpack.address_of, outs)] * keeps_results
-        for place, buffer in zip(places, inputs, strict=True):
-            values[place] = _dlpack.address_of(buffer)
+        operands = [*map(_dlpack.address_of, inputs)]
+        addresses = [*map(_dlpack.address_of, outs)] * keeps_results
+        in_place = call.in_place and addresses[:1] == operands[:1]
+        signature, template, positions = flattened(device, len(inputs), in_place)
+        values = template.copy()
+        for position, address in zip(positions, operands, strict=True):
+            values[position] = address
         allocator = GivenResults(0 if device == CPU else context.stream, addresses)
         try:
             with _within(environment):  # XLA's threads flush subnormals to zero
                 dispatch(signature, values, allocator)
         except RefusalError as refusal:
-            hint = _UNDER_VMAP * (call.is_mapped and isinstance(refusal, BadIndexError))
+            hint = _UNDER_VMAP * (call.depth > 0 and isinstance(refusal, BadIndexError))
             raise type(refusal)(f"{refusal}{hint}").for_function(call.operation.name) from None
         finally:
             allocator.free_scratch()

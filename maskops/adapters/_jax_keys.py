@@ -1,32 +1,29 @@
 """Move JAX's typed random keys. Each word of a key is moved by a call of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from maskops._core.errors import BadTypeError
-from maskops._core.trees import map_arrays, map_tree
+from maskops._core.trees import leaves_in, map_tree, split_operands
 from maskops._dispatch.containers import plain_tree
 from maskops._ops import groups, indexing, masks
 from maskops._ops.leaves import leaves_of
-from maskops._ops.operation import Operation
+from maskops._ops.operation import Arguments, Operation
 from maskops.adapters._jax import is_random_key
 
 _MOVES = (indexing.get, indexing.take_along, masks.select, groups.repeat)
 
 
-def are_among(arguments: Sequence[Any]) -> bool:
-    leaves: list[Any] = []
-    map_arrays(leaves.append, plain_tree(tuple(arguments)))
-    return any(map(is_random_key, leaves))
+def are_among(arguments: Arguments) -> bool:
+    return any(map(is_random_key, leaves_in(plain_tree(arguments), split_operands)))
 
 
-def move(
-    run: Callable[..., list[Any]], operation: Operation, arguments: Sequence[Any]
-) -> list[Any]:
-    x, *rest = plain_tree(tuple(arguments))
+def move(run: Callable[..., list[Any]], operation: Operation, arguments: Arguments) -> list[Any]:
+    rest = plain_tree(arguments)
+    x = rest.pop("x", None)
     leaves = [leaf for _, leaf in leaves_of(x, "x")]
     if operation not in _MOVES or are_among(rest):
         raise BadTypeError(
@@ -46,7 +43,7 @@ def move(
         return map_tree(part, x)
 
     words = max(data.shape[-1] for data in keys.values())
-    results, *later = (run(operation, with_word(word), *rest) for word in range(words))
+    results, *later = (run(operation, x=with_word(word), **rest) for word in range(words))
     for place, leaf in enumerate(leaves):
         if id(leaf) in keys:
             others = [moved.pop(0) for moved in later[: keys[id(leaf)].shape[-1] - 1]]

@@ -1,6 +1,5 @@
 """Sort a traced call's arguments into XLA's operands and the constants of the trace."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,12 +16,13 @@ from maskops._core.errors import (
 )
 from maskops._core.scalars import fitted
 from maskops._core.shapes import dense_strides
-from maskops._core.trees import map_arrays, map_tree
+from maskops._core.trees import map_operands, map_tree
 from maskops._core.view import Device
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.registry import framework_of
 from maskops._dispatch.staging import StagedArray
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
+from maskops._ops.operation import Arguments
 from maskops.adapters import _array_like
 from maskops.adapters._jax import SHARDED, index_dtype
 from maskops.adapters._producer import Producer
@@ -30,7 +30,7 @@ from maskops.adapters._producer import Producer
 _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to the stricter rules
 
 
-def staged_arguments(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+def staged_arguments(arguments: Arguments) -> tuple[Arguments, list[Any]]:
     """The arguments with a stand-in for each JAX array, and those arrays."""
     operands: list[Any] = []
 
@@ -40,9 +40,9 @@ def staged_arguments(arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[An
         operands.append(leaf)
         return _staged(leaf)
 
-    x, *rest = plain_tree(tuple(arguments))
-    given = map_tree(_table_in_jax, x), *map_arrays(_known_integer, rest)
-    return map_arrays(stand_in, given), operands
+    (name, x), *rest = plain_tree(arguments).items()
+    given = {name: map_tree(_table_in_jax, x), **map_operands(_known_integer, dict(rest))}
+    return map_operands(stand_in, given), operands
 
 
 def _table_in_jax(leaf: Any) -> Any:

@@ -13,10 +13,9 @@ from jax.interpreters import batching, mlir, xla
 from maskops._core.dtypes import BOOL, INTEGERS
 from maskops._core.errors import BadSettingError, RefusalError
 from maskops._core.shapes import dense_strides
-from maskops._core.trees import map_arrays
+from maskops._core.trees import map_operands
 from maskops._dispatch.staging import Outline, StagedArray, StagedCall, may_reuse_x, outline
-from maskops._ops.batching import batched
-from maskops._ops.operation import Operation
+from maskops._ops.operation import Arguments, Operation
 from maskops.adapters._jax_callback import by_callback, fenced
 from maskops.adapters._jax_operands import staged_arguments
 
@@ -25,7 +24,8 @@ _primitive = Primitive("maskops")
 _primitive.multiple_results = True
 
 
-def stage(operation: Operation, arguments: Sequence[Any]) -> list[Any]:
+def stage(operation: Operation, arguments: Arguments) -> list[Any]:
+    """Add a call to JAX's trace."""
     staged, operands = staged_arguments(arguments)
     call = StagedCall(operation, staged)
     if not (shapes := _shapes_of(call)):  # the checks were all
@@ -43,7 +43,7 @@ def _shapes_of(call: StagedCall) -> tuple[Any, ...]:
 
 
 def _outline(call: StagedCall) -> Outline:
-    return outline(call.operation, call.arguments, allows_unknown_shapes=False)
+    return outline(call.variant, call.arguments, allows_unknown_shapes=False)
 
 
 def _for_operands(call: StagedCall, depth: int, operands: Sequence[Any]) -> StagedCall:
@@ -56,9 +56,7 @@ def _for_operands(call: StagedCall, depth: int, operands: Sequence[Any]) -> Stag
         shape = next(shapes)
         return StagedArray(leaf.type._replace(is_mapped=depth > 0), shape, dense_strides(shape))
 
-    return StagedCall(
-        batched(call.operation, depth), map_arrays(mapped, call.arguments), is_mapped=depth > 0
-    )
+    return StagedCall(call.operation, map_operands(mapped, call.arguments), depth)
 
 
 def _batch(
@@ -101,7 +99,7 @@ def _lower(
     if operands[0].shape == shapes[0].shape and may_reuse_x(
         call.operation.name, call.arguments, sizes
     ):
-        call = replace(call, reused=0)
+        call = replace(call, in_place=True)
     may_raise = _outline(call).needs_host
     if on_gpu and (allows_effects or not may_raise):
         from maskops.adapters import _xla
@@ -109,11 +107,9 @@ def _lower(
         if launched := _xla.launch_all(call, shapes, operands):
             outs, failures = launched
             if failures:  # x may be gone, but no check depends on its items
-                _raise_if(
-                    failures, call, operands if call.reused is None else [outs[0], *operands[1:]]
-                )
+                _raise_if(failures, call, [outs[0], *operands[1:]] if call.in_place else operands)
             return outs
-    aliases = {} if call.reused is None else {call.reused: 0}
+    aliases = {0: 0} if call.in_place else {}
     # XLA would drop a pure call with an empty result, and move one out of a loop of no steps.
     has_effect = may_raise and allows_effects
     function = by_callback(call, shapes, input_output_aliases=aliases, has_side_effect=has_effect)

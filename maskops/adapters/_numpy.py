@@ -9,7 +9,7 @@ from maskops._core.dtypes import DType, supported
 from maskops._core.errors import BadTypeError, type_name
 from maskops._core.view import CPU, address_of
 from maskops._dispatch.framework import Framework, Reading
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
 
 
 class NumPy(Framework):

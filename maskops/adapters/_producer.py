@@ -12,7 +12,7 @@ from maskops._core.view import CPU, Device, View
 from maskops._cuda.memory import NO_ORDERING, Block
 from maskops._dispatch.framework import Framework, Reading
 from maskops._dispatch.registry import framework_of, is_any_capturing
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
 from maskops.adapters import _array_like, _dlpack
 from maskops.adapters._array import Array
 

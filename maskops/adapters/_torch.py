@@ -16,7 +16,7 @@ from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import Framework, Reading, TorchOpNeeded
-from maskops._ops.operation import ArrayType
+from maskops._ops.inputs import ArrayType
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
 _BYTE, _BOOL = torch.uint8, torch.bool

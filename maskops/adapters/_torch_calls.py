@@ -12,24 +12,15 @@ from maskops._core.errors import RefusalError
 from maskops._core.shapes import Shape, Strides, dense_strides
 from maskops._core.view import META, Device
 from maskops._dispatch.dispatch import dispatch
-from maskops._dispatch.framework import Allocator, Reading
+from maskops._dispatch.framework import Reading
 from maskops._dispatch.registry import add_framework
-from maskops._dispatch.signature import flatten
+from maskops._dispatch.signature import split_call
 from maskops._dispatch.staging import Outline, StagedArray, may_reuse_x, outline
-from maskops._ops import groups, indexing, mask_methods, masks, segments
-from maskops._ops.batching import batched
-from maskops._ops.operation import ArrayType, Operation
+from maskops._ops.inputs import ArrayType
+from maskops._ops.operation import variant_of
 from maskops._symbolic.unknown import Unknown, is_unknown
-from maskops.adapters import _torch_recipes
+from maskops.adapters import _torch_formats, _torch_recipes
 from maskops.adapters._torch import FRAMEWORK, Torch, to_torch
-
-# Saved programs hold these names and the order of each operation's arguments.
-_BY_NAME = {
-    item.name: item
-    for module in (masks, mask_methods, indexing, groups, segments)
-    for item in vars(module).values()
-    if isinstance(item, Operation)
-}
 
 
 class _Mapped:
@@ -69,8 +60,9 @@ def run(
     recipe: str,
     tensors: list[Any],
     integers: list[int],
-    allocator: Allocator | None = None,
+    allocator: _InPlace | None = None,
 ) -> list[torch.Tensor]:
+    """Make the call. With an allocator, its result has x's memory."""
     supply, is_mapped = iter(tensors), _torch_recipes.is_mapped(recipe)
 
     def next_array(kind: str) -> Any:
@@ -80,12 +72,10 @@ def run(
             return _Mapped(next(supply), kind == "numpy")
         return next(supply).numpy(force=True) if kind == "numpy" else next(supply)
 
-    arguments, depth = _torch_recipes.read(recipe, next_array, integers)
-    signature: list[Any] = [batched(_BY_NAME[name], depth)]
-    values: list[Any] = []
+    operation, arguments, depth = _torch_formats.read(name, recipe, next_array, integers)
+    operation = variant_of(operation, depth, allocator is not None)
     try:
-        flatten(arguments, signature, values)
-        results = dispatch(tuple(signature), values, allocator)
+        results = dispatch(*split_call(operation, arguments), allocator)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
     return [torch.from_numpy(out) if type(out) is np.ndarray else out for out in results]
@@ -126,8 +116,9 @@ def examine(
 
     has_data = all(tensor.device.type != "meta" for tensor in tensors)
     try:
-        arguments, depth = _torch_recipes.read(recipe, next_array, [*map(wrap, integers)])
-        found = outline(batched(_BY_NAME[name], depth), arguments, allows_unknown_shapes=has_data)
+        symbols = [*map(wrap, integers)]
+        operation, arguments, depth = _torch_formats.read(name, recipe, next_array, symbols)
+        found = outline(variant_of(operation, depth), arguments, allows_unknown_shapes=has_data)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
     return found, arguments

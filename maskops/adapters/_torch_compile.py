@@ -11,7 +11,6 @@ Dynamo traces `stage`, and imports this module when it first does, so eager call
 | `reuse`, `write` | It in place, in Inductor's graph and in its code; see `_torch_inductor` |
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,10 +19,11 @@ import torch
 
 from maskops._core.errors import BadTypeError
 from maskops._core.rank_table import PackedMask
-from maskops._core.trees import first_leaf, map_arrays
+from maskops._core.trees import first_leaf, map_operands
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.registry import framework_of
 from maskops._ops.operands import REQUIRES_GRAD
+from maskops._ops.operation import Arguments
 from maskops.adapters import _array_like, _dynamo_invert, _torch_calls, _torch_recipes  # noqa: F401
 from maskops.adapters._numpy import NumPy
 from maskops.adapters._torch import carries_gradient, has_tangent
@@ -35,18 +35,20 @@ _TAGS = {"default": _COMMON_TAGS, "waiting": (*_COMMON_TAGS, torch.Tag.cudagraph
 _ops = torch.ops.maskops
 
 
-def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
+def stage(name: str, arguments: Arguments) -> list[Any]:
+    """Make a call as a torch op."""
     tensors: list[torch.Tensor] = []
     integers: list[int] = []
-    arguments = plain_tree(tuple(arguments))
+    arguments = plain_tree(arguments)
+    first, *_ = arguments
     if not torch.compiler.is_dynamo_compiling():
-        if isinstance(x := first_leaf(arguments[0]), np.ndarray) and x.ndim:
+        if isinstance(x := first_leaf(arguments[first]), np.ndarray) and x.ndim:
             raise BadTypeError(
                 "an argument is a meta tensor, or is transformed by torch.vmap or torch.func, "
                 "so x must be a tensor too"
             )
-        arguments = map_arrays(_as_torch_takes_it, arguments)
-    recipe = _torch_recipes.write(arguments, tensors, integers)
+        arguments = map_operands(_as_torch_takes_it, arguments)
+    recipe = _torch_recipes.write_call(arguments, tensors, integers)
     if name == "nonzero":  # positions have no gradient to cut
         tensors = [tensor.detach() for tensor in tensors]
     _refuse_gradient(name, torch.is_grad_enabled() and any(t.requires_grad for t in tensors))
@@ -55,9 +57,9 @@ def stage(name: str, arguments: Sequence[Any]) -> list[Any]:
     op = torch.ops.maskops.choose if is_compiled else torch.ops.maskops.call
     results: list[Any] = op(name, recipe, tensors, integers)
     # The results are of x's kind; or of the source's, which follows the mask, if x is a scalar.
-    subject = first_leaf(arguments[0])
+    subject = first_leaf(arguments[first])
     if isinstance(subject, int | float | complex) and name == "masked_scatter":
-        subject = first_leaf(arguments[2])
+        subject = first_leaf(arguments["source"])
     if isinstance(subject, PackedMask):
         subject = subject._table
     return [result.numpy() for result in results] if isinstance(subject, np.ndarray) else results

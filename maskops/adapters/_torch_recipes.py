@@ -1,6 +1,6 @@
 """A call's arguments as those of a torch op: a recipe, tensors and integers.
 
-Saved programs hold recipes, so their words never change. Dynamo traces `write`.
+Saved programs hold recipes, so their words never change. Dynamo traces `write_call`.
 """
 
 import ast
@@ -30,8 +30,14 @@ _FROM_ITEMS: dict[str, Any] = {
 }
 
 
-def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
-    """A Python literal for `read`. Tensors and integers, which may be symbolic, go beside it."""
+def write_call(arguments: dict[str, Any], tensors: list[torch.Tensor], integers: list[Any]) -> str:
+    """Write a Python literal for `read`. Tensors and integers, perhaps symbolic, go beside it."""
+    names = " ".join(list(arguments))
+    items = [_write(value, tensors, integers) for value in arguments.values()]
+    return f"('named', '{names}', " + ", ".join(items) + ")"
+
+
+def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, torch.Tensor | np.ndarray):
@@ -63,7 +69,7 @@ def write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
         kind, items = "tuple" if isinstance(value, tuple) else "list", list(value)
     else:
         raise TypeError(f"maskops cannot pass a {type(value)} through torch.compile; use a tensor")
-    return f"('{kind}', " + ", ".join([write(item, tensors, integers) for item in items]) + ")"
+    return f"('{kind}', " + ", ".join([_write(item, tensors, integers) for item in items]) + ")"
 
 
 def mapped(recipe: str) -> str:
@@ -80,7 +86,7 @@ def has_varying_float(recipe: str) -> bool:
 
 
 def read(recipe: str, next_array: NextArray, integers: Sequence[int]) -> tuple[Any, int]:
-    """The arguments, and the depth of vmap."""
+    """Give the arguments, by name or else in a tuple, and the depth of vmap."""
     reader, depth = _parse(recipe)
     return reader(next_array, iter(integers)), depth
 
@@ -90,7 +96,10 @@ def _parse(recipe: str) -> tuple[_Reader, int]:
     node, depth = ast.literal_eval(recipe), 0
     while node[0] == "vmap":
         node, depth = node[1], depth + 1
-    return _reader_for(node), depth
+    if node[0] != "named":
+        return _reader_for(node), depth
+    names, items = node[1].split(), _reader_for(("list", *node[2:]))
+    return lambda *supplies: dict(zip(names, items(*supplies), strict=True)), depth
 
 
 def _reader_for(node: tuple[Any, ...]) -> _Reader:

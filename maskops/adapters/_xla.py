@@ -16,9 +16,9 @@ from jaxlib import gpu_triton
 from maskops._core.view import Device
 from maskops._cuda import driver, triton_api
 from maskops._cuda.variant import Variant
-from maskops._dispatch.signature import unflatten
+from maskops._dispatch.signature import arguments_of
 from maskops._dispatch.staging import StagedCall
-from maskops._plan.backend import TritonBackend
+from maskops._ops.context import GpuContext
 from maskops._program.static import NeedsHost, StaticLaunch, StaticTrace, address_of
 from maskops.adapters._jax_callback import fenced
 
@@ -34,11 +34,11 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
     if not _has_custom_call():
         return None
     device = Device("cuda")
-    trace = StaticTrace(device, len(operands), call.reused)
+    trace = StaticTrace(device, len(operands), call.in_place)
     signature, values = call.flattened(device, map(address_of, range(len(operands))))
-    operation, arguments = signature[0], unflatten(signature[1:], values)
+    operation, arguments = signature[0], arguments_of(signature, values)
     try:
-        operation.body(TritonBackend(operation.subject(arguments)[1], trace), *arguments)
+        operation.apply(GpuContext(operation.subject(arguments)[1], trace), arguments)
     except NeedsHost:
         return None
 

@@ -61,8 +61,17 @@ def group_by(
     >>> group_by(np.array([1, 0, 1, 1]), 2, size=2).order
     array([1, 4, 0, 2])
     """
-    options = align, size, dtype_name(dtype), mode, fill_value
-    return Groups(*run(groups.group_by, ids, num_groups, *options))
+    results = run(
+        groups.group_by,
+        ids=ids,
+        num_groups=num_groups,
+        align=align,
+        size=size,
+        dtype=dtype_name(dtype),
+        mode=mode,
+        fill_value=fill_value,
+    )
+    return Groups(*results)
 
 
 def segment_reduce(
@@ -109,9 +118,21 @@ def segment_reduce(
     """
     if unexpected:
         refuse_keywords("segment_reduce", unexpected)
-    names = None if dtype is None else map_leaves(dtype_name, dtype)
-    entries = ids, num_segments, offsets, indices, where, axis
-    results = run(segments.segment_reduce, x, op, *entries, fill_value, names, mode, deterministic)
+    results = run(
+        segments.segment_reduce,
+        x=x,
+        op=op,
+        ids=ids,
+        num_segments=num_segments,
+        offsets=offsets,
+        indices=indices,
+        where=where,
+        axis=axis,
+        fill_value=fill_value,
+        dtype=None if dtype is None else map_leaves(dtype_name, dtype),
+        mode=mode,
+        deterministic=deterministic,
+    )
     result: ArrayT = rebuild(x, results)
     return result
 
@@ -165,5 +186,13 @@ def repeat(
     """
     if unexpected:
         refuse_keywords("repeat", unexpected)
-    results = run(groups.repeat, x, counts, axis, size, fill_value, return_count)
+    results = run(
+        groups.repeat,
+        x=x,
+        counts=counts,
+        axis=axis,
+        size=size,
+        fill_value=fill_value,
+        return_count=return_count,
+    )
     return (rebuild(x, results), results[-1]) if return_count else rebuild(x, results)

@@ -42,9 +42,17 @@ def index_put(
     >>> index_put(np.zeros(3, int), ([1, 1, 2, 1],), [5, 6, 7, 8])
     array([0, 8, 7])
     """
-    operation = "add" if accumulate else "set"
-    options = (operation, mode, wrap_negative_indices, unique_indices, deterministic)
-    result: ArrayT = run(indexing.put, x, indices, values, *options)[0]
+    result: ArrayT = run(
+        indexing.put,
+        x=x,
+        indices=indices,
+        values=values,
+        kind="add" if accumulate else "set",
+        mode=mode,
+        wrap_negative_indices=wrap_negative_indices,
+        unique_indices=unique_indices,
+        deterministic=deterministic,
+    )[0]
     return result
 
 
@@ -70,8 +78,15 @@ def index_fill(
     """
     if unexpected:
         refuse_keywords("index_fill", unexpected)
-    options = ("set", mode, wrap_negative_indices)
-    result: ArrayT = run(indexing.fill, x, axis, index, value, *options)[0]
+    result: ArrayT = run(
+        indexing.fill,
+        x=x,
+        axis=axis,
+        index=index,
+        value=value,
+        mode=mode,
+        wrap_negative_indices=wrap_negative_indices,
+    )[0]
     return result
 
 
@@ -96,7 +111,15 @@ def take_along_axis(
     """
     if unexpected:
         refuse_keywords("take_along_axis", unexpected)
-    results = run(indexing.take_along, x, indices, None, mode, fill_value, True, (axis,))
+    results = run(
+        indexing.take_along,
+        x=x,
+        key=indices,
+        along=True,
+        axis=axis,
+        mode=mode,
+        fill_value=fill_value,
+    )
     result: ArrayT = rebuild(x, results)
     return result
 
@@ -122,8 +145,10 @@ def put_along_axis(
     """
     if unexpected:
         refuse_keywords("put_along_axis", unexpected)
-    options = ("set", mode, True, False, False, (axis,))
-    result: ArrayT = rebuild(x, run(indexing.put_along, x, indices, values, None, *options))
+    results = run(
+        indexing.put_along, x=x, key=indices, values=values, along=True, axis=axis, mode=mode
+    )
+    result: ArrayT = rebuild(x, results)
     return result
 
 
@@ -168,14 +193,14 @@ class _Indexable(Generic[ArrayT]):
         """
         if unexpected:
             refuse_keywords("at.along", unexpected)
-        return _Selection(self._x, indices, (axis,))
+        return _Selection(self._x, indices, True, axis)
 
 
 class _Selection(Generic[ArrayT]):
-    __slots__ = ("_along", "_key", "_x")
+    __slots__ = ("_along", "_axis", "_key", "_x")
 
-    def __init__(self, x: ArrayT, key: Any, along: indexing.Along = None) -> None:
-        self._x, self._key, self._along = x, key, along
+    def __init__(self, x: ArrayT, key: Any, along: bool = False, axis: Any = None) -> None:
+        self._x, self._key, self._along, self._axis = x, key, along, axis
 
     def get(
         self,
@@ -193,10 +218,13 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([10, 20]))[[1, 5]].get(mode="drop", fill_value=-1)
         array([20, -1])
         """
-        x, key, along = self._x, self._key, self._along
-        results = run(indexing.get, x, key, where, mode, fill_value, wrap_negative_indices, along)
-        result: ArrayT = rebuild(x, results)
-        return result
+        return self._run(
+            indexing.get,
+            where=where,
+            mode=mode,
+            fill_value=fill_value,
+            wrap_negative_indices=wrap_negative_indices,
+        )
 
     def set(
         self,
@@ -215,15 +243,13 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.zeros(4, int))[::-2].set([1, 2])
         array([0, 2, 0, 1])
         """
-        return self._update(
+        return self._run(
             indexing.at_set,
-            values,
-            where,
-            "set",
-            mode,
-            wrap_negative_indices,
-            unique_indices,
-            False,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
         )
 
     def add(
@@ -244,15 +270,14 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].add([2, 5])
         array([10,  3])
         """
-        return self._update(
+        return self._run(
             indexing.at_add,
-            values,
-            where,
-            "add",
-            mode,
-            wrap_negative_indices,
-            unique_indices,
-            deterministic,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
         )
 
     def subtract(
@@ -273,15 +298,14 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].subtract([2, 5])
         array([-4,  3])
         """
-        return self._update(
+        return self._run(
             indexing.at_subtract,
-            values,
-            where,
-            "subtract",
-            mode,
-            wrap_negative_indices,
-            unique_indices,
-            deterministic,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
         )
 
     def multiply(
@@ -302,15 +326,14 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].multiply([2, 5])
         array([30,  3])
         """
-        return self._update(
+        return self._run(
             indexing.at_multiply,
-            values,
-            where,
-            "multiply",
-            mode,
-            wrap_negative_indices,
-            unique_indices,
-            deterministic,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
         )
 
     def min(
@@ -331,15 +354,14 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].min([2, 5])
         array([2, 3])
         """
-        return self._update(
+        return self._run(
             indexing.at_min,
-            values,
-            where,
-            "min",
-            mode,
-            wrap_negative_indices,
-            unique_indices,
-            deterministic,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
         )
 
     def max(
@@ -360,31 +382,18 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].max([2, 5])
         array([5, 3])
         """
-        return self._update(
+        return self._run(
             indexing.at_max,
-            values,
-            where,
-            "max",
-            mode,
-            wrap_negative_indices,
-            unique_indices,
-            deterministic,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
         )
 
-    def _update(
-        self,
-        operation: Operation,
-        values: Any,
-        where: Any,
-        kind: str,
-        mode: Mode,
-        wrap: bool,
-        unique: bool,
-        deterministic: bool,
-    ) -> ArrayT:
-        x, key, along = self._x, self._key, self._along
-        results = run(
-            operation, x, key, values, where, kind, mode, wrap, unique, deterministic, along
-        )
+    def _run(self, operation: Operation, **options: Any) -> ArrayT:
+        x, key = self._x, self._key
+        results = run(operation, x=x, key=key, along=self._along, axis=self._axis, **options)
         result: ArrayT = rebuild(x, results)
         return result

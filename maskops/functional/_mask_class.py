@@ -8,7 +8,7 @@ from maskops._core.scalars import as_array
 from maskops._dispatch.framework import DaskFound
 from maskops._dispatch.signature import flatten
 from maskops._ops import mask_methods
-from maskops._ops.operands import is_torch_symbol
+from maskops._ops.inputs import is_torch_symbol
 from maskops._ops.operation import Operation
 from maskops.adapters._compilers import let_compilers_see_inside
 from maskops.adapters._producer import shape_of
@@ -41,7 +41,7 @@ class Mask(PackedMask, Generic[ArrayT]):
             self._hold(mask._table, mask._shape, mask._offset)
         else:
             mask = _from_list(mask) if isinstance(mask, list | tuple) else mask
-            self._hold(run(mask_methods.pack, mask, False)[0], shape_of(mask))
+            self._hold(run(mask_methods.pack, mask=mask, invert=False)[0], shape_of(mask))
 
     @classmethod
     def from_bits(
@@ -57,7 +57,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> Mask.from_bits(np.array([0b1010], np.uint8), 3, offset=1).ranks(fill_value=-1)
         array([ 0, -1,  1])
         """
-        tables = run(mask_methods.from_bits, words, length, offset, copy)
+        tables = run(mask_methods.from_bits, words=words, length=length, offset=offset, copy=copy)
         shape = (*shape_of(words)[:-1], _integer(length))
         return cls(
             PackedMask(tables[0], shape) if tables else PackedMask(words, shape, _integer(offset))
@@ -88,7 +88,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> Mask([True, False, True]).ranks(fill_value=-1)
         array([ 0, -1,  1])
         """
-        return self._ask(mask_methods.ranks, fill_value, dtype_name(dtype))
+        return self._ask(mask_methods.ranks, fill_value=fill_value, dtype=dtype_name(dtype))
 
     def offsets(self, *, dtype: Any = None) -> ArrayT:
         """The running count at the start of each row of the last axis, and then the total.
@@ -99,7 +99,7 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> Mask([[True, True], [False, True]]).offsets(dtype="int32")
         array([0, 2, 3], dtype=int32)
         """
-        return self._ask(mask_methods.offsets, dtype_name(dtype))
+        return self._ask(mask_methods.offsets, dtype=dtype_name(dtype))
 
     def __invert__(self) -> "Mask[ArrayT]":
         """The complement, as a new snapshot.
@@ -109,26 +109,26 @@ class Mask(PackedMask, Generic[ArrayT]):
         >>> (~Mask([True, False, True])).count
         array(1)
         """
-        return self._derive(mask_methods.pack, True)
+        return self._derive(mask_methods.pack, invert=True)
 
     def __and__(self, other: "Mask[Any]") -> "Mask[ArrayT]":
-        return self._derive(mask_methods.both, other)
+        return self._derive(mask_methods.both, other=other)
 
     def __or__(self, other: "Mask[Any]") -> "Mask[ArrayT]":
-        return self._derive(mask_methods.either, other)
+        return self._derive(mask_methods.either, other=other)
 
     def __xor__(self, other: "Mask[Any]") -> "Mask[ArrayT]":
-        return self._derive(mask_methods.just_one, other)
+        return self._derive(mask_methods.just_one, other=other)
 
     def __repr__(self) -> str:
         return f"maskops.Mask(shape={self._shape})"
 
-    def _ask(self, operation: Operation, *arguments: Any) -> ArrayT:
-        result: ArrayT = run(operation, self, *arguments)[0]
+    def _ask(self, operation: Operation, **options: Any) -> ArrayT:
+        result: ArrayT = run(operation, mask=self, **options)[0]
         return result
 
-    def _derive(self, operation: Operation, argument: Any) -> "Mask[ArrayT]":
-        return Mask(PackedMask(run(operation, self, argument)[0], self._shape))
+    def _derive(self, operation: Operation, **options: Any) -> "Mask[ArrayT]":
+        return Mask(PackedMask(run(operation, mask=self, **options)[0], self._shape))
 
     def _hold(self, table: Any, shape: tuple[int, ...], offset: int | None = None) -> None:
         self._table, self._shape, self._offset = table, shape, offset

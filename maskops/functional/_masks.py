@@ -65,7 +65,16 @@ def masked_select(
     """
     if unexpected:
         refuse_keywords("masked_select", unexpected)
-    results = run(masks.select, x, mask, axis, size, fill_value, batch_dims, return_count)
+    results = run(
+        masks.select,
+        x=x,
+        mask=mask,
+        axis=axis,
+        size=size,
+        fill_value=fill_value,
+        batch_dims=batch_dims,
+        return_count=return_count,
+    )
     return (rebuild(x, results), results[-1]) if return_count else rebuild(x, results)
 
 
@@ -121,7 +130,9 @@ def masked_scatter(
     if unexpected:
         refuse_keywords("masked_scatter", unexpected)
     batches = None if type(batch_dims) is int and batch_dims == 0 else batch_dims
-    results = run(masks.scatter, x, mask, source, axis, mode, batches)
+    results = run(
+        masks.scatter, x=x, mask=mask, source=source, axis=axis, mode=mode, batch_dims=batches
+    )
     return rebuild(source if masks.pads_each(x, source, plain_tree) else x, results)
 
 
@@ -145,7 +156,7 @@ def masked_fill(
     """
     if unexpected:
         refuse_keywords("masked_fill", unexpected)
-    result: ArrayT = rebuild(x, run(masks.fill, x, mask, value, axis))
+    result: ArrayT = rebuild(x, run(masks.fill, x=x, mask=mask, value=value, axis=axis))
     return result
 
 
@@ -235,7 +246,14 @@ def nonzero(
     (array([1, 3]),)
     """
     results = run(
-        masks.nonzero, x, size, fill_value, as_tuple, return_count, batch_dims, dtype_name(dtype)
+        masks.nonzero,
+        x=x,
+        size=size,
+        fill_value=fill_value,
+        as_tuple=as_tuple,
+        return_count=return_count,
+        batch_dims=batch_dims,
+        dtype=dtype_name(dtype),
     )
     arrays = results[:-1] if return_count else results
     coordinates = tuple(arrays) if as_tuple else arrays[0]

@@ -23,10 +23,10 @@ def group(
     missing_rank: int | None,
     fields: Sequence[Array],
 ) -> None:
-    """`reads` holds an index for each id, and how many rows those may name. See `Grouping`."""
-    *batches, groups = fields[3].shape
+    """`reads` holds an index for each id, and how many rows those may name. See `Sort`."""
+    *batches, groups = fields[-1].shape
     for batch in np.ndindex(*batches):
-        order, ranks, offsets, counts = (field[(*batch, ...)].reshape(-1) for field in fields)
+        order, *ranks, offsets, counts = (field[(*batch, ...)].reshape(-1) for field in fields)
         ids = keys = all_ids[batch].reshape(-1)
         if wheres or not are_checked:
             is_kept = (ids >= 0) & (ids < groups)
@@ -53,8 +53,8 @@ def group(
             order[: len(positions)], order[len(positions) :] = positions, len(ids)
         if missing_rank is not None:
             if len(positions) < len(ids):
-                ranks[...] = missing_rank
-            ranks[positions] = places
+                ranks[0][...] = missing_rank
+            ranks[0][positions] = places
         if reads:
             given, rows = reads[0][positions], reads[1]
             order[places] = given

@@ -1,24 +1,41 @@
 """Host arrays as raw items."""
 
-import ctypes
-import sys
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import COMPLEX, DType, bits_dtype, truth_bits
-from maskops._core.shapes import Shape
-from maskops._core.view import address_of, empty_numpy
+from maskops._core.conversion import convert_items
+from maskops._core.dtypes import COMPLEX, UINT8, DType, bits_dtype, truth_bits
+from maskops._core.shapes import Shape, Strides
+from maskops._core.view import CPU, View, empty_numpy
 
 Array = NDArray[Any]
 Key = tuple[Array, ...]  # index arrays of one shape
 TakeMode = Literal["raise", "clip", "wrap"]
 
-# All addresses as one buffer, so that an array at any of them takes one call into NumPy. It is
-# writeable, or `take`, `repeat`, `bincount` and `argmax` would copy their operands.
-LOWEST_ADDRESS = 1  # NumPy takes a null buffer for none
-MEMORY: Any = (ctypes.c_char * sys.maxsize).from_address(LOWEST_ADDRESS)
+
+def memory_of(owner: Any, address: int, nbytes: int) -> Array:
+    """Give an operand's memory as a dense array, which holds its owner.
+
+    It is writeable, or `take`, `repeat`, `bincount` and `argmax` would copy their operands.
+    """
+    if type(owner) is np.ndarray and owner.flags.carray and owner.nbytes == nbytes:
+        return owner
+    if not address:  # of an empty array, or of an example in an empty batch
+        return np.zeros(nbytes, UINT8)
+    return View(address, (nbytes,), (1,), UINT8, CPU, owner).alias(writeable=True)
+
+
+def view_in(dense: Array, shape: Shape, dtype: DType, offset: int, strides: Strides) -> Array:
+    """View part of a dense array. NumPy raises if the view would leave it."""
+    return np.ndarray(shape, dtype, dense.ravel("K"), 0 if 0 in shape else offset, strides)
+
+
+def converted_to(items: Array, dtype: DType) -> Array:
+    """Convert each distinct item once. Broadcast axes stay broadcast."""
+    converted = np.asarray(convert_items(without_repeats(items), dtype))
+    return converted if converted.shape == items.shape else np.broadcast_to(converted, items.shape)
 
 
 def repeated(bits: int, dtype: DType, shape: Shape) -> Array:
@@ -44,11 +61,6 @@ def dense(items: Array, order: Shape | None) -> Array:
 def apart_from(out: Array, items: Array) -> Array:
     """Items that last while `out` is written. A compiler may have given both the same memory."""
     return items.copy("K") if np.may_share_memory(items, out) else items
-
-
-def with_address(items: Array, order: Shape | None) -> tuple[Array, int]:
-    items = dense(items, order)
-    return items, address_of(items)
 
 
 def without_repeats(items: Array) -> Array:

@@ -22,11 +22,6 @@ def count(flags: Array, scale: int, shape: Shape, dtype: DType) -> Array:
     return np.asarray(runs.sum(axis=-1, dtype=dtype) * dtype.type(scale))
 
 
-def count_misfits(flags: Array, batches: int, least: int, most: int) -> int:
-    counts = flags.reshape(batches, flags.size // (batches or 1)).sum(axis=1)
-    return count_all((counts < least) | (counts > most))
-
-
 def list_ranks(flags: Array, fill_value: Array, batch_dims: int, dtype: DType) -> Array:
     rows = flags.reshape(*flags.shape[:batch_dims], math.prod(flags.shape[batch_dims:]))
     return np.where(flags, rows.cumsum(axis=-1, dtype=dtype).reshape(flags.shape) - 1, fill_value)
@@ -72,10 +67,10 @@ def scatter(
     flags: Array,
     source: Array,
     first: int,
-    listed: Shape,
     flat: bool,
 ) -> Array:
-    """`listed` is the shape that the flags select. Hits past the source's end keep their items."""
+    """Put the source's items under the hits. Those past its end keep their own."""
+    listed = (*items.shape[:first], count_all(flags), *items.shape[first + flags.ndim :])
     out[...] = items
     key, axis, shape = _key(first, flags), first, listed
     if flat:
@@ -105,7 +100,8 @@ def nonzero(
     columns: Sequence[Array]
     if batch_dims:
         kept, taken = _within_batches(flags, batch_dims, shape[batch_dims])
-        columns = [np.full(taken.shape, value) for value in paddings]
+        values = paddings or np.zeros(flags.ndim - batch_dims, dtype)
+        columns = [np.full(taken.shape, value) for value in values]
         for column, positions in zip(columns, _positions(kept)[batch_dims:], strict=True):
             column[taken] = positions
     else:

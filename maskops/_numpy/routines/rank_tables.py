@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from maskops._core.rank_table import CHUNK_ENTRIES, ENTRY_BITS, chunk_count
 from maskops._core.shapes import Shape, Strides
@@ -11,10 +10,16 @@ from maskops._numpy.routines.items import Array
 
 
 def unpack(halves: Array, shape: Shape, strides: Strides) -> Array:
-    return as_strided(bits_in(halves), shape, strides)
+    return np.ndarray(shape, bool, _bits_in(halves), 0, strides)
 
 
-def bits_in(words: Array) -> Array:
+def unpack_rows(octets: Array, first: int, length: int, axis: int | None, shape: Shape) -> Array:
+    """Lay `length` bits of each row of bytes along `axis`, and broadcast them to `shape`."""
+    bits = _bits_in(octets)[..., first : first + length]
+    return np.broadcast_to(bits.swapaxes(-1 if axis is None else axis, -1)[..., 0], shape)
+
+
+def _bits_in(words: Array) -> Array:
     octets = np.ascontiguousarray(words).view(np.uint8)
     return np.unpackbits(octets, axis=-1, bitorder="little").view(bool)
 

@@ -26,16 +26,15 @@ class Reducing(NamedTuple):
     identity: complex  # what an empty segment gives, unless it is an arg
 
 
-def count_bad_offsets(offsets: Array, entries: int) -> int:
-    starts, ends = (offsets[..., :-1], offsets[..., 1:]) if offsets.shape[-1] > 1 else [offsets] * 2
-    is_reversed = ends < starts
-    is_within = offsets.ndim == 1 and offsets.item(0) >= 0 and offsets.item(-1) <= entries
-    if is_within and not len(is_reversed.nonzero()[0]):
-        return 0
-    return int(np.count_nonzero((starts < 0) | is_reversed | (ends > entries)))
+def count_outside(starts: Array, ends: Array, low: int, high: int) -> int:
+    return int(np.count_nonzero((starts < low) | (ends < starts) | (ends > high)))
 
 
 def repaired(offsets: Array, entries: int) -> Array:
+    """Make offsets rise, and lie within the entries. Sound ones stay as they are."""
+    is_within = offsets.ndim == 1 and offsets.item(0) >= 0 and offsets.item(-1) <= entries
+    if is_within and not (offsets[1:] < offsets[:-1]).any():
+        return offsets
     return np.maximum.accumulate(offsets.astype(np.float64).clip(0, entries), -1).astype(np.intp)
 
 
@@ -97,27 +96,26 @@ def lengths(offsets: Array, axis: int, ndim: int) -> Array:
 
 
 def find_wins(items: Array, best: Array, extremes: Array, wheres: Sequence[Array]) -> Array:
+    """Flag the entries that take part and equal their segment's extreme, in row-major order."""
     wins = _equals(items, best, extremes)
     for where in wheres:
         wins &= where
-    return wins
+    return np.asarray(wins, order="C")
 
 
 @np.errstate(all="ignore")
-def divide(totals: Array, counts: Array) -> None:
-    """Each half of a complex total is divided as a real."""
-    counts = counts.astype(totals.real.dtype)
-    for part in (totals.real, totals.imag) if totals.dtype.kind == "c" else (totals,):
-        part /= counts
-
-
-@np.errstate(all="ignore")
-def rounded(totals: Array, dtype: DType) -> Array:
-    return totals.astype(dtype)
-
-
-def fill_empty(result: Array, counts: Array, fill_value: Array) -> None:
-    np.copyto(result, fill_value, where=counts == 0)
+def finish(
+    totals: Array, counts: Array, fill_value: Array | None, is_mean: bool, dtype: DType
+) -> Array:
+    """Divide, round and fill totals, which may be overwritten."""
+    if is_mean:
+        divisors = counts.astype(totals.real.dtype)
+        for part in (totals.real, totals.imag) if totals.dtype.kind == "c" else (totals,):
+            part /= divisors
+    result = totals.astype(dtype, copy=False)
+    if fill_value is not None:
+        np.copyto(result, fill_value, where=counts == 0)
+    return result
 
 
 def _chosen(

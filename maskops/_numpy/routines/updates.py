@@ -7,12 +7,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
+from maskops._core.dtypes import bits_dtype
 from maskops._core.shapes import Shape
-from maskops._core.view import address_of
 from maskops._numpy.routines.items import (
-    LOWEST_ADDRESS,
-    MEMORY,
     Array,
     Key,
     greatest,
@@ -72,9 +71,9 @@ class Updates(NamedTuple):
         shape, steps = table.shape, [stride // table.itemsize for stride in table.strides]
         reaches = [(extent - 1) * step for extent, step in zip(shape, steps, strict=True)]
         lowest, span = sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
-        offset = address_of(table) + lowest * table.itemsize - LOWEST_ADDRESS
-        items = np.ndarray(span, table.dtype, MEMORY, offset)
-
+        ascending = table[tuple(slice(None, None, -1 if step < 0 else 1) for step in steps)]
+        raw = ascending.view(bits_dtype(table.dtype))  # which `as_strided` can describe
+        items = as_strided(raw, (span,), (table.itemsize,)).view(table.dtype)
         parts, listed = len(self.key), self.key[0].ndim
         outer, inner = _split_row(shape, steps, self.key)
         row, bases = (_grid(axes, shape, steps) for axes in (inner, outer))

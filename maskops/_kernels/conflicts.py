@@ -1,0 +1,110 @@
+"""Merge a tile's updates that share a target, since atomics on one address run one at a time.
+
+Targets are hashed into shared memory, where one update is left in each cell: the *leader* of those
+that have its target. A common target most likely gets its cell, and the others just stay apart.
+"""
+
+import triton
+import triton.language as tl
+
+from maskops._kernels import shared
+from maskops._kernels.codecs import combine
+
+WARP = tl.constexpr(32)
+NO_TARGET = tl.constexpr(-(2**31))
+RARELY = tl.constexpr(256)  # merging pays if more than one update in this many is spared
+
+
+@triton.jit
+def merge_items(
+    target: tl.tensor, work: tl.tensor, active: tl.tensor, OPERATOR: tl.constexpr
+) -> tl.tuple:
+    """The updates that remain, with the others combined into their work.
+
+    Runs within a warp go first, because shared memory is slow where many lanes name one cell.
+    """
+    target, active = tl.broadcast(target, active)
+    COLUMNS: tl.constexpr = target.shape[0]
+    ROWS: tl.constexpr = target.shape[1]
+    work = _by_warp(tl.broadcast_to(work, [COLUMNS, ROWS]))
+    target, active = _by_warp(target), _by_warp(active)
+    lane = tl.arange(0, WARP)[None, :]
+    number = tl.arange(0, target.shape[0])[:, None] * WARP + lane
+
+    tag = tl.where(active, target, NO_TARGET)
+    follows = active & (_from_lower_lane(tag, 1) == tag) & (tag != NO_TARGET) & (lane > 0)
+    followers = tl.sum(follows.to(tl.uint32) << lane.to(tl.uint32), 1, keep_dims=True)
+    is_last = active & ((followers >> 1 >> lane.to(tl.uint32)) & 1 == 0)
+    leader = _elect(target, is_last, number)
+    remains = is_last & (leader == number)
+    if tl.sum((active & ~remains).to(tl.int32)) > COLUMNS * ROWS // RARELY:
+        starts = (followers ^ 0xFFFFFFFF) << (lane ^ (WARP - 1)).to(tl.uint32)  # its own on top
+        for level in tl.static_range(5):
+            joined = combine(work, _from_lower_lane(work, 2**level), OPERATOR)
+            work = tl.where(starts >> (WARP - 2**level) == 0, joined, work)
+        work = _hand_over(work, number, leader, COLUMNS * ROWS, OPERATOR)
+        active = remains
+    return tl.trans(tl.reshape(work, [ROWS, COLUMNS])), tl.trans(
+        tl.reshape(active, [ROWS, COLUMNS])
+    )
+
+
+@triton.jit
+def merge_rows(
+    target: tl.tensor, active: tl.tensor, work: tl.tensor, OPERATOR: tl.constexpr
+) -> tl.tuple:
+    """The same, where `target` and `active` have one column, and `work` has the tile's shape."""
+    COLUMNS: tl.constexpr = work.shape[0]
+    ROWS: tl.constexpr = work.shape[1]
+    number, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
+    leader = _elect(target, active, number)
+    if tl.max((leader != number).to(tl.int32)) > 0:
+        STEP: tl.constexpr = COLUMNS + 1  # so that rows start in different banks
+        work = _hand_over(
+            work, number * STEP + column, leader * STEP + column, ROWS * STEP, OPERATOR
+        )
+    return work, leader == number
+
+
+@triton.jit
+def count_repeats(target: tl.tensor, active: tl.tensor) -> tl.tensor:
+    """How many updates would find a leader other than themselves."""
+    target, active = _by_warp(target), _by_warp(active)
+    number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
+    return tl.sum((_elect(target, active, number) != number).to(tl.int32))
+
+
+@triton.jit
+def _elect(target: tl.tensor, active: tl.tensor, number: tl.tensor) -> tl.tensor:
+    """Each update's leader, which may be itself."""
+    CELLS: tl.constexpr = number.numel if number.numel > 1024 else 1024
+    # The cell and the high bits together tell the target, so the number can replace the low ones.
+    high = target & -CELLS
+    cell = (target + (high.to(tl.uint32) * 0x9E3779B1 >> 18)).to(tl.int32) & (CELLS - 1)
+    shared.put(cell, high | number, active, CELLS, "any")
+    tl.debug_barrier()
+    held = shared.get(cell, target.dtype, CELLS)
+    return tl.where(active & (held & -CELLS == high), held.to(tl.int32) & (CELLS - 1), number)
+
+
+@triton.jit
+def _hand_over(
+    work: tl.tensor, own: tl.tensor, to: tl.tensor, CELLS: tl.constexpr, OPERATOR: tl.constexpr
+) -> tl.tensor:
+    tl.debug_barrier()
+    shared.put(own, work, True, CELLS)
+    tl.debug_barrier()
+    shared.put(to, work, to != own, CELLS, OPERATOR)
+    tl.debug_barrier()
+    return shared.get(own, work.dtype, CELLS)
+
+
+@triton.jit
+def _by_warp(values: tl.tensor) -> tl.tensor:
+    return tl.reshape(tl.trans(values), [values.numel // WARP, WARP])
+
+
+@triton.jit
+def _from_lower_lane(values: tl.tensor, DISTANCE: tl.constexpr) -> tl.tensor:
+    lane = tl.maximum(tl.arange(0, WARP)[None, :] - DISTANCE, 0)
+    return tl.gather(values, tl.broadcast_to(lane, values.shape), 1)

@@ -1,0 +1,174 @@
+"""Reduce updates into an accumulator with atomics."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from maskops._core.view import View
+from maskops._kernels import atomics as kernels
+from maskops._kernels.pack import SECTOR_BYTES
+from maskops._kernels.terms import TermSource
+from maskops._plan import tuning
+from maskops._plan.blocking import block_arguments, column_bands, count_blocks
+from maskops._plan.codecs import Accumulation
+from maskops._plan.fill import set_all
+from maskops._plan.keys import KeyedTiling, memory_order
+from maskops._plan.launch import Constant, Number, launch, pointer, word_type
+from maskops._plan.task import Task
+from maskops._plan.tile_shape import TileOptions
+from maskops._program.trace import Trace
+from maskops._symbolic.integers import ceil_div, minimum
+
+_LINE_WORDS = 32
+
+
+class Terms(NamedTuple):
+    """What an accumulator takes in place of the values. See `_kernels.terms`."""
+
+    values: Accumulation
+    form: str = "value"
+    found: View | None = None
+    fraction_bits: Number | None = None
+
+
+def accumulate(
+    task: Task, form: Accumulation, totals: View, replicas: int = 1, terms: Terms | None = None
+) -> None:
+    """Reduce the task's updates into `totals`, which is dense and has x's shape."""
+    trace, access, terms, table = task.trace, task.access, terms or Terms(form), totals
+    step, has_replicas = replica_step(totals), replicas > 1
+    if has_replicas:
+        copies = trace.temporary((replicas, step), totals.dtype)
+        set_all(trace, copies, form.identity)
+        table = replace(totals, address=copies.address)
+    window, steps = access.plan.window(table)
+    blocks = _count_blocks(task, table, window)
+    if has_blocks := blocks > 1:
+        options = TileOptions(scalar=tuning.LOOPING_TILE, vectors=False, flat=True)
+    else:
+        options = _tile_options(task, window, form)._replace(leads=False)
+    positions = [access.order_strides] * ("position" in terms.form)
+    tiling = KeyedTiling(
+        access,
+        window.shape,
+        steps,
+        window,
+        [access.values],
+        positions,
+        options,
+        order=memory_order(totals, window, steps),
+        reach=tuning.REPLICA_WORDS * has_replicas,
+    )
+    found = terms.found and access.plan.window(terms.found).view
+    visits: dict[str, Any] = {"blocks": (), "unwaited": tuning.UNWAITED_ITEMS * (1 + has_replicas)}
+    if has_blocks:
+        visits = block_arguments(trace, tiling, blocks, totals.size)
+    task.check.launch(
+        tiling,
+        kernels.accumulate,
+        terms=TermSource(
+            tiling.operand(access.values),
+            terms.values.codec,
+            tiling.strides(positions[0]) if positions else (),
+            found and pointer(found.address, word_type(found.dtype.itemsize)),
+            terms.fraction_bits,
+            terms.form,
+        ),
+        totals=kernels.Accumulator(
+            items=tiling.operand(window, form.type),
+            replica_mask=replicas - 1,
+            replica_step=Number(step * has_replicas, multiple=_LINE_WORDS),
+            OPERATOR=form.codec.OPERATOR,
+            BY_ROW=not tiling.varies_along_columns()
+            and tiling.column_stride(window.strides) != 0
+            and not has_blocks
+            and terms.form != "position of the best",
+        ),
+        **visits,
+    )
+    if has_replicas:
+        _merge_replicas(trace, copies, form, totals)
+
+
+def reduce_in_one_launch(task: Task) -> None:
+    """Copy, check and reduce at once. x is one word, or lies as the result does."""
+    access, form, out, config = task.access, task.form, task.out, tuning.ONE_LAUNCH
+    x, (window, steps) = access.plan.x, access.plan.window(out)
+    options = TileOptions(scalar=config, warps=config.warps, vectors=False, flat=True)
+    tiling = KeyedTiling(access, window.shape, steps, window, [access.values], (), options)
+    report = task.check.take_report()
+    share = minimum(ceil_div(out.size, tuning.ONE_LAUNCH_SHARES), config.items)
+    word = word_type(x.dtype.itemsize)
+    tiling.launch(
+        task.trace,
+        kernels.copy_and_accumulate,
+        grid=ceil_div(out.size, share) + (report is not None),
+        tiles=tiling.count,
+        key=tiling.key(report=report),
+        values=tiling.operand(access.values),
+        window=tiling.strides(window.item_strides),
+        window_start=(window.address - out.address) // out.dtype.itemsize,
+        x=Number(x.address, word) if x.immediate else pointer(x.address, form.type),
+        out=pointer(out.address, form.type),
+        length=out.size,
+        share=share,
+        codec=form.codec,
+        BLOCK=Constant(config.items),
+    )
+
+
+def replica_step(totals: View) -> int:
+    """Count the words between replicas, each of which starts on a cache line of its own."""
+    return ceil_div(totals.size, _LINE_WORDS) * _LINE_WORDS
+
+
+def _merge_replicas(trace: Trace, copies: View, form: Accumulation, totals: View) -> None:
+    (count, step), block = copies.shape, tuning.REPLICA_MERGE.items // tuning.MERGED_REPLICAS
+    launch(
+        trace,
+        kernels.merge_replicas,
+        grid=ceil_div(totals.size, block) * ceil_div(count, tuning.MERGED_REPLICAS),
+        warps=tuning.REPLICA_MERGE.warps,
+        wide=False,
+        replicas=pointer(copies.address, form.type),
+        count=count,
+        step=step,
+        totals=pointer(totals.address, form.type),
+        length=totals.size,
+        identity=Number(form.identity, word_type(form.dtype.itemsize)),
+        OPERATOR=form.codec.OPERATOR,
+        REPLICAS=Constant(tuning.MERGED_REPLICAS),
+        BLOCK=Constant(block),
+    )
+
+
+def _count_blocks(task: Task, totals: View, window: View) -> int:
+    """Count the cache blocks, which pay where single items share sectors that the L2 loses."""
+    access, blocks = task.access, count_blocks(task.trace, totals.nbytes)
+    pays = (
+        1 < blocks <= tuning.MOST_ACCUMULATOR_BLOCKS
+        and totals.nbytes <= SECTOR_BYTES.value * access.updates
+        and access.keyed == access.plan.listing
+        and access.targets == totals.size
+        and window.address == totals.address  # so that no offset is negative
+    )
+    return blocks if pays else 1
+
+
+def _tile_options(task: Task, window: View, form: Accumulation) -> TileOptions:
+    """Choose tiles that hold pieces of many rows, so that they can merge those of one target."""
+    access = task.access
+    if in_bands := column_bands(task.trace, access, window, tuning.ATOMIC_BAND_TILE):
+        return in_bands
+    if form.codec.OPERATOR == "multiply":
+        return TileOptions(scalar=tuning.PRODUCTS, vectors=False, flat=True)
+    options = TileOptions(scalar=tuning.ATOMICS, vector=tuning.VECTOR_ATOMICS, flat=True)
+    if not window.shape or len(window.shape) - 1 in access.keyed:
+        return options._replace(vectors=False)
+    width = math.prod(window.shape[max(access.keyed, default=-1) + 1 :])
+    if width >= tuning.LONG_ROW and window.size < tuning.FEW_LONG_ROWS * width:
+        return options
+    narrow, wide = tuning.ATOMIC_COLUMNS
+    if width <= 2 * narrow:
+        return options._replace(columns=narrow, vectors=False)
+    return options._replace(columns=wide)

@@ -1,1 +1,0 @@
-"""Plans for the group functions."""

@@ -1,1 +1,0 @@
-"""Plans for indexed reads and updates."""

@@ -1,0 +1,39 @@
+"""The Triton lowering of each primitive, by the names that `_primitives` uses."""
+
+from maskops._plan.bounds import check_indices
+from maskops._plan.checks import check_fit, count_outside
+from maskops._plan.compact import scatter
+from maskops._plan.fill import fill, place
+from maskops._plan.finish import finish
+from maskops._plan.gather import gather
+from maskops._plan.groups import group
+from maskops._plan.hits import nonzero
+from maskops._plan.pack import pack
+from maskops._plan.ranks import count, count_hits, list_ranks
+from maskops._plan.repeat import repeat, sum_counts
+from maskops._plan.segments import reduce
+from maskops._plan.select import select
+from maskops._plan.update import update, would_sort
+
+__all__ = [
+    "check_fit",
+    "check_indices",
+    "count",
+    "count_hits",
+    "count_outside",
+    "fill",
+    "finish",
+    "gather",
+    "group",
+    "list_ranks",
+    "nonzero",
+    "pack",
+    "place",
+    "reduce",
+    "repeat",
+    "scatter",
+    "select",
+    "sum_counts",
+    "update",
+    "would_sort",
+]

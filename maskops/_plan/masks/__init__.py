@@ -1,1 +1,0 @@
-"""Plans for the mask functions."""

@@ -1,1 +1,0 @@
-"""The segmented reduction: entries that lie in order, reduced between offsets."""

@@ -1,0 +1,81 @@
+"""One leaf of an update, and the index work that it shares with the call's other leaves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from maskops._core.access import Access
+from maskops._core.view import View
+from maskops._plan.bounds import BoundsCheck
+from maskops._plan.codecs import Accumulation, accumulation
+from maskops._plan.fill import copy
+from maskops._program.trace import Trace
+
+T = TypeVar("T")
+
+
+class IndexWork:
+    """The bounds check, tables and sort of the leaves that have the same updates."""
+
+    def __init__(self, trace: Trace, access: Access) -> None:
+        self.trace, self.access, self.check = trace, access, BoundsCheck(trace, access)
+        self.leaves: list[int] = []  # by their numbers in the call
+        self._done: dict[Any, Any] = {}
+
+    def once(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Plan a step for the first leaf that needs it. Later ones get the same result."""
+        if step not in self._done:
+            self._done[step] = step(*arguments)
+        result: T = self._done[step]
+        return result
+
+
+def share_index_work(trace: Trace, accesses: Sequence[Access]) -> list[IndexWork]:
+    """Sort a call's leaves into those that have the same updates."""
+    works: list[IndexWork] = []
+    for number, access in enumerate(accesses):
+        work = next((work for work in works if work.access.has_updates_of(access)), None)
+        if work is None:
+            works.append(work := IndexWork(trace, access))
+        work.leaves.append(number)
+    return works
+
+
+@dataclass(frozen=True)
+class Task:
+    """One leaf of an `Update`, with its result."""
+
+    work: IndexWork
+    access: Access
+    kind: str
+    out: View
+    unique: bool = False
+    deterministic: bool = False
+    in_place: bool = False
+
+    @property
+    def trace(self) -> Trace:
+        return self.work.trace
+
+    @property
+    def check(self) -> BoundsCheck:
+        return self.work.check
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no other leaf shares its index work."""
+        return len(self.work.leaves) <= 1
+
+    @property
+    def form(self) -> Accumulation:
+        return accumulation(self.out.dtype, self.kind)
+
+    @property
+    def targets_are_columns(self) -> bool:
+        """Whether an indexed axis is the fastest in the result's memory."""
+        return any(index.axis in self.out.order[-1:] for index in self.access.plan.indices)
+
+    def start_from_x(self) -> None:
+        """Make the result a copy of x."""
+        if not self.in_place:
+            copy(self.trace, self.access.plan.x, self.out)

@@ -1,1 +1,1 @@
-"""Times maskops beside its peers on a GPU. Run `python -m benchmarks --help`."""
+"""Times maskops beside its peers. Run `python -m benchmarks --help`."""

@@ -1,94 +1,84 @@
-"""Time maskops beside its peers, print a table and save the results as JSON."""
+"""Time one suite of cases beside their peers, print the tables, and save the results as JSON."""
 
 import argparse
-import datetime
-import json
-import platform
+import importlib
 import re
-import subprocess
 from pathlib import Path
 
-import torch
-import triton
 from tqdm import tqdm
 
-from benchmarks import (
-    cliff_cases,
-    group_cases,
-    index_cases,
-    mask_cases,
-    peers,
-    pipeline_cases,
-    sweep_cases,
-)
-from benchmarks.measure import copy_bandwidth, measure
-from benchmarks.report import table
+from benchmarks import machine
+from benchmarks.records import Run, Suite
+from benchmarks.tables import run_tables
 
-_MODULES = mask_cases, index_cases, group_cases, cliff_cases, pipeline_cases, sweep_cases
-CASES = [case for module in _MODULES for case in module.CASES]
-
-
-def _output(*command: str) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent)
-    except FileNotFoundError:
-        return ""
-    return done.stdout.strip()
+# Each module has a function `suite`, which takes that suite's own options.
+SUITES = {
+    "arrays": ("arrays", "single calls that repeat one shape, mostly on large arrays"),
+    "programs": ("programs", "whole programs whose shapes change at every step"),
+    "new-shapes": ("new_shapes", "small calls that never repeat a shape"),
+    "random": ("random_sweep", "randomly drawn calls, beside plain torch"),
+    "transformations": ("transformations", "calls under jax.jit and torch.compile"),
+    "costs": ("costs", "host time by framework, import, first calls, and growth with size"),
+    "cpu": ("cpu", "calls on CPU arrays, beside plain NumPy"),
+}
 
 
-def _versions() -> dict[str, str]:
-    modules = (torch, triton, peers.cupy, peers.jax, peers.flag_gems)
-    nvcc = re.search(r"release ([\d.]+)", _output("nvcc", "--version"))
-    return {
-        "python": platform.python_version(),
-        **{module.__name__: module.__version__ for module in modules if module},
-        **({"cub (CUDA toolkit)": nvcc[1]} if nvcc else {}),
-    }
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
+    common.add_argument("--list", action="store_true", help="print the case names and stop")
+    common.add_argument("--output", type=Path, help="a JSON file, rewritten after each case")
+    common.add_argument("--commit", help="the commit to record, for a copy that has no .git")
 
-
-def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
-    parser.add_argument("--list", action="store_true", help="print the case names and stop")
-    parser.add_argument(
-        "--peers", nargs="*", choices=list(peers.SETUPS), default=list(peers.SETUPS)
-    )
-    parser.add_argument("--output", type=Path, help="default: a dated file in benchmarks/results")
-    parser.add_argument("--commit", help="the commit to record, for a copy that has no .git")
-    options = parser.parse_args()
-
-    cases = [case for case in CASES if re.search(options.filter, case.name)]
-    if not cases:
-        parser.error(f"no case matches {options.filter!r}; see --list")
-    if options.list:
-        print(*(case.name for case in cases), sep="\n")
-        return
-    if not torch.cuda.is_available():
-        parser.error("the benchmark needs a GPU and a CUDA build of torch")
-
-    now, bandwidth = datetime.datetime.now(datetime.UTC), copy_bandwidth()
-    output = options.output or Path(__file__).parent / "results" / f"{now:%Y%m%d-%H%M%S}.json"
-    results: list[dict[str, object]] = []
-    run = {
-        "date": f"{now:%Y-%m-%d}",
-        "card": torch.cuda.get_device_name(),
-        "commit": options.commit or _output("git", "describe", "--always", "--dirty") or "unknown",
-        "versions": _versions(),
-        "copy_gb_per_s": round(bandwidth / 1e9),
-        "missing_peers": peers.missing(),
-        "results": results,
+    commands = parser.add_subparsers(dest="suite", required=True)
+    suites = {
+        name: commands.add_parser(name, parents=[common], help=summary, description=summary)
+        for name, (_, summary) in SUITES.items()
     }
-    for case in (progress := tqdm(cases, unit="case")):
-        progress.set_description(case.name)
-        results.append(measure(case, bandwidth, set(options.peers) - set(peers.missing())))
-        output.write_text(json.dumps(run, indent=1) + "\n")
+    suites["arrays"].add_argument("--groups", nargs="+", help="such as large; default: all")
+    suites["arrays"].add_argument(
+        "--peers", nargs="*", dest="wanted_peers", help="default: all that are installed"
+    )
+    suites["new-shapes"].add_argument(
+        "--stand-in", action="store_true", help="time the host alone, with no GPU"
+    )
+    suites["random"].add_argument("--seed", type=int, default=0)
+    suites["random"].add_argument("--calls", type=int, default=300)
+    return parser
 
-    print(table(results))
-    print(f"Times in us on {run['card']}. Missing peers: {', '.join(peers.missing()) or 'none'}.")
-    for result in results:
-        if result["failed_peers"]:
-            print(f"{result['case']}: {result['failed_peers']}")
-    print(f"Saved {output}")
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = _parser()
+    options = vars(parser.parse_args(arguments))
+    name, pattern, lists, output, commit = map(
+        options.pop, ("suite", "filter", "list", "output", "commit")
+    )
+    module = importlib.import_module(f"benchmarks.{SUITES[name][0]}")
+    try:
+        suite: Suite = module.suite(**options)
+        matches = re.compile(pattern).search
+    except (ValueError, re.error) as error:
+        parser.error(str(error))
+
+    if lists:
+        print(*(case.name for case in suite.cases if matches(case.name)), sep="\n")
+        return
+    if lacking := machine.lacking(suite.needs_gpu, suite.needs_modules):
+        parser.error(f"the {name} suite needs {' and '.join(lacking)}")
+
+    device = machine.gpu() if suite.needs_gpu else machine.processor()
+    run = Run(name, machine.date(), device, commit or machine.commit(), {}, suite.conditions(), [])
+    for case in (progress := tqdm(suite.cases, unit="case")):
+        if matches(case.name):
+            progress.set_description(case.name)
+            run.results.append(suite.measure(case))
+            run.versions = machine.versions()  # a case may be the first to import a framework
+            if output:
+                run.save(output)
+    if not run.results:
+        parser.error(f"no case matches {pattern!r}; see --list")
+    print(run_tables(run))
 
 
 if __name__ == "__main__":

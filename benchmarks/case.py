@@ -1,4 +1,4 @@
-"""What a benchmark case states."""
+"""What a case of the arrays suite states, and the random inputs that cases are built from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,11 +27,17 @@ class Workload:
 class Case:
     name: str
     build: Callable[[], Workload]
-    target: float | None = None  # the fastest peer's time over ours
-    limit_us: float | None = None  # on an H100, for when the fastest peer is missing
-    fastest_peer: str = ""  # when the target was set
-    most_floors: float | None = None  # a target of another kind: our time over the floor
     point: tuple[str, str, float] | None = None  # in a plot: the quantity, the panel and the value
+    group: str | None = None
+
+
+def scratch_bytes(workload: Workload) -> int:
+    """The most that one call holds beyond its result, as requested from torch's allocator."""
+    torch.cuda.reset_peak_memory_stats()
+    result = workload.ours(*workload.inputs)
+    stats = torch.cuda.memory_stats()
+    del result
+    return int(stats["requested_bytes.all.peak"] - stats["requested_bytes.all.current"])
 
 
 def without_jax(workload: Workload) -> Workload:

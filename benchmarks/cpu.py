@@ -1,19 +1,13 @@
-"""The time on CPU arrays over that of plain NumPy.
+"""Calls on CPU arrays, beside plain NumPy.
 
 NumPy's side copies x where ours must, and gives its result the same layout. It is spared our other
 promises: it rounds a narrow float at each step, and may take either zero. Our side is on NumPy's
 arrays too, unless the case names another framework.
 """
 
-import argparse
-import json
-import re
-import time
-import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import ml_dtypes
@@ -22,15 +16,22 @@ import torch
 from numpy import s_
 
 import maskops
-from benchmarks.report import worst_table
+from benchmarks.records import Result, Suite
+from benchmarks.timing import best_times_us
 from maskops import at, segment_reduce
 
 M = 2**20
 Call = Callable[[], Any]
-Case = tuple[str, Call, Call]  # a name, our call and NumPy's
+Row = tuple[str, Call, Call]  # the fields of a `Case`
 
 _UFUNCS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
 _draw = np.random.default_rng(0)
+
+
+class Case(NamedTuple):
+    name: str
+    ours: Call
+    numpy: Call
 
 
 def _normal(*shape: int, dtype: Any = np.float32) -> Any:
@@ -43,22 +44,22 @@ def _assigned(x: Any, key: Any, values: Any) -> Any:
     return result
 
 
-def _set(name: str, x: Any, key: Any, values: Any) -> Case:
+def _set(name: str, x: Any, key: Any, values: Any) -> Row:
     return name, lambda: at(x)[key].set(values), partial(_assigned, x, key, values)
 
 
-def _get(name: str, x: Any, key: Any) -> Case:
+def _get(name: str, x: Any, key: Any) -> Row:
     return name, lambda: at(x)[key].get(), lambda: np.ascontiguousarray(x[key])
 
 
-def _repeated(name: str, kind: str, x: Any, key: Any, values: Any) -> Case:
+def _repeated(name: str, kind: str, x: Any, key: Any, values: Any) -> Row:
     def ours() -> Any:
         return getattr(at(x)[key], kind)(values)
 
     return name, ours, lambda: _UFUNCS[kind].at(x.copy("K"), key, values)
 
 
-def _distinct(name: str, kind: str, x: Any, key: Any, values: Any) -> Case:
+def _distinct(name: str, kind: str, x: Any, key: Any, values: Any) -> Row:
     """As `y[key] += values`."""
 
     def plain() -> None:
@@ -69,7 +70,7 @@ def _distinct(name: str, kind: str, x: Any, key: Any, values: Any) -> Case:
     return name, lambda: getattr(at(x)[key], kind)(values, unique_indices=True), plain
 
 
-def _masks() -> Iterator[Case]:
+def _masks() -> Iterator[Row]:
     x, mask, rare = _normal(M), _draw.random(M) < 0.5, _draw.random(M) < 0.01
     rows, square, flags = x.reshape(-1, 64), x.reshape(1024, -1), mask.reshape(1024, -1)
     layouts = {
@@ -114,7 +115,7 @@ def _masks() -> Iterator[Case]:
     yield "nonzero, floats", lambda: maskops.nonzero(x), lambda: np.argwhere(x)
 
 
-def _moves() -> Iterator[Case]:
+def _moves() -> Iterator[Row]:
     x, index = _normal(M), _draw.integers(0, M, M)
     rows, square, grid = x.reshape(-1, 64), x.reshape(1024, -1), index.reshape(1024, -1) % 1024
     keys = {
@@ -166,7 +167,7 @@ def _moves() -> Iterator[Case]:
         )
 
 
-def _reductions() -> Iterator[Case]:
+def _reductions() -> Iterator[Row]:
     x, values, index, large = _normal(M), _normal(M), _draw.integers(0, M, M), _normal(4 * M)
     rows, square, mask = x.reshape(-1, 64), x.reshape(1024, -1), values > 0
     picks, grid = index[: len(rows)] % len(rows), index.reshape(1024, -1) % 1024
@@ -207,7 +208,7 @@ def _reductions() -> Iterator[Case]:
                 yield _repeated(f"{kind}, {count} of 4M {dtype}", kind, large.astype(dtype), *few)
 
 
-def _groups() -> Iterator[Case]:
+def _groups() -> Iterator[Row]:
     x = _normal(M)
     rows = x.reshape(-1, 64)
 
@@ -298,7 +299,7 @@ def _groups() -> Iterator[Case]:
     )
 
 
-def _frameworks() -> Iterator[Case]:
+def _frameworks() -> Iterator[Row]:
     x, mask = _normal(4 * M), _draw.random(4 * M) < 0.5
     rows = x.reshape(-1, 256)
     index = _draw.integers(0, len(rows), len(rows), np.int32)
@@ -329,28 +330,12 @@ def _frameworks() -> Iterator[Case]:
         yield f"JAX: {name}", lambda f=on_jax: f().block_until_ready(), partial(plain, *operands)
 
 
-def _best_seconds(*pair: Call) -> list[float]:
-    """The two take turns, so that a busy machine slows both."""
-    turns, end = [], time.perf_counter() + 0.3
-    while len(turns) < 7 or time.perf_counter() < end:
-        turns.append([timeit.timeit(call, number=1) for call in pair])
-    return np.min(turns, axis=0).tolist()
+def measure(case: Case) -> Result:
+    ours, plain = best_times_us(case.ours, case.numpy)
+    return Result(case.name, {"maskops": ours}, {"numpy": plain})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
-    parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
-    parser.add_argument("--output", type=Path)
-    options, results = parser.parse_args(), []
-    for cases in (_masks, _moves, _reductions, _groups, _frameworks):
-        for name, *pair in cases():
-            if re.search(options.filter, name):
-                ours, plain = (round(1e6 * seconds) for seconds in _best_seconds(*pair))
-                results.append({"case": name, "maskops_us": ours, "peer_us": plain})
-    print(worst_table(results, "NumPy"))
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
-
-
-if __name__ == "__main__":
-    main()
+def suite() -> Suite:
+    """Make the cases as they are reached, so that few inputs are in memory at a time."""
+    kinds = _masks, _moves, _reductions, _groups, _frameworks
+    return Suite((Case(*row) for rows in kinds for row in rows()), measure, needs_gpu=False)

@@ -127,35 +127,35 @@ def _one_huge(entries: int, segments: int) -> torch.Tensor:
 
 # fmt: off
 CASES = [
-    *(Case(f"groups: group_by, {name}", lambda n=n, k=k: group_by(uniform(n, k), k), target)
-      for name, n, k, target in [
-        ("32K into 256", 2**15, 256, 3),
-        ("1M into 256", M, 256, 1.8),
-        ("16M into 256", 16 * M, 256, 3),
-        ("4M into 65536", 4 * M, 2**16, 1.5),
-        ("32M into 1M", 32 * M, M, 1.5),
+    *(Case(f"groups: group_by, {name}", lambda n=n, k=k: group_by(uniform(n, k), k))
+      for name, n, k in [
+        ("32K into 256", 2**15, 256),
+        ("1M into 256", M, 256),
+        ("16M into 256", 16 * M, 256),
+        ("4M into 65536", 4 * M, 2**16),
+        ("32M into 1M", 32 * M, M),
     ]),
     Case("groups: group_by, 16M into 256, Zipf", lambda: group_by(zipf(16 * M, 256), 256)),
     Case("groups: offsets, sum of f32 64M in 8M",
-         lambda: by_offsets("sum", uniform(64 * M, 8 * M), 8 * M), 2.5),
+         lambda: by_offsets("sum", uniform(64 * M, 8 * M), 8 * M)),
     Case("groups: offsets, max of f32 64M in 64K, Zipf",
-         lambda: by_offsets("max", zipf(64 * M, 2**16), 2**16), 7),
+         lambda: by_offsets("max", zipf(64 * M, 2**16), 2**16)),
     Case("groups: offsets, max of f32 64M in one of 1M",
          lambda: by_offsets("max", _one_huge(64 * M, M), M)),
     Case("groups: offsets, mean of f32 4M x 64 in 256K",
-         lambda: by_offsets("mean", uniform(4 * M, 2**18), 2**18, 64), 0.95),
+         lambda: by_offsets("mean", uniform(4 * M, 2**18), 2**18, 64)),
     Case("groups: offsets and indices, sum of 8M edges over f32 512K x 64",
-         lambda: edges(uniform(8 * M, 2**19), 2**19, 64), 1.5),
+         lambda: edges(uniform(8 * M, 2**19), 2**19, 64)),
     Case("groups: offsets and indices, the same, Zipf",
-         lambda: edges(zipf(8 * M, 2**19), 2**19, 64), 10),
-    Case("groups: ids, argmax of f32 16M into 1M", lambda: argmax(uniform(16 * M, M), M), 3.5),
+         lambda: edges(zipf(8 * M, 2**19), 2**19, 64)),
+    Case("groups: ids, argmax of f32 16M into 1M", lambda: argmax(uniform(16 * M, M), M)),
     Case("groups: ids, mean of three f32 columns of 16M into 1000",
-         lambda: means(uniform(16 * M, 1000), 1000, 3), 2.2),
+         lambda: means(uniform(16 * M, 1000), 1000, 3)),
     Case("groups: repeat f32 16M, counts 0 to 7",
-         lambda: repeat(normal(16 * M), uniform(16 * M, 8)), 4.5),
+         lambda: repeat(normal(16 * M), uniform(16 * M, 8))),
     Case("groups: repeat f32 64K into 64M, Zipf",
-         lambda: repeat(normal(2**16), zipf(64 * M, 2**16).bincount(minlength=2**16)), 5),
+         lambda: repeat(normal(2**16), zipf(64 * M, 2**16).bincount(minlength=2**16))),
     Case("groups: repeat rows of f16 1M x 64, counts 0 to 3",
-         lambda: repeat(normal(M, 64, dtype=torch.float16), uniform(M, 4)), 5.5),
+         lambda: repeat(normal(M, 64, dtype=torch.float16), uniform(M, 4))),
 ]
 # fmt: on

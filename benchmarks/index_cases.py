@@ -210,46 +210,48 @@ def get(shape: tuple[int, ...], dtype: torch.dtype, count: int) -> Workload:
 
 
 # fmt: off
-CASES = [
-    Case("put: 4M distinct f32 into 64M", lambda: put((64 * M,), F32, 4 * M), 1, 496, "torch"),
+LARGE = [
+    Case("put: 4M distinct f32 into 64M", lambda: put((64 * M,), F32, 4 * M)),
     Case("put: 32768 distinct rows into f16 131072 x 1024",
-         lambda: put((131072, 1024), F16, 32768), 1.1, 210, "flaggems"),
-    Case("put: f32 64M, bool index, 0.5", lambda: put_by_mask(64 * M), 2.7, 298, "torch"),
-    Case("accumulate: 16M f32 into 1M",
-         lambda: accumulate((M,), uniform(16 * M, M)), 0.9, 253, "torch.compile"),
-    Case("accumulate: 16M f32 into 256",
-         lambda: accumulate((256,), uniform(16 * M, 256)), 15, 292, "torch, rewritten"),
+         lambda: put((131072, 1024), F16, 32768)),
+    Case("put: f32 64M, bool index, 0.5", lambda: put_by_mask(64 * M)),
+    Case("accumulate: 16M f32 into 1M", lambda: accumulate((M,), uniform(16 * M, M))),
+    Case("accumulate: 16M f32 into 256", lambda: accumulate((256,), uniform(16 * M, 256))),
     Case("accumulate: 1M rows into f32 131072 x 128",
-         lambda: accumulate((131072, 128), uniform(M, 131072)), 1.2, 436, "torch"),
+         lambda: accumulate((131072, 128), uniform(M, 131072))),
+    Case("index_fill: f32 8192 x 8192, 2048 of axis 0", lambda: index_fill(8192, 2048, 0)),
+    Case("index_fill: f32 8192 x 8192, 2048 of axis 1", lambda: index_fill(8192, 2048, 1)),
+]
+OTHER = [
     Case("accumulate: 16M f32 into 1M, drop",
-         lambda: dropping(accumulate((M,), uniform(16 * M, M))), 1),
+         lambda: dropping(accumulate((M,), uniform(16 * M, M)))),
     Case("accumulate: 1M f32 into 1M, 0.9 to one slot", lambda: accumulate((M,), _hot(M, M))),
     Case("accumulate: 16M bf16 into 1M", lambda: accumulate((M,), uniform(16 * M, M), BF16)),
     Case("accumulate, deterministic: 16M f32 into 1M",
          lambda: accumulate((M,), uniform(16 * M, M), deterministic=True)),
     Case("max: 16M f32 into 1M", lambda: maximum(M, 16 * M)),
-    Case("index_fill: f32 8192 x 8192, 2048 of axis 0",
-         lambda: index_fill(8192, 2048, 0), 1.15, 180, "flaggems"),
-    Case("index_fill: f32 8192 x 8192, 2048 of axis 1",
-         lambda: index_fill(8192, 2048, 1), 3.8, 209, "torch.compile"),
     Case("get: 4M f32 of 64M", lambda: get((64 * M,), F32, 4 * M)),
     Case("get: 65536 rows of f16 131072 x 1024", lambda: get((131072, 1024), F16, 65536)),
+]
+ALONG = [
     Case("along: take 64 of each row of f32 4096 x 4096, drop",
-         lambda: dropping(take_along(4096, 4096, 64)), 0.55),
+         lambda: dropping(take_along(4096, 4096, 64))),
     Case("along: take a permutation of each row of f32 8192 x 4096, drop",
-         lambda: dropping(take_along(8192, 4096, 4096)), 1),
+         lambda: dropping(take_along(8192, 4096, 4096))),
     Case("along: take a permutation of each column of f32 40001 x 1001, drop",
          lambda: dropping(sort_columns(40001, 1001))),
     Case("along: put 512 into each row of f32 256 x 151936, drop",
-         lambda: dropping(put_along(256, 151936, 512)), 0.95),
-    *(Case(f"tree: get {rows:,} rows of 8 f32 {kind}", partial(get_columns, rows, widths), 1)
+         lambda: dropping(put_along(256, 151936, 512))),
+]
+TREES = [
+    *(Case(f"tree: get {rows:,} rows of 8 f32 {kind}", partial(get_columns, rows, widths))
       for kind, widths in [("columns", (0,) * 8), ("arrays of widths 1 to 4", (1, 2, 3, 4) * 2)]
       for rows in (10_000, 4_000_000)),
-    Case("small put: 256 into 4096", lambda: put((4096,), F32, 256), 0.8, 21, "torch, rewritten"),
-    Case("small index_fill: 64 x 64, 16 of axis 1",
-         lambda: index_fill(64, 16, 1), 0.8, 23, "torch"),
-    Case("small put: 256 into 4096, drop", lambda: dropping(put((4096,), F32, 256)), 1),
-    Case("small index_fill: 64 x 64, 16 of axis 1, drop",
-         lambda: dropping(index_fill(64, 16, 1)), 1),
+]
+SMALL = [
+    Case("small put: 256 into 4096", lambda: put((4096,), F32, 256)),
+    Case("small index_fill: 64 x 64, 16 of axis 1", lambda: index_fill(64, 16, 1)),
+    Case("small put: 256 into 4096, drop", lambda: dropping(put((4096,), F32, 256))),
+    Case("small index_fill: 64 x 64, 16 of axis 1, drop", lambda: dropping(index_fill(64, 16, 1))),
 ]
 # fmt: on

@@ -20,7 +20,6 @@ class NewShapeCase:
     build: Callable[[], Inputs]
     ours: Function
     peers: dict[str, Function]  # a name starts with its framework; "torch" is the reference
-    target: float | None = None
 
 
 def _mask(*shape: int) -> torch.Tensor:
@@ -131,15 +130,23 @@ _FILL = {
 }
 _NONZERO = {"torch": lambda _, m: m.nonzero(), "cupy": lambda _, m: _cupy().argwhere(m)}
 _INDEXED = {
-    "get": (0.4, {"torch": lambda x, i: x[i], "torch, gather": lambda x, i: x.gather(0, i),
-                  "torch, index_select": lambda x, i: x.index_select(0, i),
-                  "cupy": lambda x, i: x.take(i)}),
-    "set": (0.6, {"torch": _in_copy, "torch, scatter": lambda x, i, v: x.scatter(0, i, v),
-                  "cupy": _in_copy}),
-    "add": (0.55, {"torch": lambda x, i, v: x.index_add(0, i, v),
-                   "torch, scatter_add": lambda x, i, v: x.scatter_add(0, i, v),
-                   "cupy": _cupy_add}),
-}  # fmt: skip
+    "get": {
+        "torch": lambda x, i: x[i],
+        "torch, gather": lambda x, i: x.gather(0, i),
+        "torch, index_select": lambda x, i: x.index_select(0, i),
+        "cupy": lambda x, i: x.take(i),
+    },
+    "set": {
+        "torch": _in_copy,
+        "torch, scatter": lambda x, i, v: x.scatter(0, i, v),
+        "cupy": _in_copy,
+    },
+    "add": {
+        "torch": lambda x, i, v: x.index_add(0, i, v),
+        "torch, scatter_add": lambda x, i, v: x.scatter_add(0, i, v),
+        "cupy": _cupy_add,
+    },
+}
 _ROWS = {
     "torch": lambda x, m: x[m],
     "torch, index_select": lambda x, m: x.flatten(0, 1).index_select(0, m.view(-1).nonzero()[:, 0]),
@@ -155,22 +162,21 @@ Case = NewShapeCase
 # fmt: off
 CASES = [
     *(case for n in LENGTHS for case in (
-        Case(f"select, {n:,}", partial(_masked, n), maskops.masked_select, _SELECT, 1.6),
-        Case(f"scatter, {n:,}", partial(_masked, n, True), maskops.masked_scatter, _SCATTER, 1.2),
-        Case(f"fill, {n:,}", partial(_masked, n), lambda x, m: maskops.masked_fill(x, m, -7), _FILL,
-             0.85),
-        Case(f"nonzero, {n:,}", partial(_masked, n), lambda _, m: maskops.nonzero(m), _NONZERO,
-             1.15),
-        *(Case(f"{name}, {n:,}", partial(_indexed, n, name != "get"), _at(name), peers, target)
-          for name, (target, peers) in _INDEXED.items()),
+        Case(f"select, {n:,}", partial(_masked, n), maskops.masked_select, _SELECT),
+        Case(f"scatter, {n:,}", partial(_masked, n, True), maskops.masked_scatter, _SCATTER),
+        Case(f"fill, {n:,}", partial(_masked, n),
+             lambda x, m: maskops.masked_fill(x, m, -7), _FILL),
+        Case(f"nonzero, {n:,}", partial(_masked, n), lambda _, m: maskops.nonzero(m), _NONZERO),
+        *(Case(f"{name}, {n:,}", partial(_indexed, n, name != "get"), _at(name), peers)
+          for name, peers in _INDEXED.items()),
     )),
-    Case("select rows of bf16 [b, s, 1024]", _tokens, _select_rows, _ROWS, 1.5),
+    Case("select rows of bf16 [b, s, 1024]", _tokens, _select_rows, _ROWS),
     Case("scatter into the same", partial(_tokens, True), maskops.masked_scatter,
-         {"torch": torch.masked_scatter}, 1.5),
-    *(Case(f"select 8 arrays, {n:,}", partial(_table, n), _select_rows, _TABLE, 1.35)
+         {"torch": torch.masked_scatter}),
+    *(Case(f"select 8 arrays, {n:,}", partial(_table, n), _select_rows, _TABLE)
       for n in LENGTHS[:2]),
     *(Case(f"{method}, 10,000, drop", partial(_indexed, 10_000, method != "get"),
-           _at(method, mode="drop"), peers) for method, (_, peers) in _INDEXED.items()),
+           _at(method, mode="drop"), peers) for method, peers in _INDEXED.items()),
     Case("a new fill scalar", partial(_with_value, lambda k: k / 8),
          lambda x, m, _, __, v: maskops.masked_fill(x, m, v),
          {"torch": lambda x, m, _, __, v: x.masked_fill(m, v)}),

@@ -1,20 +1,15 @@
-"""Time calls that never repeat a shape: `python -m benchmarks.new_shapes`.
+"""Calls that never repeat a shape, on a GPU or on a stand-in for its driver."""
 
-With `--stand-in` it needs no GPU, and gives the host's time alone.
-"""
-
-import argparse
-import json
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from benchmarks.measure import compared, times_on_new_inputs_us
 from benchmarks.new_shape_cases import CASES, NewShapeCase
-from benchmarks.report import new_shapes_table
+from benchmarks.peers import cupy, free_spare_memory
+from benchmarks.records import Result, Suite
+from benchmarks.timing import times_on_new_inputs_us
 
 WARM_UP, ROUNDS, CALLS = 300, 11, 100
 
@@ -24,11 +19,9 @@ def _all_inputs(case: NewShapeCase) -> list[tuple[Any, ...]]:
     return [*map(case.build(), range(WARM_UP + ROUNDS * CALLS))]
 
 
-def on_gpu(case: NewShapeCase) -> dict[str, Any]:
-    import cupy
-
-    torch.cuda.empty_cache()
-    cupy.get_default_memory_pool().free_all_blocks()
+def on_gpu(case: NewShapeCase) -> Result:
+    """Check every contender against torch, and then time them."""
+    free_spare_memory()
     with torch.device("cuda"):
         tensors = _all_inputs(case)
     arrays = {"torch": tensors, "cupy": tree_map_only(torch.Tensor, cupy.from_dlpack, tensors)}
@@ -40,12 +33,13 @@ def on_gpu(case: NewShapeCase) -> dict[str, Any]:
             expected = tree_leaves(case.peers["torch"](*tensors[number]))
             torch.testing.assert_close(got, expected, msg=f"{case.name}: {name} is wrong")
 
-    times = times_on_new_inputs_us(contenders, torch.cuda.synchronize, WARM_UP, CALLS)
+    times = times_on_new_inputs_us(contenders, torch.cuda.synchronize, WARM_UP, ROUNDS, CALLS)
     ours = {name: times.pop(f"maskops, {name}") for name in arrays}
-    return compared(case.name, ours, times, case.target)
+    return Result(case.name, ours, times)
 
 
-def on_stand_in(case: NewShapeCase) -> float:
+def on_stand_in(case: NewShapeCase) -> Result:
+    """Time the host's side of maskops' call alone."""
     from benchmarks.stand_in import stand_in
 
     inputs = _all_inputs(case)
@@ -53,30 +47,13 @@ def on_stand_in(case: NewShapeCase) -> float:
         counts_hits = re.match("select|nonzero", case.name)
         driver.answer = tree_leaves(inputs[0])[-1].numel() // 2 if counts_hits else 0
         contenders = {"host": (case.ours, inputs)}
-        return times_on_new_inputs_us(contenders, lambda: None, WARM_UP, CALLS)["host"]
+        times = times_on_new_inputs_us(contenders, lambda: None, WARM_UP, ROUNDS, CALLS)
+    return Result(case.name, times)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.new_shapes", description=__doc__)
-    parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
-    parser.add_argument("--stand-in", action="store_true", help="use a stand-in for the driver")
-    parser.add_argument("--output", type=Path, help="a file for the GPU's results, as JSON")
-    options = parser.parse_args()
-    cases = [case for case in CASES if re.search(options.filter, case.name)]
-    if not cases:
-        parser.error(f"no case matches {options.filter!r}")
-    if options.stand_in:
-        for case in cases:
-            if f"{4_000_000:,}" not in case.name:  # the CPU's allocator would take the time
-                print(f"{on_stand_in(case):6.1f} us  {case.name}")
-        return
-    if not torch.cuda.is_available():
-        parser.error("there is no GPU; --stand-in measures the host's time without one")
-    results = [*map(on_gpu, cases)]
-    print(new_shapes_table(results))
-    if options.output:
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
-
-
-if __name__ == "__main__":
-    main()
+def suite(stand_in: bool) -> Suite:
+    if not stand_in:
+        return Suite(CASES, on_gpu, needs_modules=("cupy",))
+    # At the largest length, the CPU's allocator would take the time.
+    cases = [case for case in CASES if f"{4_000_000:,}" not in case.name]
+    return Suite(cases, on_stand_in, lambda: {"driver": "stand-in"}, needs_gpu=False)

@@ -1,6 +1,5 @@
 """Set each peer up to run on a workload's inputs."""
 
-import contextlib
 import ctypes
 import hashlib
 import importlib
@@ -9,7 +8,6 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 from benchmarks.case import Function
+from benchmarks.timing import Runner
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -30,12 +29,11 @@ def _optional(module: str) -> Any:
 cupy, jax, jnp, flag_gems = map(_optional, ("cupy", "jax", "jax.numpy", "flag_gems"))
 
 
-@dataclass(frozen=True)
-class Runner:
-    call: Callable[[], Any]
-    wait: Callable[[Any], Any] = lambda _: torch.cuda.synchronize()
-    to_torch: Callable[[Any], Any] = lambda result: tree_map(torch.from_dlpack, result)
-    context: Callable[[], Any] = contextlib.nullcontext
+def free_spare_memory() -> None:
+    """Empty the frameworks' pools, since none can use another's spare memory."""
+    torch.cuda.empty_cache()
+    if cupy:
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 def on_torch(function: Function, inputs: tuple[Any, ...]) -> Runner:

@@ -74,9 +74,9 @@ def decoding(strict_rows: float = 0) -> Workload:
 
 CASES = [
     Case("pipeline: prune Gaussian splats", splats),
-    Case("pipeline: unpad and repad attention", attention, 1.2),
+    Case("pipeline: unpad and repad attention", attention),
     Case("pipeline: filter and renumber a graph", graph),
-    Case("pipeline: neighbour lists, under jax.jit", neighbours, 3),
-    Case("pipeline: constrained decoding, in a CUDA graph", decoding, 1),
-    Case("pipeline: the same, half the rows allow few tokens", lambda: decoding(0.5), 1),
+    Case("pipeline: neighbour lists, under jax.jit", neighbours),
+    Case("pipeline: constrained decoding, in a CUDA graph", decoding),
+    Case("pipeline: the same, half the rows allow few tokens", lambda: decoding(0.5)),
 ]

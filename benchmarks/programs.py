@@ -1,20 +1,17 @@
-"""Time whole programs whose shapes change at every step: `python -m benchmarks.programs [FILE]`."""
+"""Whole programs from the examples, whose shapes change at every step."""
 
-import json
 import random
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import cupy
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from benchmarks.measure import compared, times_on_new_inputs_us
-from benchmarks.report import speed_table
+from benchmarks.peers import free_spare_memory
+from benchmarks.records import Result, Suite
+from benchmarks.timing import times_on_new_inputs_us
 from examples import graph_layer, label_statistics, mixture_of_experts, particles, sum_by_key
 
 WARM_UP, ROUNDS, STEPS = 40, 7, 10
@@ -26,7 +23,6 @@ class Program(NamedTuple):
     example: ModuleType
     size: int  # a step's is within a tenth of this
     build: Callable[[int], Callable[[int], Inputs]]  # from the largest size, and then a step's
-    target: float
 
 
 def _particles(most: int) -> Callable[[int], Inputs]:
@@ -54,18 +50,18 @@ def _graph(_: int) -> Callable[[int], Inputs]:
 
 
 # fmt: off
-PROGRAMS = [
-    Program("CuPy: cull, split and deposit 100K particles", particles, 100_000, _particles, 1.3),
-    Program("the same, 4M", particles, 4_000_000, _particles, 1.3),
+CASES = [
+    Program("CuPy: cull, split and deposit 100K particles", particles, 100_000, _particles),
+    Program("the same, 4M", particles, 4_000_000, _particles),
     Program("CuPy: statistics of the labels in 1024 x 1024 pixels",
-            label_statistics, 1024, partial(_image, 1024), 2),
-    Program("the same, 4096 x 4096", label_statistics, 4096, partial(_image, 4096), 3.5),
+            label_statistics, 1024, partial(_image, 1024)),
+    Program("the same, 4096 x 4096", label_statistics, 4096, partial(_image, 4096)),
     Program("CuPy: filter 200K rows, and sum by 1,000 keys",
-            sum_by_key, 200_000, partial(_table, 1000), 1.3),
-    Program("the same, 20M by 100K", sum_by_key, 20_000_000, partial(_table, 100_000), 1.3),
-    Program("torch: route 4,096 tokens to 2 of 8 experts", mixture_of_experts, 4096, _tokens, 1.4),
-    Program("torch: mean of neighbours, 100K edges of width 64", graph_layer, 100_000, _graph, 1.5),
-    Program("the same, 5M", graph_layer, 5_000_000, _graph, 3),
+            sum_by_key, 200_000, partial(_table, 1000)),
+    Program("the same, 20M by 100K", sum_by_key, 20_000_000, partial(_table, 100_000)),
+    Program("torch: route 4,096 tokens to 2 of 8 experts", mixture_of_experts, 4096, _tokens),
+    Program("torch: mean of neighbours, 100K edges of width 64", graph_layer, 100_000, _graph),
+    Program("the same, 5M", graph_layer, 5_000_000, _graph),
 ]
 # fmt: on
 
@@ -89,9 +85,9 @@ def _check(example: ModuleType, got: Any, expected: Any) -> None:
         torch.testing.assert_close(*pair, rtol=tolerance, atol=tolerance)
 
 
-def measure(program: Program) -> dict[str, Any]:
-    torch.cuda.empty_cache()
-    cupy.get_default_memory_pool().free_all_blocks()
+def measure(program: Program) -> Result:
+    """Check the program against every peer, and then time one step of each."""
+    free_spare_memory()
     torch.manual_seed(0)
     least, most, example = program.size * 9 // 10, program.size * 11 // 10, program.example
     sizes = random.Random(0).sample(range(least, most), WARM_UP + ROUNDS * STEPS)
@@ -99,12 +95,9 @@ def measure(program: Program) -> dict[str, Any]:
     for peer in peers.values():
         _check(example, example.with_maskops(*steps[0]), peer(*steps[0]))
     contenders = {n: (f, steps) for n, f in {"maskops": example.with_maskops, **peers}.items()}
-    times = times_on_new_inputs_us(contenders, torch.cuda.synchronize, WARM_UP, STEPS)
-    return compared(program.name, {"maskops": times.pop("maskops")}, times, program.target)
+    times = times_on_new_inputs_us(contenders, torch.cuda.synchronize, WARM_UP, ROUNDS, STEPS)
+    return Result(program.name, {"maskops": times.pop("maskops")}, times)
 
 
-if __name__ == "__main__":
-    results = [*map(measure, PROGRAMS)]
-    print(speed_table(results))
-    if len(sys.argv) > 1:
-        Path(sys.argv[1]).write_text(json.dumps(results, indent=1) + "\n")
+def suite() -> Suite:
+    return Suite(CASES, measure, needs_modules=("cupy",))

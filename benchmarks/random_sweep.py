@@ -1,24 +1,19 @@
-"""Time random ordinary calls beside plain torch, and print the worst ratios.
+"""Randomly drawn calls, beside plain torch.
 
 x has 16M to 64M items. Indexed calls run with `mode="drop"`. Tune on one seed and report another.
 """
 
-import argparse
-import json
 import math
 import random
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from tqdm import tqdm
 
 import maskops
 from benchmarks.case import M, draws, normal, uniform, zipf
-from benchmarks.measure import times_us
-from benchmarks.peers import Runner
-from benchmarks.report import worst_table
+from benchmarks.records import Result, Suite
+from benchmarks.timing import Runner, times_us
 
 _DTYPES = ("int8", "float16", "bfloat16", "int32", "float32", "float32", "int64", "float64")
 _SIDES = (2, 3, 8, 17, 33, 64, 100, 128, 768, 1001, 4096, 32001)
@@ -40,6 +35,10 @@ class Call(NamedTuple):
         axis = f", axis {self.axis}" if len(self.shape) > 1 and self.op != "select items" else ""
         return f"{self.op}: {self.dtype} {shape}, {self.layout}{axis}, {self.share} {self.pattern}"
 
+    @property
+    def name(self) -> str:
+        return str(self)
+
 
 def random_call(draw: random.Random) -> Call:
     op, dtype = draw.choice(_MASKED + _INDEXED), draw.choice(_DTYPES)
@@ -59,7 +58,7 @@ def random_call(draw: random.Random) -> Call:
 
 
 def contenders(call: Call) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    """maskops and torch."""
+    """Make a call's inputs, and return maskops' function and torch's."""
     x = _laid_out(call)
     return _masked(call, x) if call.op in _MASKED else _indexed(call, x)
 
@@ -117,31 +116,20 @@ def _indexed(call: Call, x: torch.Tensor) -> Any:
     return lambda: getattr(selection, call.op)(values, mode="drop"), with_torch[call.op]
 
 
-def measure(call: Call) -> dict[str, Any]:
+def measure(call: Call) -> Result:
+    """Check the result against torch's, unless they round differently, and then time both."""
     pair = contenders(call)
     ours, theirs = (function() for function in pair)
     rounds_differently = call.op in ("add", "multiply") and ours.is_floating_point()
     if not (rounds_differently or torch.equal(ours, theirs)):
         raise RuntimeError(f"{call}: the result differs from torch's")
     del ours, theirs
-    ours, theirs = times_us([*map(Runner, pair)], rounds=3, seconds=0.002)
-    return {"case": str(call), "maskops_us": ours, "peer_us": theirs}
+    runners = {"maskops": Runner(pair[0]), "torch": Runner(pair[1])}
+    times = times_us(runners, rounds=3, seconds=0.002)
+    return Result(call.name, {"maskops": times.pop("maskops")}, times)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.random_sweep", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--calls", type=int, default=300)
-    parser.add_argument("--output", type=Path)
-    options = parser.parse_args()
-    draw = random.Random(options.seed)
-    torch.manual_seed(options.seed)
-    results = [measure(random_call(draw)) for _ in tqdm(range(options.calls), unit="call")]
-    run = {"seed": options.seed, "results": results}
-    if options.output:
-        options.output.write_text(json.dumps(run, indent=1) + "\n")
-    print(worst_table(results, "torch"))
-
-
-if __name__ == "__main__":
-    main()
+def suite(seed: int, calls: int) -> Suite:
+    draw = random.Random(seed)
+    torch.manual_seed(seed)
+    return Suite([random_call(draw) for _ in range(calls)], measure, lambda: {"seed": seed})

@@ -1,161 +1,79 @@
-"""Rewrite the docs' tables and plots from the saved results: `python -m benchmarks.report`.
+"""Rewrite the tables and plots from the saved results: `python -m benchmarks.report`.
 
-Needs no GPU.
+Needs no GPU. In each page, it replaces what stands between `<!-- name -->` and `<!-- end -->`.
 """
 
-import json
 import re
-import statistics
 from pathlib import Path
-from typing import Any
 
-Results = list[dict[str, Any]]
-_ROOT = Path(__file__).parents[1]
-PAGE = _ROOT / "docs" / "performance.md"
-_NAMED = ("small", "along", "tree", "groups", "cliffs", "pipeline", "sweep")
-_BOUNDS = {"torch": 1.25, "NumPy": 1.3}
-_COLUMNS = ("Case", "maskops", "Fastest peer", "Speed-up", "Target", "Over floor", "Scratch, MiB")
+from benchmarks.records import Run
+from benchmarks.tables import run_tables, summary, table
 
-
-def table(results: Results) -> str:
-    return _markdown(_COLUMNS, [*map(_row, results)])
-
-
-def speed_table(results: Results) -> str:
-    return _markdown(_COLUMNS[:5], [*map(_speed, results)])
-
-
-def new_shapes_table(results: Results) -> str:
-    targeted = [result for result in results if result["target"]] or results
-    return (
-        f"{sum(bool(result['met']) for result in targeted)} of {len(targeted)} meet their targets. "
-        f"Their geometric mean is {_mean(targeted, 'speedup'):.2f} times the fastest peer's speed."
-        f"\n\n{speed_table(results)}"
-    )
+RESULTS = Path(__file__).parent / "results"
+_DOCS = Path(__file__).parents[1] / "docs"
+_FILES = {
+    "arrays": "h100-arrays.json",
+    "programs": "h100-programs.json",
+    "new-shapes": "h100-new-shapes.json",
+    "random": "h100-random.json",
+    "transformations": "h100-transformations.json",
+    "costs": "h100-costs.json",
+    "cpu": "cpu.json",
+}
 
 
-def worst_table(results: Results, peer: str) -> str:
-    """A summary of many calls beside one peer, and the worst of them."""
-    ratios = [(result["maskops_us"] / result["peer_us"], result) for result in results]
-    ratios.sort(key=lambda pair: -pair[0])
-    over = sum(ratio > _BOUNDS[peer] for ratio, _ in ratios)
-    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
-    rows = [
-        (result["case"], f"{result['maskops_us']:.0f}", f"{result['peer_us']:.0f}", f"{ratio:.2f}")
-        for ratio, result in ratios[:12]
-    ]
-    return (
-        f"{len(ratios)} calls take {mean:.2f} times {peer}'s time in the geometric mean. "
-        f"{over} take over {_BOUNDS[peer]} times, which is the target for each. The worst:\n\n"
-        + _markdown(("Call", "maskops", peer, "Ratio"), rows)
-    )
+def saved(suite: str) -> Run:
+    """The published run of a suite."""
+    return Run.load(RESULTS / _FILES[suite])
 
 
-def page() -> str:
-    """The page, with what stands between each pair of markers made afresh."""
-    run, budgets = _saved("h100"), _saved("h100-budgets")
-    groups = _groups(run["results"])
-    large, sweep = groups["large"], groups["sweep"]
-    behind = [result for result in sweep if not result["met"]]
-    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    parts = {
-        "run": f"{run['card']}, copying {run['copy_gb_per_s']} GB/s; commit {run['commit']}; "
-        f"{versions}. Missing peers: {', '.join(run['missing_peers']) or 'none'}.",
-        "large": f"{sum(result['met'] for result in large)} of {len(large)} meet their targets. "
-        f"The geometric mean is {_mean(large, 'speedup'):.2f} times the fastest peer's speed, and "
-        f"{_mean(large, 'over_floor'):.2f} times the floor.\n\n{table(large)}",
-        **{name: table(groups[name]) for name in ("other", *_NAMED) if name != "sweep"},
-        "sweep": f"maskops is level or ahead in {len(sweep) - len(behind)} of {len(sweep)} cases. "
-        f"It is behind in these:\n\n{table(behind)}",
-        "shapes": new_shapes_table(_saved("h100-new-shapes")),
-        "programs": speed_table(_saved("h100-programs")),
-        "random": worst_table(_saved("h100-random")["results"], "torch"),
-        "cpu": worst_table(_saved("cpu"), "NumPy"),
-        "transformations": speed_table(_saved("h100-transformations")),
-        "calls": _markdown(
-            ("Arrays", "µs"), [(n, f"{t:.0f}") for n, t in budgets["call_us"].items()]
-        ),
-        "budgets": _budgets(budgets),
+def _headlines(runs: dict[str, Run]) -> dict[str, str]:
+    groups = runs["arrays"].groups()
+    sets = {
+        "Whole programs": runs["programs"].results,
+        "Large arrays": groups["large"],
+        "`group_by`, `segment_reduce` and `repeat`": groups["groups"],
+        "Skewed indices, narrow dtypes and odd widths": groups["cliffs"],
+        "Random calls, beside plain torch": runs["random"].results,
+        "Under `jax.jit` and `torch.compile`": runs["transformations"].results,
+        "Calls that never repeat a shape": runs["new-shapes"].results,
+        "Small arrays": groups["small"],
+        "CPU arrays, beside NumPy": runs["cpu"].results,
     }
+    return {
+        "summary": summary(sets),
+        "programs": table(runs["programs"].results),
+        "large": table(groups["large"]),
+        "host": table(runs["costs"].groups()["host time"]),
+    }
+
+
+def _filled(page: Path, parts: dict[str, str]) -> str:
     return re.sub(
-        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        r"<!-- ([\w-]+) -->\n.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{parts[found[1]]}\n<!-- end -->",
-        PAGE.read_text(),
+        page.read_text(),
         flags=re.S,
     )
 
 
-def _saved(name: str) -> Any:
-    return json.loads((_ROOT / "benchmarks" / "results" / f"{name}.json").read_text())
-
-
-def _groups(results: Results) -> dict[str, Results]:
-    groups: dict[str, Results] = {}
-    for result in results:
-        named = re.match("|".join(_NAMED), result["case"])
-        group = named[0] if named else "other" if result["limit_us"] is None else "large"
-        groups.setdefault(group, []).append(result)
-    return groups
-
-
-def _mean(results: Results, key: str) -> float:
-    return statistics.geometric_mean(result[key] for result in results)
-
-
-def _budgets(budgets: dict[str, Any]) -> str:
-    def column(name: str, key: str) -> dict[str, float]:
-        return {case: figures[key] for case, figures in budgets[name].items()}
-
-    costs = [
-        ("`import maskops`, seconds", 0.3, {"import": budgets["import_s"]}),
-        ("First call with an empty kernel cache, seconds", 3, column("first_calls", "seconds")),
-        ("Kernels that 1,100 more lengths compile", 10, column("first_calls", "further kernels")),
-        ("Time, 160M items over 16M", 11, column("growth", "time")),
-        ("Scratch, 160M items over 16M", 11, column("growth", "scratch")),
-    ]
-    rows = []
-    for name, budget, figures in costs:
-        over = " and ".join(case for case, n in figures.items() if n > budget)
-        missed = over and f" **missed by {over}**"
-        measured = " to ".join(map(str, sorted({min(figures.values()), max(figures.values())})))
-        rows.append((name, measured, f"{budget}{missed}"))
-    return _markdown(("Cost", "Measured", "Budget"), rows)
-
-
-def _markdown(columns: tuple[str, ...], rows: list[Any]) -> str:
-    lines = [columns, ("---", *["--:"] * (len(columns) - 1)), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _speed(result: dict[str, Any]) -> tuple[str, ...]:
-    ours, peers = result["maskops_us"], result["peers_us"]
-    fastest = min(peers, key=peers.get, default=None)
-    verdict = {None: "", True: f"{result['target']}", False: f"{result['target']} **missed**"}
-    return (
-        result["case"],
-        " / ".join(f"{time:.0f}" for time in ours.values()),
-        f"{peers[fastest]:.0f} {fastest}" if fastest else "",
-        f"{result['speedup']:.{3 if result['met'] is False else 2}f}" if fastest else "",
-        verdict[result["met"]],
-    )
-
-
-def _row(result: dict[str, Any]) -> tuple[str, ...]:
-    return (
-        *_speed(result),
-        f"{result['over_floor']:.2f}" if result["floor_us"] >= 10 else "",
-        f"{result['scratch_bytes'] / 2**20:.1f}",
-    )
+def pages() -> dict[Path, str]:
+    """The text that each page should have."""
+    runs = {suite: saved(suite) for suite in _FILES}
+    parts = {
+        _DOCS / "performance.md": _headlines(runs),
+        RESULTS / "README.md": {suite: run_tables(run) for suite, run in runs.items()},
+    }
+    return {page: _filled(page, own) for page, own in parts.items()}
 
 
 def main() -> None:
     from benchmarks import plots
 
-    PAGE.write_text(page())
-    groups = _groups(_saved("h100")["results"])
-    plots.speedups(groups["large"] + groups["small"], PAGE.with_name("speedups.svg"))
+    for page, text in pages().items():
+        page.write_text(text)
     for quantity in ("size", "density"):
-        plots.times(groups["sweep"], quantity, PAGE.with_name(f"{quantity}.svg"))
+        plots.times(saved("arrays").groups()["sweep"], quantity, _DOCS / f"{quantity}.svg")
 
 
 if __name__ == "__main__":

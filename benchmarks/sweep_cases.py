@@ -13,7 +13,6 @@ from benchmarks.index_cases import accumulate, dropping, put
 from benchmarks.mask_cases import fill, nonzero, scatter, select_from, select_rows
 
 _JAX_MOST_ITEMS = 256 * M
-_LEVEL = 0.97  # as fast as the fastest peer, within noise
 _SIZES = {"1K": 2**10, "16K": 2**14, "256K": 2**18, "4M": 4 * M, "64M": 64 * M, "1G": 2**30}
 _PUT_SIZES = {"1K": 2**10, "16K": 2**14, "256K": 2**18} | {f"{n}M": n * M for n in (1, 4, 16, 64)}
 _DENSITIES = (0.001, 0.01, 0.1, 0.5, 0.9, 1)
@@ -29,7 +28,7 @@ def _case(
         workload = build()
         return without_jax(workload) if workload.inputs[0].numel() > _JAX_MOST_ITEMS else workload
 
-    return Case(f"sweep, {name}", within_memory, _LEVEL, point=point)
+    return Case(f"sweep, {name}", within_memory, point)
 
 
 def _flat(length: int, density: float = 0.5, dtype: torch.dtype = torch.float32) -> Inputs:

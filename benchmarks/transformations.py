@@ -1,20 +1,24 @@
-"""Time calls under JAX and torch.compile: `python -m benchmarks.transformations [FILE]`."""
+"""Calls under `jax.jit` and `torch.compile`, beside the compiler's own operations."""
 
-import json
-import sys
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import maskops
 from benchmarks.case import Function
-from benchmarks.measure import compared, times_us
-from benchmarks.peers import Runner, jax, jnp
-from benchmarks.report import speed_table
+from benchmarks.peers import jax, jnp
+from benchmarks.records import Result, Suite
+from benchmarks.timing import Runner, times_us
 
 STEPS, BINS = 20, 1024
+
+
+class Case(NamedTuple):
+    name: str
+    build: Callable[[], dict[str, Runner]]  # it checks that the runners agree
+    steps: int = 1  # in one call
 
 
 def _compact_ours(a: Any, b: Any, keep: Any) -> Any:
@@ -107,28 +111,21 @@ def _token_into_cache() -> dict[str, Runner]:
     return runners
 
 
-# The runners, the steps in one call, and the target.
-CASES = {
-    "a step of `lax.scan`, n = 4096": (lambda: _jitted(*_scans(4096)), STEPS, 1),
-    "the same, n = 4,000,000": (lambda: _jitted(*_scans(4_000_000)), STEPS, 2.2),
-    "the same, n = 4096, under `vmap` of 256": (lambda: _jitted(*_scans(256, 4096)), STEPS, 1),
-    "a step that sets 3 rows of a 64 MiB carry": (lambda: _jitted(*_rows()), STEPS, 0.7),
-    "one jitted fill of 4096": (lambda: _jitted(*_fill()), 1, 0.85),
-    "`torch.compile`: one token into a 128 MiB cache": (_token_into_cache, 1, 0.5),
-}
+CASES = [
+    Case("a step of `lax.scan`, n = 4096", lambda: _jitted(*_scans(4096)), STEPS),
+    Case("the same, n = 4,000,000", lambda: _jitted(*_scans(4_000_000)), STEPS),
+    Case("the same, n = 4096, under `vmap` of 256", lambda: _jitted(*_scans(256, 4096)), STEPS),
+    Case("a step that sets 3 rows of a 64 MiB carry", lambda: _jitted(*_rows()), STEPS),
+    Case("one jitted fill of 4096", lambda: _jitted(*_fill())),
+    Case("`torch.compile`: one token into a 128 MiB cache", _token_into_cache),
+]
 
 
-def measure(name: str) -> dict[str, Any]:
-    build, steps, target = CASES[name]
-    runners = build()
-    times = {
-        n: round(t / steps, 1) for n, t in zip(runners, times_us([*runners.values()]), strict=True)
-    }
-    return compared(name, {"maskops": times.pop("maskops")}, times, target)
+def measure(case: Case) -> Result:
+    """Time one step of each contender."""
+    times = {name: round(time / case.steps, 1) for name, time in times_us(case.build()).items()}
+    return Result(case.name, {"maskops": times.pop("maskops")}, times)
 
 
-if __name__ == "__main__":
-    results = [*map(measure, CASES)]
-    print(speed_table(results))
-    if len(sys.argv) > 1:
-        Path(sys.argv[1]).write_text(json.dumps(results, indent=1) + "\n")
+def suite() -> Suite:
+    return Suite(CASES, measure, needs_modules=("jax",))

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import maskops
-from benchmarks import report as performance
 from maskops import __main__ as report
 from maskops.adapters import _register
 from maskops.functional import _groups, _indexing, _mask_class, _masks
@@ -117,10 +116,6 @@ def test_log_names_the_path_and_the_kernels(path, caplog):
     (message,) = caplog.messages
     assert message.startswith("masked_select, ")
     assert message.endswith("kernels: pack, select" if path.on_gpu or path.interpreted else "NumPy")
-
-
-def test_performance_page_shows_the_saved_results():
-    assert performance.PAGE.read_text() == performance.page()
 
 
 def test_demo(tmp_path):

@@ -78,9 +78,9 @@ def stand_in() -> Iterator[StandInDriver]:
         (launcher, "_load"): fake.load,
         (dispatch, "_trees"): {},
         (registry, "_registered"): registry._registered | {torch.Tensor: _PosingTorch()},
-        (_torch, "_empty_on_current_device"): _torch._empty_on_cpu,
-        (_torch, "_current_raw_stream"): int,
-        (_torch, "_current_ordinal"): int,
+        (_torch, "empty_on_current_device"): _torch.empty_on_cpu,
+        (_torch, "current_raw_stream"): int,
+        (_torch, "current_ordinal"): int,
     }
     with contextlib.ExitStack() as undo:
         undo.callback(registry.framework_for.cache_clear)

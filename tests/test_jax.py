@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import deque
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -474,5 +475,5 @@ def test_typed_random_keys_behind_a_traced_array(device):
 @pytest.mark.parametrize("hits", [0, 1, 5, 39])
 def test_a_constant_mask_gives_a_trace_its_count(hits):
     x, flags = np.arange(40, dtype="f"), np.arange(40) >= 40 - hits
-    for mask in (flags, mo.Mask(flags), ~mo.Mask(~flags)):
-        assert jax.jit(partial(mo.masked_select, mask=mask))(x).tolist() == x[flags].tolist()
+    for mask in (flags, maskops.Mask(flags), ~maskops.Mask(~flags)):
+        assert jax.jit(partial(maskops.masked_select, mask=mask))(x).tolist() == x[flags].tolist()

@@ -180,7 +180,7 @@ def test_shared_programs_launch_what_concrete_plans_do(driver, array, monkeypatc
     def concrete(signature, values, arguments_of=program_tree.arguments_of):
         return arguments_of(signature, map(example_of, values))
 
-    monkeypatch.setattr("maskops.adapters._torch._empty_on_current_device", allocate)
+    monkeypatch.setattr("maskops.adapters._torch.empty_on_current_device", allocate)
     driver.on_launch, draw, launches = record, random.Random(seed), 0
     for _ in range(250):
         call, driver.answer = random_call(draw, array), draw.choice([0, 1, 7])
@@ -262,5 +262,5 @@ def test_a_program_grows_slowly_with_the_slices(driver, array, monkeypatch, part
         key = (part,) * 6 + (slice(-3, 9),) * (rank - 6)
         getattr(at(x)[key], method)(*[1] * (method != "get"))
 
-    monkeypatch.setattr(_torch, "_empty_on_current_device", lambda *_: array(torch.int8, 1))
+    monkeypatch.setattr(_torch, "empty_on_current_device", lambda *_: array(torch.int8, 1))
     assert source_size(lambda: call(30)) < 10 * source_size(lambda: call(10))

@@ -22,6 +22,7 @@ FEW_KEYS = {
     *("_library", "_queries", "_primary_context", "compute_capability", "_memory_pool", "_load"),
     *("is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
     *("scalar_encoder", "_libc", "_kernel", "identity", "has_infinities", "_allocator"),
+    "hardware",
 }
 
 

@@ -1,10 +1,11 @@
 """Programs that a release saved with `torch.export` still load and run.
 
-Both were saved by torch 2.13, take `calls.inputs()`, and return their results by name.
+All were saved by torch 2.13, take `calls.inputs()`, and return their results by name.
 
 saved/version-1.pt2 comes from commit 4f7c9c9. It has that commit's `calls.ALL`, and two updates.
 saved/version-2.pt2 comes from commit c2b6469. It has that commit's `calls.ALL`, and twelve calls
 for the remaining options and kinds of argument. saved/version-2.npz has the results it gave there.
+saved/version-3.pt2 has `calls.ALL`, with its arguments by name.
 """
 
 from pathlib import Path
@@ -47,6 +48,13 @@ def test_version_2():
     got = {keystr(path): leaf for path, leaf in leaves if leaf is not None}
     with np.load(SAVED / "version-2.npz") as expected:
         assert_same_bits(got, dict(expected))
+
+
+def test_version_3():
+    got = run_saved(3)
+    assert len(got) == 44
+    for name, result in got.items():
+        assert_same_bits(result, calls.expected(name, 1))
 
 
 def test_a_new_process_loads_after_one_import(tmp_path):

@@ -113,9 +113,8 @@ def test_tables_fit_the_devices_l2(chosen, tune, gpu, table, sums):
 @pytest.mark.parametrize("gpu", [tuning.H100, A100, RTX_3060])
 def test_programs_that_keep_in_step_all_fit_the_device(tune, gpu):
     tune(hardware=lambda _: gpu)
-    grids = {}
+    grids = []
     with stand_in() as driver:
-        driver.on_launch = lambda config, handle, _: grids.update({handle.value: config[0] % 2**32})
+        driver.on_launch = lambda config, *_: grids.append(config[0] % 2**32)
         rows("add", "float32", (gpu.l2_bytes // 2,), gpu.l2_bytes // 2)()
-        (handle,) = (h for variant, h in driver.variants.items() if variant.name == "accumulate")
-    assert grids[handle] == 4 * gpu.multiprocessors
+    assert grids[-1] == 4 * gpu.multiprocessors

@@ -172,7 +172,7 @@ def test_a_missing_private_function_is_loud(path, name, monkeypatch):
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", int, raising=False)
     monkeypatch.delattr(torch._C, name, raising=False)
     with pytest.raises(RuntimeError, match=f"needs torch._C.{name}"):
-        runpy.run_path(Path(maskops.adapters.__file__).with_name("_torch.py"))
+        runpy.run_path(Path(maskops.adapters.__file__).with_name("_torch_private.py"))
 
 
 def test_channels_last(path):

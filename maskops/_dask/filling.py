@@ -10,7 +10,7 @@ from maskops._core.dtypes import DType
 from maskops._core.scalars import PYTHON_SCALARS
 from maskops._dask import hits, intake, routing
 from maskops._dask.graph import Graph, Length, is_known, library
-from maskops._dask.grid import MEASURE, Grid, Labels, Operand, broadcast
+from maskops._dask.grid import MEASURE, Grid, Labelled, Labels, broadcast
 from maskops._ops.leaves import leaves_of
 from maskops._ops.masks import pads_each
 
@@ -26,7 +26,7 @@ def fill(dtypes: list[DType], x: Any, mask: Any, value: Any, axis: Any) -> list[
             operands = [broadcast(array, labels), broadcast(mask, labels)]
         else:
             covered = labels[hits.first_axis(axis, array.ndim) :][: mask.ndim]
-            operands = [Operand(array, labels), Operand(mask, covered)]
+            operands = [Labelled(array, labels), Labelled(mask, covered)]
         graph = Graph("masked_fill", array, mask, values, axis)
         grid = Grid(graph, [*operands, broadcast(values, labels)])
         blocks = [
@@ -59,17 +59,19 @@ def scatter(
     graph = Graph("masked_scatter", arrays, mask, sources, axis, mode, batch_dims)
     if is_flat:
         masked, flags, leaves = hits.lay(arrays, mask, None, 0)
-        outs, supplies = [masked] * len(leaves), [Operand(None)] * len(leaves)
+        outs, supplies = [masked] * len(leaves), [Labelled(None)] * len(leaves)
     else:
         masked, leaves, outs, supplies = tuple(range(mask.ndim)), [], [], []
-        flags = Operand(mask, masked)
+        flags = Labelled(mask, masked)
         for number, (array, supply, like) in enumerate(zip(arrays, sources, likes, strict=True)):
             ndim = supply.ndim - 1 - batch_dims + mask.ndim
             first = hits.first_axis(axis, ndim)
             outs.append(hits.labels_around(number, masked, first, ndim))
-            leaves.append(Operand(array, outs[-1] if like is array else ()))
+            leaves.append(Labelled(array, outs[-1] if like is array else ()))
             listed = (*masked[:batch_dims], None) if batch_dims else (f"source {number}",)
-            supplies.append(Operand(supply, hits.labels_around(number, listed, first, supply.ndim)))
+            supplies.append(
+                Labelled(supply, hits.labels_around(number, listed, first, supply.ndim))
+            )
     grid = Grid(graph, [*leaves, flags, *supplies], masked, batch_dims)
     leaves, (flags, *supplies) = grid.operands[: len(leaves)], grid.operands[len(leaves) :]
 
@@ -91,16 +93,16 @@ def scatter(
 class _Feeder:
     """Brings each block of the mask its share of a source."""
 
-    def __init__(self, grid: Grid, mask: Any, flags: Operand, masked: Labels) -> None:
+    def __init__(self, grid: Grid, mask: Any, flags: Labelled, masked: Labels) -> None:
         self._grid, self._flags, self._masked = grid, flags, masked
         self._places, self._mark = list(grid.places(masked)), hits.mark_of(grid, mask, masked)
         self._edges: list[Length] = []
 
     def blocks(
         self,
-        x: Operand,
+        x: Labelled,
         given: Any,
-        source: Operand,
+        source: Labelled,
         out: Labels,
         name: str,
         axis: int | None,
@@ -110,7 +112,7 @@ class _Feeder:
         grid, found = self._grid, {}
         if axis is None:
             if given.ndim == 1 and self._is_paired(given, 0):
-                return self._paired(x, Operand(given, ("source",)), 0, out, name, axis)
+                return self._paired(x, Labelled(given, ("source",)), 0, out, name, axis)
             along, rows = 0, [self._flat_row(given)]
         else:
             along = hits.first_axis(axis, len(out))
@@ -142,7 +144,7 @@ class _Feeder:
         return self._grid.graph.decide(is_alike and hits.follows(source, self._mark))
 
     def _paired(
-        self, x: Operand, source: Operand, along: int, out: Labels, name: str, axis: int | None
+        self, x: Labelled, source: Labelled, along: int, out: Labels, name: str, axis: int | None
     ) -> list[TaskRef]:
         grid, found = self._grid, {}
         for lane in grid.places(hits.own_labels(out)):
@@ -156,7 +158,7 @@ class _Feeder:
 
     def _flat_row(self, source: Any) -> routing.Row:
         graph, labels = self._grid.graph, tuple(range(source.ndim))
-        grid = Grid(graph, [Operand(source, labels)], labels)
+        grid = Grid(graph, [Labelled(source, labels)], labels)
         places = list(grid.places(labels))
         sizes = (graph.apply(_product, *(grid.lengths(k)[p[k]] for k in labels)) for p in places)
         blocks = [grid.call(_flatten, place, *grid.operands) for place in places]

@@ -25,21 +25,21 @@ MEASURE = "call compute_chunk_sizes() on the arrays whose chunks are unknown"
 _MOST_GROWTH = 64  # in the number of chunks, where order makes them single rows
 
 
-class Operand(NamedTuple):
+class Labelled(NamedTuple):
     array: Any  # or a scalar
     labels: Labels = ()
 
 
-def broadcast(array: Any, labels: Labels) -> Operand:
+def broadcast(array: Any, labels: Labels) -> Labelled:
     """From the right."""
     shape = getattr(array, "shape", ())
     pairs = zip(shape, labels[len(labels) - len(shape) :], strict=True)
-    return Operand(array, tuple(None if n == 1 else label for n, label in pairs))
+    return Labelled(array, tuple(None if n == 1 else label for n, label in pairs))
 
 
 class Grid:
     def __init__(
-        self, graph: Graph, operands: Sequence[Operand], ordered: Labels = (), batch_dims: int = 0
+        self, graph: Graph, operands: Sequence[Labelled], ordered: Labels = (), batch_dims: int = 0
     ) -> None:
         """With `batch_dims`, the ordered labels after the first so many are one chunk instead."""
         self.graph = graph
@@ -67,20 +67,20 @@ class Grid:
         for index in product(*(range(len(chunks)) for chunks in self.chunks(labels))):
             yield dict(zip(labels, index, strict=True))
 
-    def block(self, operand: Operand, place: Place) -> Any:
+    def block(self, operand: Labelled, place: Place) -> Any:
         return self.graph.block(operand.array, [place.get(label, 0) for label in operand.labels])
 
     def call(
         self, function: Callable[..., Any], place: Place, *arguments: Any, **options: Any
     ) -> TaskRef:
         """A task that gets each operand's block, once their lengths are seen to match."""
-        labels = [given.labels if isinstance(given, Operand) else () for given in arguments]
-        blocks = [self.block(a, place) if isinstance(a, Operand) else a for a in arguments]
+        labels = [given.labels if isinstance(given, Labelled) else () for given in arguments]
+        blocks = [self.block(a, place) if isinstance(a, Labelled) else a for a in arguments]
         lengths = {label: self._chunks.get(label, (1,))[i] for label, i in place.items()}
         check = _Checked(self.graph.function, function, labels, lengths)
         return self.graph.add(check, *blocks, **options)
 
-    def _conform(self, operand: Operand) -> Operand:
+    def _conform(self, operand: Labelled) -> Labelled:
         array, changes = operand.array, {}
         for axis, label in enumerate(operand.labels):
             own = array.chunks[axis]
@@ -90,7 +90,7 @@ class Grid:
                     changes[axis] = wanted
             elif is_known(own) or is_known(wanted) or len(own) != len(wanted):
                 array = self._recut(array, axis, label)
-        return Operand(_rechunk(array, changes) if changes else array, operand.labels)
+        return Labelled(_rechunk(array, changes) if changes else array, operand.labels)
 
     def _recut(self, array: Any, axis: int, label: Hashable) -> Any:
         graph, blocks = self.graph, {}

@@ -9,22 +9,22 @@ from dask.blockwise import Blockwise
 
 from maskops import functional
 from maskops._dask.graph import Length
-from maskops._dask.grid import Grid, Labels, Operand, broadcast
+from maskops._dask.grid import Grid, Labelled, Labels, broadcast
 
 
 def lay(
     leaves: Sequence[Any], mask: Any, axis: int | None, batch_dims: int
-) -> tuple[Labels, Operand, list[Operand]]:
+) -> tuple[Labels, Labelled, list[Labelled]]:
     """The masked axes' labels, which all share, then the mask and the leaves."""
     if axis is None and not batch_dims:
         masked: Labels = tuple(range(max(mask.ndim, leaves[0].ndim)))
         return masked, broadcast(mask, masked), [broadcast(leaf, masked) for leaf in leaves]
     masked = tuple(range(mask.ndim))
     laid = [
-        Operand(leaf, labels_around(number, masked, first_axis(axis, leaf.ndim), leaf.ndim))
+        Labelled(leaf, labels_around(number, masked, first_axis(axis, leaf.ndim), leaf.ndim))
         for number, leaf in enumerate(leaves)
     ]
-    return masked, Operand(mask, masked), laid
+    return masked, Labelled(mask, masked), laid
 
 
 def first_axis(axis: int | None, ndim: int) -> int:
@@ -41,7 +41,7 @@ def own_labels(labels: Labels) -> Labels:
     return tuple(label for label in labels if isinstance(label, tuple))
 
 
-def hit_edges(grid: Grid, mask: Operand, masked: Labels) -> list[Length]:
+def hit_edges(grid: Grid, mask: Labelled, masked: Labels) -> list[Length]:
     """The number of hits before each block of the masked axes, then the total."""
     repeated = [label for label in masked if label not in mask.labels]
     return grid.graph.edges(

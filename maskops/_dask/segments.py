@@ -11,7 +11,7 @@ from maskops._core.dtypes import FLOAT32, INT64, DType
 from maskops._core.errors import BadTypeError
 from maskops._dask import hits, intake
 from maskops._dask.graph import FAN_IN, Graph, library
-from maskops._dask.grid import Grid, Labels, Operand, broadcast
+from maskops._dask.grid import Grid, Labelled, Labels, broadcast
 from maskops._ops.leaves import leaves_of
 from maskops._ops.segments import finish
 from maskops.functional._run import run
@@ -64,7 +64,7 @@ def segment_reduce(
         reduced: Labels = tuple(range(ids.ndim))
         first = hits.first_axis(axis, array.ndim)
         labels = hits.labels_around(0, reduced, first, array.ndim)
-        operands = [Operand(array, labels), Operand(ids, reduced), broadcast(where, reduced)]
+        operands = [Labelled(array, labels), Labelled(ids, reduced), broadcast(where, reduced)]
         grid = Grid(graph, operands, reduced if op.startswith("arg") else ())
         own, blocks = hits.own_labels(labels), []
         parts = _part_dtypes(op, array.dtype, dtype, is_filled=fill is not None)

@@ -15,7 +15,7 @@ from maskops._core.errors import RefusalError
 from maskops._core.scalars import convert
 from maskops._dask import hits, intake, routing
 from maskops._dask.graph import Chunks, Graph, Length, is_known, library
-from maskops._dask.grid import Grid, Labels, Operand, Place
+from maskops._dask.grid import Grid, Labelled, Labels, Place
 from maskops._ops.leaves import leaves_of
 
 
@@ -51,10 +51,10 @@ def select(
             results.append(graph.array(blocks, chunks, leaf.array))
         return results + _batch_counts(grid, flags, batch_dims, arrays[0], return_count)
 
-    listing = _Listing(grid, mask, flags, masked, size, return_count)
+    listing = _HitAxis(grid, mask, flags, masked, size, return_count)
     for leaf, fill in zip(leaves, fills, strict=True):
 
-        def block(place: Place, leaf: Operand = leaf) -> TaskRef:
+        def block(place: Place, leaf: Labelled = leaf) -> TaskRef:
             return grid.call(functional.masked_select, place, leaf, flags, axis=axis)
 
         own, first = hits.own_labels(leaf.labels), hits.first_axis(axis, leaf.array.ndim)
@@ -83,7 +83,7 @@ def nonzero(
         fills = [intake.values(value, "fill_value", dtype) for value in each]
     graph = Graph("nonzero", x, size, fills, batch_dims, dtype.name, bool(return_count))
     masked: Labels = tuple(range(x.ndim))
-    grid = Grid(graph, [Operand(x, masked)], masked, batch_dims)
+    grid = Grid(graph, [Labelled(x, masked)], masked, batch_dims)
     (flags,) = grid.operands
     edges = {label: graph.edges(grid.lengths(label)) for label in masked[batch_dims:]}
     totals = [own[-1] for own in edges.values()]
@@ -103,18 +103,18 @@ def nonzero(
             starts = [edges[label][place[label]] for label in masked]
             return grid.call(_locate, place, flags, dtype, *starts)
 
-        listing = _Listing(grid, x, flags, masked, size, return_count)
+        listing = _HitAxis(grid, x, flags, masked, size, return_count)
         blocks = listing.blocks(block, (), 0, padding)
         found = graph.array(blocks, [listing.chunks, (rank,)], x, dtype, listing.mark)
         counts = listing.count(x)
     return ([found[..., axis] for axis in range(rank)] if as_tuple else [found]) + counts
 
 
-class _Listing:
+class _HitAxis:
     """The axis that lists the hits: a chunk for each block of the mask, or even ones for `size`."""
 
     def __init__(
-        self, grid: Grid, mask: Any, flags: Operand, masked: Labels, size: int | None, counted: Any
+        self, grid: Grid, mask: Any, flags: Labelled, masked: Labels, size: int | None, counted: Any
     ) -> None:
         self._grid, self._size, self._counted = grid, size, bool(counted)
         self._places = list(grid.places(masked))
@@ -151,7 +151,9 @@ class _Listing:
         return [graph.array([graph.add(_as_array, total, meta_from_array(like))], [], like, INT64)]
 
 
-def _batch_counts(grid: Grid, mask: Operand, batch_dims: int, like: Any, counted: Any) -> list[Any]:
+def _batch_counts(
+    grid: Grid, mask: Labelled, batch_dims: int, like: Any, counted: Any
+) -> list[Any]:
     if not counted:
         return []
     batches, meta = mask.labels[:batch_dims], meta_from_array(like)

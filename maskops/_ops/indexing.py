@@ -105,11 +105,11 @@ def _update(
 
 
 def _reading(name: str) -> Operation:
-    return Operation(name, _get, first_of_tree, ("where", "fill_value"))
+    return operation(name, first_of_tree, "where", "fill_value")(_get)
 
 
 def _updating(name: str, kind: str) -> Operation:
-    return Operation(name, partial(_update, kind=kind), first_of_tree, ("values", "where"))
+    return operation(name, first_of_tree, "values", "where")(partial(_update, kind=kind))
 
 
 get = _reading("at[...].get")

@@ -9,7 +9,7 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.view import View
 from maskops._ops import operands
 from maskops._ops.context import Context
-from maskops._ops.operation import Operation, first_argument, operation
+from maskops._ops.operation import first_argument, operation
 from maskops._ops.options import (
     check_holds,
     flag,
@@ -49,9 +49,9 @@ def _combine(operator: str, context: Context, mask: Any, other: Any) -> list[Vie
     return context.bind(Pack([left, right], operator))
 
 
-both = Operation("Mask.__and__", partial(_combine, "and"), first_argument)
-either = Operation("Mask.__or__", partial(_combine, "or"), first_argument)
-just_one = Operation("Mask.__xor__", partial(_combine, "xor"), first_argument)
+both = operation("Mask.__and__", first_argument)(partial(_combine, "and"))
+either = operation("Mask.__or__", first_argument)(partial(_combine, "or"))
+just_one = operation("Mask.__xor__", first_argument)(partial(_combine, "xor"))
 
 
 @operation("Mask.count", first_argument)

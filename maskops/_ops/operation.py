@@ -51,9 +51,17 @@ class Operation:
         return map_operands(example, arguments) if self.depth else arguments
 
 
+BY_NAME: dict[str, Operation] = {}  # for torch's ops, which can hold only a name
+
+
 def operation(name: str, find_subject: FindSubject, *mirrors: str) -> Callable[[Body], Operation]:
-    """Make an operation of the function that this decorates."""
-    return lambda body: Operation(name, body, find_subject, mirrors)
+    """Make a public operation of the function that this decorates."""
+
+    def define(body: Body) -> Operation:
+        BY_NAME[name] = Operation(name, body, find_subject, mirrors)
+        return BY_NAME[name]
+
+    return define
 
 
 @lru_cache(maxsize=256)

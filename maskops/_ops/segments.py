@@ -34,7 +34,7 @@ from maskops._ops.groups import access_by, access_into, read_integers
 from maskops._ops.indexing import check_arithmetic
 from maskops._ops.keys import read_positions
 from maskops._ops.leaves import first_of_tree, for_each, leaves_of, one_or_mirror, require_shared
-from maskops._ops.operation import operation
+from maskops._ops.operation import Operation, operation
 from maskops._ops.options import check_mode, integer, is_deterministic, position_dtype, read_length
 from maskops._primitives.base import ArraySpec
 from maskops._primitives.checks import CheckIndices, HowManyOutside
@@ -146,11 +146,10 @@ def segment_reduce(
     return _by_ids(context, columns, entries, ids, deterministic)
 
 
-@operation("segment_reduce", first_of_tree)
-def finish(
+def _finish_merged(
     context: Context, x: Any, *, counts: Any, fill_value: Any, is_mean: bool, dtype: str
 ) -> list[View]:
-    """Make a result of the totals and counts that Dask has merged. This is not public."""
+    """Make a result of the totals and counts that Dask has merged."""
     totals, result = operands.subject(context, x), by_name(dtype)
     padding = (
         None if fill_value is None else operands.scalar(context, fill_value, "fill_value", result)
@@ -158,6 +157,9 @@ def finish(
     counts = None if counts is None else operands.array(context, counts, "counts")
     epilogue = Epilogue(is_mean, padding and padding.broadcast(totals.shape), counts)
     return context.bind(Finish(totals, epilogue, result))
+
+
+finish = Operation("segment_reduce", _finish_merged, first_of_tree)
 
 
 def _by_ids(

@@ -10,7 +10,7 @@ from maskops._core.group_plan import Segments
 from maskops._core.locks import cached_property
 from maskops._core.shapes import Shape
 from maskops._core.view import ALIGNMENT, View
-from maskops._plan import segments
+from maskops._plan import segments, tuning
 from maskops._plan.fill import copy
 from maskops._plan.groups import list_offsets
 from maskops._plan.sort import RadixSort
@@ -49,10 +49,11 @@ class Rows:
 
     @property
     def lie_across(self) -> bool:
-        """Whether lanes that follow the values would scatter in the result."""
+        """Whether a warp that follows the values would write to many sectors of the result."""
         out = self._task.access.by_target(self._task.out)
         moving = [axis for axis in self.by_target_order if out.shape[axis] > 1]
-        return any(abs(out.item_strides[axis]) > 1 for axis in moving[-1:])
+        is_wide = bool(moving) and out.shape[moving[-1]] >= tuning.NARROW_SEGMENT_ROW
+        return is_wide and abs(out.item_strides[moving[-1]]) > 1
 
     @property
     def are_vectors(self) -> bool:

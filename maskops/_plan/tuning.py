@@ -222,7 +222,7 @@ SMALL_FIXED_POINT_ITEMS = 2**18
 
 # Sorting
 
-# Wide rows are sorted from this many items on, since that takes the host about 90; the second is for
+# Wide rows are sorted from this many items on, as that takes the host about 90. The second is for
 # f32 sums, whose atomics come in vectors. Add of 36M f32: atomics 83, sorted 113. Of 56M: 505, 330.
 # Of 15M bf16 into a large x, which atomics must widen: 104, 111. Of 27M: 191, 108.
 SORTED_ITEMS = (24 * 2**20, 48 * 2**20)

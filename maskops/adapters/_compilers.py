@@ -16,11 +16,12 @@ def torch_is_tracing(arguments: Any) -> bool:
         return False
     if torch.compiler.is_dynamo_compiling():
         return True
-    core = torch._C
-    if not (core._len_torch_dispatch_stack() or core._is_tracing()):
+    from maskops.adapters import _torch_private
+
+    if not (_torch_private.count_dispatch_modes() or _torch_private.is_jit_tracing()):
         return False
     leaves = leaves_in(plain_tree(arguments), split_operands)
-    if core._is_tracing() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+    if _torch_private.is_jit_tracing() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
         raise BadSettingError("torch.jit.trace cannot see maskops; use torch.export")
     first_array = next((leaf for leaf in leaves if hasattr(leaf, "__dlpack__")), None)
     return isinstance(first_array, torch.Tensor)
@@ -30,7 +31,7 @@ def let_compilers_see_inside(kind: Any, table: Any) -> None:
     """Make a class of masks a JAX pytree, once it holds a JAX array; and let Dynamo invert it."""
     if torch_is_tracing(()):
         return
-    if "torch._dynamo" in sys.modules and "maskops.adapters._dynamo_invert" not in sys.modules:
-        importlib.import_module("maskops.adapters._dynamo_invert")
+    if "torch._dynamo" in sys.modules and "maskops.adapters._torch_compile" not in sys.modules:
+        importlib.import_module("maskops.adapters._torch_compile")
     if (jax := sys.modules.get("jax")) is not None and isinstance(table, jax.Array):
         importlib.import_module("maskops.adapters._jax").register_pytree(kind)

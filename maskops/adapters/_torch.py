@@ -2,9 +2,7 @@
 
 import ctypes
 import mmap
-import operator
 import sys
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -17,6 +15,15 @@ from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import Framework, Reading, TorchOpNeeded
 from maskops._ops.inputs import ArrayType
+from maskops.adapters._torch_private import (
+    current_ordinal,
+    current_raw_stream,
+    empty_on_cpu,
+    empty_on_current_device,
+    is_batched,
+    is_transformed,
+    may_have_tangents,
+)
 
 _NAMES = {getattr(torch, name): name for name in NAMES if hasattr(torch, name)}
 _BYTE, _BOOL = torch.uint8, torch.bool
@@ -25,28 +32,6 @@ _HUGE_BYTES = 2**22  # from here on, NumPy too asks for huge pages
 _COMPLEX = frozenset(dtype for dtype in _NAMES if dtype.is_complex)
 _INEXACT = _COMPLEX | {dtype for dtype in _NAMES if dtype.is_floating_point}
 
-
-def _private(path: str) -> Any:
-    try:
-        return operator.attrgetter(path)(torch._C)
-    except AttributeError:
-        raise RuntimeError(
-            f"maskops needs torch._C.{path}, which torch {torch.__version__} lacks; "
-            "use an earlier torch, and report this"
-        ) from None
-
-
-# What compiled torch code calls. The public functions go through the dispatcher, or build a Stream
-# object, which is most of their time.
-_empty_on_cpu = _private("_dynamo.guards._empty_strided_cpu")
-_empty_on_current_device = _private("_dynamo.guards._empty_strided_cuda")
-_current_raw_stream: Callable[[int], int]
-_current_ordinal: Callable[[], int]
-if torch.backends.cuda.is_built():
-    _current_raw_stream = _private("_cuda_getCurrentRawStream")
-    _current_ordinal = _private("_cuda_getDevice")
-else:  # no tensor is on a GPU, and no stream but the default one is current
-    _current_raw_stream, _current_ordinal = lambda _: 0, lambda: 0
 
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
@@ -61,7 +46,7 @@ class Torch(Framework):
         if type(array) is not torch.Tensor:
             array = _plain_tensor(array)
         dtype, has_gradient = array.dtype, False
-        if dtype in _INEXACT and (array.requires_grad or forward_ad._current_level >= 0):
+        if dtype in _INEXACT and (array.requires_grad or may_have_tangents()):
             has_gradient = carries_gradient(array)
         # Such a tensor's memory holds other values than it shows.
         if dtype is not _BOOL and (array.is_neg() or (dtype in _COMPLEX and array.is_conj())):
@@ -70,7 +55,7 @@ class Torch(Framework):
             address, strides = array.data_ptr(), array.stride()
             shape = (array.numel(),) if len(strides) == 1 else array.shape  # a Size is slow to read
         except RuntimeError as error:
-            if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            if is_transformed(array):
                 raise TorchOpNeeded from None
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
         if not address and array.numel() and not array.is_meta:
@@ -93,38 +78,38 @@ class Torch(Framework):
         return ArrayType(by_name(_NAMES[dtype]), place, has_gradient, uint8_may_be_a_mask=True)
 
     def current_stream(self, device: Device) -> int:
-        return _current_raw_stream(device.ordinal)
+        return current_raw_stream(device.ordinal)
 
     def empty(
         self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
         kind, ordinal = device
         if kind == "cpu":
-            tensor = _empty_on_cpu(shape, strides, to_torch(dtype))
+            tensor = empty_on_cpu(shape, strides, to_torch(dtype))
             if sys.platform == "linux" and tensor.nbytes >= _HUGE_BYTES:
                 _ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
-        elif _current_ordinal() == ordinal:
-            tensor = _empty_on_current_device(shape, strides, to_torch(dtype))
+        elif current_ordinal() == ordinal:
+            tensor = empty_on_current_device(shape, strides, to_torch(dtype))
         else:
             tensor = torch.empty_strided(shape, strides, dtype=to_torch(dtype), device=str(device))
         return tensor, tensor.data_ptr()
 
     def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
-        if device.kind == "cpu" or _current_ordinal() != device.ordinal:
+        if device.kind == "cpu" or current_ordinal() != device.ordinal:
             return super().scratch(nbytes, stream, device)
-        tensor = _empty_on_current_device((nbytes,), (1,), _BYTE)
+        tensor = empty_on_current_device((nbytes,), (1,), _BYTE)
         return tensor, tensor.data_ptr()
 
 
 def carries_gradient(tensor: torch.Tensor) -> bool:
     """Under vmap, only the tensor inside can say."""
-    if torch._C._functorch.is_batchedtensor(tensor):
+    if is_batched(tensor):
         return False
     return has_tangent(tensor) or (tensor.requires_grad and torch.is_grad_enabled())
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    return may_have_tangents() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 @cache

@@ -78,7 +78,8 @@ def run(
         results = dispatch(*split_call(operation, arguments), allocator)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
-    return [torch.from_numpy(out) if type(out) is np.ndarray else out for out in results]
+    outs = [torch.from_numpy(out) if type(out) is np.ndarray else out for out in results]
+    return outs or _no_results()
 
 
 def run_in_place(
@@ -145,7 +146,12 @@ def fake_results(
         shape, where = tuple(map(symbol_for, extents)), str(found.device)
         strides = dense_strides(shape, order)
         fakes.append(torch.empty_strided(shape, strides, dtype=to_torch(dtype), device=where))
-    return fakes
+    return fakes or _no_results()
+
+
+def _no_results() -> list[torch.Tensor]:
+    """Stand in for an empty list, with which a saved program could not be loaded."""
+    return [torch.zeros((), device="cpu")]
 
 
 def _wrapper() -> Callable[[Any], Any]:

@@ -24,7 +24,7 @@ from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.registry import framework_of
 from maskops._ops.operands import REQUIRES_GRAD
 from maskops._ops.operation import Arguments
-from maskops.adapters import _array_like, _dynamo_invert, _torch_calls, _torch_recipes  # noqa: F401
+from maskops.adapters import _array_like, _torch_calls, _torch_private, _torch_recipes
 from maskops.adapters._numpy import NumPy
 from maskops.adapters._torch import carries_gradient, has_tangent
 
@@ -52,10 +52,11 @@ def stage(name: str, arguments: Arguments) -> list[Any]:
     if name == "nonzero":  # positions have no gradient to cut
         tensors = [tensor.detach() for tensor in tensors]
     _refuse_gradient(name, torch.is_grad_enabled() and any(t.requires_grad for t in tensors))
-    # Dynamo 2.11 takes `is_exporting()` as true.
-    is_compiled = torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag
+    is_compiled = torch.compiler.is_dynamo_compiling() and not _torch_private.is_exporting()
     op = torch.ops.maskops.choose if is_compiled else torch.ops.maskops.call
     results: list[Any] = op(name, recipe, tensors, integers)
+    if name == "Mask.from_bits" and not results[0].dim():  # it made no table, only checks
+        return []
     # The results are of x's kind; or of the source's, which follows the mask, if x is a scalar.
     subject = first_leaf(arguments[first])
     if isinstance(subject, int | float | complex) and name == "masked_scatter":
@@ -89,17 +90,17 @@ def _choose(name: str, recipe: str, tensors: list[torch.Tensor], integers: list[
 
 def _vmap(
     op: Any, _: Any, in_dims: Any, name: str, recipe: str, tensors: Any, integers: list[int]
-) -> tuple[list[torch.Tensor], list[int]]:
+) -> tuple[list[torch.Tensor], list[int | None]]:
     _refuse_gradient(name, name != "nonzero" and any(map(carries_gradient, tensors)))
     pairs = zip(tensors, in_dims[2], strict=True)
     leading = [tensor[None] if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
     results = op(name, _torch_recipes.mapped(recipe), leading, integers)
-    return results, [0] * len(results)
+    return results, [0 if result.dim() else None for result in results]
 
 
 def _refuse_tangents(keys: Any, name: str, recipe: str, tensors: Any, integers: list[int]) -> Any:
     """torch's own rule for a custom op raises in a backward pass, but would drop a tangent."""
-    transformed = filter(torch._C._functorch.is_functorch_wrapped_tensor, tensors)
+    transformed = filter(_torch_private.is_transformed, tensors)
     _refuse_gradient(
         name, any(map(has_tangent, tensors)) or any(map(carries_gradient, transformed))
     )
@@ -117,6 +118,7 @@ def _define(name: str, schema: str, tags: Any, run: Any, fake: Any) -> None:
     torch.library.register_fake(f"maskops::{name}", fake, lib=_library)
 
 
+_torch_private.teach_dynamo_to_invert()
 _library = torch.library.Library("maskops", "FRAGMENT")
 _call = torch.library.custom_op(
     "maskops::call", _torch_calls.run, mutates_args=(), schema=_ANY_CALL, tags=_TAGS["waiting"]

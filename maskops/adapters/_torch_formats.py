@@ -15,13 +15,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from maskops._ops import groups, indexing, mask_methods, masks, segments
-from maskops._ops.operation import Arguments, Operation
+from maskops._ops.operation import BY_NAME, Arguments, Operation
 from maskops.adapters import _torch_recipes
 
 _UPDATE = "x key values where kind mode wrap_negative_indices unique_indices deterministic along"
 _GET = "x key where mode fill_value wrap_negative_indices along"
 
-# Each operation that a program may hold, with the order of its arguments up to version 2.
+# The order of the arguments in versions 1 and 2.
 _POSITIONS = {
     masks.select: "x mask axis size fill_value batch_dims return_count",
     masks.scatter: "x mask source axis mode batch_dims",
@@ -59,14 +59,13 @@ _LEFT_OUT: dict[Operation, Arguments] = {
     mask_methods.ranks: {"dtype": None},
     groups.group_by: {"fill_value": -1},
 }
-_BY_NAME = {operation.name: operation for operation in _POSITIONS}
 
 
 def read(
     name: str, recipe: str, next_array: _torch_recipes.NextArray, integers: Sequence[int]
 ) -> tuple[Operation, Arguments, int]:
     """Give today's operation and its arguments, and the depth of vmap."""
-    operation = _BY_NAME[name]
+    operation = BY_NAME[name]
     arguments, depth = _torch_recipes.read(recipe, next_array, integers)
     return operation, arguments if type(arguments) is dict else _named(operation, arguments), depth
 

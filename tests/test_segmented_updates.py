@@ -152,3 +152,14 @@ def test_64_bit_offsets(path, tune, is_folded):
     x, values = (random_bits((n, 8), "int32", seed=n) for n in (300, 150))
     check_update(path, "add", x, SKEWED * 9, values)
     assert is_folded()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("width", [3, 16])
+@pytest.mark.parametrize("operation", ["add", "multiply"])
+def test_values_that_no_one_stride_walks(path, is_folded, operation, width, dtype):
+    x, bags = exact_operands((9, width), dtype, operation), random_indices((5, 4), 9)
+    values = exact_operands((4, 5, width), dtype, operation, seed=1).transpose(1, 0, 2)
+    for given in (values, values[:, :1], values[::-1, :, :1]):
+        check_update(path, operation, x, bags, given)
+        assert is_folded()

@@ -14,6 +14,7 @@ pytest.importorskip("triton")
 
 from benchmarks.stand_in import stand_in  # noqa: E402
 from maskops._plan import tuning, update  # noqa: E402
+from maskops.adapters._torch import Torch  # noqa: E402
 
 K, M = 2**10, 2**20
 MEMORY = torch.empty(2**30, dtype=torch.uint8)  # never touched
@@ -118,3 +119,22 @@ def test_programs_that_keep_in_step_all_fit_the_device(tune, gpu):
         driver.on_launch = lambda config, *_: grids.append(config[0] % 2**32)
         rows("add", "float32", (gpu.l2_bytes // 2,), gpu.l2_bytes // 2)()
     assert grids[-1] == 4 * gpu.multiprocessors
+
+
+BROADCAST = {
+    "a row for each bag": lambda: at(array("float32", 100 * K, 256))[
+        array("int32", 4 * K, 512)
+    ].add(array("float32", 4 * K, 1, 256), deterministic=True, mode="drop"),
+    "a scalar for columns": lambda: at(array("float64", K, 100 * K))[
+        :, array("int32", 20 * K)
+    ].multiply(2.0, mode="drop"),
+}
+
+
+@pytest.mark.parametrize("name", BROADCAST)
+def test_a_sort_copies_nothing_for_broadcast_values(monkeypatch, name):
+    sizes = []
+    with stand_in():
+        monkeypatch.setattr(Torch, "scratch", lambda _, n, *__: sizes.append(n) or (None, 2**40))
+        BROADCAST[name]()
+    assert 0 < sum(sizes) < 100 * M

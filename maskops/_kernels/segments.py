@@ -25,6 +25,7 @@ from maskops._kernels.tiles import (
     Strides,
     Tile,
     divide,
+    dot,
     in_bounds,
     load,
     load_flags,
@@ -46,7 +47,8 @@ class Entries(NamedTuple):
     """An entry is x[indices[order[i]]], if where[order[i]]. Any of the three may be empty."""
 
     x: Operand
-    step: tl.tensor
+    extents: tl.tuple  # with the steps, a row-major walk over x's entries
+    steps: tl.tuple
     size: tl.tensor
     indices: Line | tl.tuple
     order: Line | tl.tuple
@@ -232,7 +234,8 @@ def _read_entry(
     if len(entries.x.strides) == 0:
         value = encode_update(tl.where(wanted, entries.x.base, fold.identity), fold.codec)
     else:
-        offset, wanted = tl.broadcast(offsets(tile, entries.x.strides) + row * entries.step, wanted)
+        start = dot(unravel(row, entries.extents), entries.steps)
+        offset, wanted = tl.broadcast(offsets(tile, entries.x.strides) + start, wanted)
         value = encode_update(load(entries.x, offset, wanted, other=fold.identity), fold.codec)
     if fold.SECOND == "imaginary":
         second = encode_update(load(entries.x, offset + 1, wanted), fold.codec)

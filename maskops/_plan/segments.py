@@ -42,6 +42,7 @@ class _Leaf(NamedTuple):
     output: Output  # its arrays have one axis of segments at `axis`, or several axes of targets
     second: str = ""  # what goes with each total; see `_kernels.segments`
     targets: View | None = None  # each segment's, if that is not its number
+    walk: View | None = None  # the entries, row-major, where one stride of x cannot walk them
 
 
 def reduce(
@@ -68,6 +69,7 @@ def reduce_onto(
     targets: View | None,
     start: View,
     out: View,
+    walk: View | None,
 ) -> None:
     """Combine each segment's total with its target's row of `start`.
 
@@ -77,7 +79,9 @@ def reduce_onto(
     second = "imaginary" if out.dtype in COMPLEX else ""
     if second:
         values, start, out = map(real_parts, (values, start, out))
-    _reduce(trace, segments, [_Leaf(values, axis, Output(out, kind, start=start), second, targets)])
+        walk = walk and real_parts(walk)
+    output = Output(out, kind, start=start)
+    _reduce(trace, segments, [_Leaf(values, axis, output, second, targets, walk)])
 
 
 def _reduce(trace: Trace, segments: Segments, leaves: Sequence[_Leaf]) -> None:
@@ -142,10 +146,15 @@ class _Levels:
         if levels[1:]:
             self._partials = trace.temporary(x.along(axis, sum(levels[1:])).shape, self._form.dtype)
             self._seconds = trace.scratch(8 * self._partials.size) if leaf.second else None
+        self._walk = leaf.walk or x.permuted((axis,))
         # The same for all jobs, so that the two of one launch agree on the type of offsets.
         views = [view for view in (x, *segments, *output.arrays, self._partials) if view]
         self._reaches = [2 * levels[0], x.shape[axis], math.prod(self._shape), output.out.size]
         self._reaches += [span(view.shape, view.item_strides) + 1 for view in views]
+        if walk := leaf.walk:
+            self._reaches.append(
+                span(walk.shape, walk.item_strides) + span(x.shape, x.item_strides)
+            )
 
     def launch(self, owners: View | None) -> None:
         levels, count = self._levels, self._shape[self._leaf.axis]
@@ -240,7 +249,8 @@ class _Levels:
                 for row, view, axes in walked
                 if row.item_strides[-1] == 1
                 for stepped in axes
-            ],
+            ]
+            + [*(leaf.walk.item_strides if x and leaf.walk else ())],
             reaches=self._reaches,
         )
 
@@ -252,7 +262,8 @@ class _Levels:
             where = segments.where
             entries = kernels.Entries(
                 tiling.operand(x.along(axis, shape[axis])),
-                _step(tiling, x.item_strides[axis]),
+                extents(self._walk.shape, tiling.wide),
+                tuple(_step(tiling, stride) for stride in self._walk.item_strides),
                 x.shape[axis],
                 line(segments.indices),
                 line(segments.order),

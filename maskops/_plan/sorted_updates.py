@@ -24,26 +24,41 @@ class Rows:
         self._task = task
 
     @cached_property
-    def listed(self) -> View | None:
-        """The values with one first axis for all that a sort can name, if one stride walks them."""
+    def walk(self) -> View | None:
+        """The first value of each update, unless one stride walks those."""
         access = self._task.access
-        values = access.by_update(access.values).merged(len(access.keyed))
-        if values and access.pick:
-            return values.along(0, access.pick.rows, access.pick.step * values.dtype.itemsize)
-        return values
+        firsts = access.values.permuted(access.keyed)
+        return None if firsts.merged(len(access.keyed)) else firsts
+
+    @cached_property
+    def listed(self) -> View:
+        """The values with one first axis for all that a sort can name, or for the `walk`."""
+        access = self._task.access
+        values = access.by_update(access.values)
+        if self.walk:
+            strides = (0,) * len(access.keyed) + values.strides[len(access.keyed) :]
+            values = values.with_axes(values.shape, strides)
+        listed = values.merged(len(access.keyed))
+        assert listed is not None
+        if access.pick:
+            return listed.along(0, access.pick.rows, access.pick.step * values.dtype.itemsize)
+        return listed
 
     @cached_property
     def order(self) -> Shape:
         """The axes of `listed` from slowest to fastest, without a row's unit axes."""
-        access = self._task.access
-        shape = (2, *(access.plan.shape[axis] for axis in access.row_axes))
-        axes = self.listed.order if self.listed else range(len(shape))
-        return tuple(axis for axis in axes if shape[axis] > 1)
+        access, listed = self._task.access, self.listed
+        axes, keys = listed.order, len(access.target_shape)
+        if not ((self.walk or listed.strides[0]) and any(listed.strides[1:])):
+            # Values that are broadcast have no layout to follow, so the result's decides.
+            by_target = access.by_target(self._task.out).order
+            axes = tuple(dict.fromkeys([*(max(axis - keys + 1, 0) for axis in by_target), 0]))
+        return tuple(axis for axis in axes if not axis or listed.shape[axis] > 1)
 
     @property
     def width(self) -> int:
-        """How many items of a row's values lie side by side, or 0 if the values need a copy."""
-        if not self.listed or abs(self.listed.item_strides[self.order[-1]]) != 1:
+        """How many items of a row's values lie side by side, or 0 with a `walk`."""
+        if self.walk or abs(self.listed.item_strides[self.order[-1]]) != 1:
             return 0
         return math.prod(self.listed.shape[a] for a in self.order[self.order.index(0) + 1 :])
 
@@ -59,7 +74,7 @@ class Rows:
     def are_vectors(self) -> bool:
         """Whether each row of the values and of x is wide, and starts on a vector's boundary."""
         access, keys = self._task.access, len(self._task.access.target_shape)
-        if not self.listed or self.width * self.listed.dtype.itemsize < ALIGNMENT:
+        if self.width * self.listed.dtype.itemsize < ALIGNMENT:
             return False
         views = (self.listed, 1), (access.by_target(access.plan.x), keys)
         starts = [
@@ -79,11 +94,6 @@ def reduce(task: Task, is_dense: bool) -> None:
     trace, access, rows = task.trace, task.access, Rows(task)
     targets, order = task.work.once(_sort, task)
     offsets = task.work.once(_offsets_by_target if is_dense else _offsets_by_update, task, targets)
-    if (values := rows.listed) is None:
-        given = access.by_update(access.values)
-        copy(trace, given, values := trace.temporary(given.shape, given.dtype))
-        values = values.merged(len(access.keyed))
-        assert values is not None
     indices = access.pick and access.pick.positions.permuted(access.keyed)
     x, out = access.by_target(access.plan.x), access.by_target(task.out)
     if not (is_dense and access.plan.covers_x):
@@ -98,11 +108,12 @@ def reduce(task: Task, is_dense: bool) -> None:
         trace,
         Segments(offsets, indices, None, order),
         task.kind,
-        values.permuted(rows.order),
+        rows.listed.permuted(rows.order),
         rows.order.index(0),
         None if is_dense else targets,
         start,
         totals,
+        rows.walk,
     )
     if is_copied:
         copy(trace, totals, out)

@@ -77,7 +77,7 @@ def _follow(strategy: Strategy, task: Task) -> None:
         case Strategy("sorted", table):
             sorted_updates.reduce(task, is_dense=table == "dense")
         case Strategy("atomics", replicas=replicas) if task.kind in ("argmin", "argmax"):
-            _find_first_winners(task, replicas)
+            _find_first_extremes(task, replicas)
         case Strategy("atomics", None, replicas=replicas):
             accumulators.reduce_into_result(task, replicas)
         case Strategy("atomics", "dense", row_major, replicas):
@@ -95,7 +95,7 @@ def _for_arithmetic(trace: Trace, access: Access, kind: str, out: View) -> tuple
     return (access, out) if kind == "multiply" else (access.in_parts(), out.parts())
 
 
-def _find_first_winners(task: Task, replicas: int) -> None:
+def _find_first_extremes(task: Task, replicas: int) -> None:
     """Find the extremes' positions: in one pass, if a value and its position fit one word."""
     trace, access, out = task.trace, task.access, task.out
     operator, dtype, entries = OPERATORS[task.kind], access.values.dtype, access.plan.x.address

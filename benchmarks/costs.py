@@ -35,6 +35,15 @@ for length in numpy.unique(numpy.geomspace(1, 2**20, 1500).astype(int))[:-1].tol
     call(length)
 print(seconds, len(modules) - first)
 """
+_GATHERED_MEAN = """
+import time, cupy, maskops
+random = cupy.random.default_rng(0)
+x = random.random((169_343, 128), "f")
+sources, targets = random.integers(0, len(x), (2, 2_300_000))
+cupy.cuda.runtime.deviceSynchronize(); start = time.perf_counter()
+maskops.segment_reduce(x, "mean", ids=targets, num_segments=len(x), indices=sources)
+cupy.cuda.runtime.deviceSynchronize(); print(time.perf_counter() - start)
+"""
 _CALLS = (
     "masked_select(x, m)",
     "masked_scatter(x, m, x)",
@@ -94,7 +103,20 @@ def _host_times() -> dict[str, float]:
         "jax.jit": peers.on_jax(fill, inputs),
         "jax.jit of jnp.where, for comparison": peers.on_jax(where, inputs),
     }
-    return times_us(runners)
+    for count in (1, 11):
+        runners[f"{count} compiled"] = Runner(partial(_compiled_chain(fill, count), *inputs))
+    times = times_us(runners)
+    extra = times.pop("11 compiled") - times.pop("1 compiled")
+    return times | {"one more in torch.compile": round(extra / 10, 1)}
+
+
+def _compiled_chain(step: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
+    def chain(x: Any, mask: Any) -> Any:
+        for _ in range(count):
+            x = step(x, mask)
+        return x
+
+    return torch.compile(chain, fullgraph=True)
 
 
 def _growth(build: Callable[[int], Workload]) -> dict[str, float]:
@@ -111,24 +133,27 @@ def _growth(build: Callable[[int], Workload]) -> dict[str, float]:
     }
 
 
-def _in_fresh_process(script: str) -> list[float]:
+def _in_fresh_processes(script: str, count: int = 1) -> list[float]:
+    """Collect the numbers that a script prints. Triton's cache is empty before its first run."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"TRITON_CACHE_DIR": folder}
-        printed = subprocess.check_output([sys.executable, "-c", script], env=environment)
-    return [round(float(number), 2) for number in printed.split()]
+        command, environment = [sys.executable, "-c", script], {"TRITON_CACHE_DIR": folder}
+        runs = [
+            subprocess.check_output(command, env=os.environ | environment) for _ in range(count)
+        ]
+    return [round(float(number), 2) for printed in runs for number in printed.split()]
 
 
 def _import() -> dict[str, float]:
     """Time the import, NumPy's included, with the bytecode that an installer would have written."""
     compileall.compile_dir(Path(maskops.__file__).parent, quiet=1)
-    return {"Seconds": min(_in_fresh_process(_IMPORT)[0] for _ in range(3))}
+    return {"Seconds": min(_in_fresh_processes(_IMPORT, 3))}
 
 
 @cache
 def _first_calls() -> dict[str, list[float]]:
     """Run each of the calls in a fresh process, on half of the cores at once."""
     with ThreadPoolExecutor(max(os.cpu_count() or 1, 2) // 2) as threads:
-        printed = threads.map(_in_fresh_process, map(_FRESH_PROCESS.format, _CALLS))
+        printed = threads.map(_in_fresh_processes, map(_FRESH_PROCESS.format, _CALLS))
     return dict(zip(_CALLS, printed, strict=True))
 
 
@@ -138,10 +163,16 @@ def _first_call(call: str) -> dict[str, float]:
     return {"Seconds": seconds, "Further kernels": int(kernels)}
 
 
+def _first_result() -> dict[str, float]:
+    empty, *filled = _in_fresh_processes(_GATHERED_MEAN, 3)
+    return {"Seconds, with an empty cache": empty, "In a new process after that": min(filled)}
+
+
 CASES = [
     Case("fill of 4096 float32, µs", "host time", _host_times),
     *(Case(name, "growth", partial(_growth, build)) for name, build in _BY_LENGTH.items()),
     Case("import maskops", "import", _import),
+    Case("mean over 2.3M gathered rows of 128", "first result", _first_result),
     *(Case(call, "first call", partial(_first_call, call)) for call in _CALLS),
 ]
 

@@ -54,7 +54,7 @@ class StandInDriver:
         self._cells[0] = self.answer or -1  # an error flag is written only to set it
         return 0
 
-    def load(self, variant: Variant, _ordinal: int) -> driver.Function:
+    def load(self, variant: Variant, *_: Any) -> driver.Function:
         handle = self.variants.setdefault(variant, len(self.variants) + 1)
         return driver.Function(handle, 32 * variant.warps, 0)
 
@@ -76,7 +76,6 @@ def stand_in() -> Iterator[StandInDriver]:
         (driver, "_free_events"): defaultdict(list),
         (readback, "_free_cells"): defaultdict(list),
         (launcher, "_load"): fake.load,
-        (dispatch, "_trees"): {},
         (registry, "_registered"): registry._registered | {torch.Tensor: _PosingTorch()},
         (_torch, "empty_on_current_device"): _torch.empty_on_cpu,
         (_torch, "current_raw_stream"): int,
@@ -87,4 +86,6 @@ def stand_in() -> Iterator[StandInDriver]:
         for (module, name), value in replacements.items():
             undo.enter_context(mock.patch.object(module, name, value))
         registry.framework_for.cache_clear()
+        dispatch.forget()
+        undo.callback(dispatch.forget)
         yield fake

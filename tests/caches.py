@@ -15,7 +15,7 @@ def package_caches(prefix="maskops"):
 
 
 def clear_programs():
-    dispatch._trees.clear()
+    dispatch.forget()
 
 
 def count_programs():

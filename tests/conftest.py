@@ -51,6 +51,7 @@ def pytest_terminal_summary(terminalreporter):
 def path(request, monkeypatch):
     if request.config.getoption("sanitized"):
         pytest.importorskip("cupy").cuda.set_allocator(None)
+        monkeypatch.setattr("maskops._program.emit.SHARES_SCRATCH", False)
     else:
         guards.watch_allocations(monkeypatch, guards.poison)
     if request.param.interpreted:

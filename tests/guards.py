@@ -79,8 +79,8 @@ def confine_interpreter(monkeypatch):
         cells.extend((at, at + 8) for cell in found for at in (cell.address, cell.counter))
         return found
 
-    def run_within_bounds(tree, values, allocator):
-        arrays = inputs_in(arguments_of(tree._signature, values))
+    def run_within_bounds(tree, values, allocator=None):
+        arrays = inputs_in(arguments_of(tree.signature, values))
         _inputs[:] = [byte_bounds(array.view.numpy()) for array in arrays if array.view.size]
         allocations.clear()
         return run(tree, values, allocator)

@@ -169,7 +169,7 @@ def test_where_launches_start_early(variants, monkeypatch, architecture, cuda, i
     monkeypatch.setattr(driver, "cuda_version", lambda: cuda)
     monkeypatch.setattr(driver, "load_function", lambda *_: 1)
     maskops.masked_fill(X, MASK, 0)
-    assert launcher._load.__wrapped__(*variants, 0).starts_early is is_early
+    assert launcher._load_anew(*variants, 0, ()).starts_early is is_early
 
 
 def test_indexed_shared_memory_is_dynamic(variants):

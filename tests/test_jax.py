@@ -1,7 +1,7 @@
 """JAX arrays: eager, and under jit, vmap, scan and shard_map."""
 
 import dataclasses
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
 
 import numpy as np
@@ -453,6 +453,7 @@ def test_a_gpu_results_memory_comes_whatever_the_caller_has_set(monkeypatch, set
     monkeypatch.setattr(jax, "local_devices", lambda backend: cpus[:1])  # which poses as a GPU
     monkeypatch.setattr(_jax._dlpack, "LEGACY_STREAM", None)
     monkeypatch.setattr(_jax, "_allocator", _jax._allocator.__wrapped__)
+    monkeypatch.setattr(_jax, "_spares", defaultdict(list))
 
     def allocate():
         blocks.append(_jax._JaxBlock(5000, cpus[0].local_hardware_id))

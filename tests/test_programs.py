@@ -10,7 +10,7 @@ import pytest
 
 import maskops as mo
 from maskops import Mask, at
-from maskops._dispatch import dispatch
+from maskops._dispatch import dispatch, entries
 from maskops._plan import tuning
 from maskops._symbolic.values import example_of
 from tests.caches import clear_programs, count_programs
@@ -20,7 +20,7 @@ pytest.importorskip("triton")
 
 from benchmarks.stand_in import stand_in  # noqa: E402
 from maskops._dispatch import program_tree  # noqa: E402
-from maskops._program import emit  # noqa: E402
+from maskops._program import emit, source  # noqa: E402
 from maskops.adapters import _torch  # noqa: E402
 
 LARGEST = 2**26
@@ -187,6 +187,8 @@ def test_shared_programs_launch_what_concrete_plans_do(driver, array, monkeypatc
         shared = outcome(call)
         with monkeypatch.context() as patch:
             patch.setattr(dispatch, "_trees", {})
+            patch.setattr(entries, "add", lambda *_: None)
+            patch.setattr("maskops.functional._run.FIRST", {})
             patch.setattr(program_tree, "arguments_of", concrete)
             patch.setattr(program_tree, "inputs_in", lambda _: [])
             assert outcome(call) == shared
@@ -206,12 +208,12 @@ def test_transposing_tiles_are_mostly_filled(driver, array, width):
 def test_no_string_reaches_emitted_source(driver, array, monkeypatch):
     sources = []
     monkeypatch.setattr(
-        emit, "compile", lambda text, *rest: sources.append(text) or compile(text, *rest), False
+        source, "compile", lambda text, *rest: sources.append(text) or compile(text, *rest), False
     )
     key, x = "'); raise SystemExit #", array(torch.float32, 8)
     mo.masked_fill({key: x}, [True] * 8, {key: 1.5})
     assert sources
-    assert not any(set(source) & set("'\"#") for source in sources)
+    assert not any(set(text) & set("'\"#") for text in sources)
 
 
 def test_a_program_can_be_printed(driver, array):
@@ -264,3 +266,12 @@ def test_a_program_grows_slowly_with_the_slices(driver, array, monkeypatch, part
 
     monkeypatch.setattr(_torch, "empty_on_current_device", lambda *_: array(torch.int8, 1))
     assert source_size(lambda: call(30)) < 10 * source_size(lambda: call(10))
+
+
+@pytest.mark.parametrize("name", ["group_by", "by offsets"])
+def test_scratch_is_one_allocation(driver, array, monkeypatch, name):
+    pieces, scratch = [], _torch.Torch.scratch
+    monkeypatch.setattr(_torch.Torch, "scratch", lambda *a: pieces.append(a) or scratch(*a))
+    x, index = array(torch.float32, 2**22), array(torch.int64, 2**20)
+    ROW_CALLS[name](x, None, index, x[: 2**20])
+    assert len(pieces) == 1

@@ -19,9 +19,16 @@ from tests.paths import ALL_PATHS, DLPACK_PATHS, GPU_PATHS, INTERPRETED, needs_g
 
 # Their keys are devices, dtypes, classes or kernel variants, not shapes or values.
 FEW_KEYS = {
-    *("_library", "_queries", "_primary_context", "compute_capability", "_memory_pool", "_load"),
+    *(
+        "_library",
+        "_queries",
+        "_primary_context",
+        "compute_capability",
+        "_memory_pool",
+        "_toolchain",
+    ),
     *("is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
-    *("scalar_encoder", "_libc", "_kernel", "identity", "has_infinities", "_allocator"),
+    *("scalar_encoder", "_libc", "identity", "has_infinities", "_allocator"),
     "hardware",
 }
 

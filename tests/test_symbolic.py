@@ -11,7 +11,7 @@ from maskops._symbolic.scope import Require
 
 pytest.importorskip("triton")
 
-from maskops._program.emit import emit
+from maskops._program.emit import Exits, emit
 from maskops._program.trace import Trace
 
 COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge]
@@ -47,7 +47,7 @@ def random_function(seed):
 
 
 def traced(function, *example):
-    trace = Trace(CPU, example, len(example))
+    trace = Trace(CPU, dict(enumerate(example)), len(example))
     return trace.finish(function(*trace.inputs))
 
 
@@ -57,10 +57,10 @@ def test_random_functions(batch):
     for seed in range(500 * batch, 500 * (batch + 1)):
         function = random_function(seed)
         example, *others = ([draw.randint(-5, 12) for _ in range(3)] for _ in range(60))
-        run = emit(traced(function, *example))
-        assert run(None, 0, example.copy()) == function(*example), seed
+        run = emit(traced(function, *example), 0, Exits({}, print)).run
+        assert run(None, 0, *example) == function(*example), seed
         for inputs in others:
-            if type(outcome := run(None, 0, inputs.copy())) is list:
+            if type(outcome := run(None, 0, *inputs)) is list:
                 assert outcome == function(*inputs), (seed, example, inputs)
                 accepted += 1
     assert accepted > 3000
@@ -85,4 +85,4 @@ def test_nothing_is_asked_that_is_known(function, conditions):
 @pytest.mark.parametrize("look", [bool, hash, lambda value: value == 0])
 def test_a_trace_cannot_look_at_other_values(look):
     with pytest.raises(AssertionError, match="run-time value"):
-        look(Trace(CPU, [1.5], 1).inputs[0])
+        look(Trace(CPU, {0: 1.5}, 1).inputs[0])

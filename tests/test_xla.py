@@ -30,7 +30,7 @@ from maskops.adapters import _dlpack, _jax_callback, _jax_trace, _xla  # noqa: E
 def device(request, monkeypatch):
     """Without a GPU, each of XLA's launches is a callback to the interpreter."""
 
-    def interpreted(launch, outputs, aliases):
+    def interpreted(launch, outputs, aliases, _):
         def run(_, outs, *given):
             addresses = [*map(_dlpack.address_of, (*given, *outs))]
             pairs = zip(launch.parameters, launch.bases, strict=True)
@@ -81,7 +81,7 @@ def test_buffers_and_offsets_keep_the_loads_wide(monkeypatch):
     monkeypatch.setattr(
         _xla,
         "_launch",
-        lambda launch, outs, _: (
+        lambda launch, outs, *_: (
             launches.append(launch) or (lambda *_: [*map(jnp.zeros_like, outs)])
         ),
     )

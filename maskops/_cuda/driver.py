@@ -93,6 +93,18 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
+def is_current(ordinal: int) -> Callable[[], bool]:
+    """Make a function that tells whether a device's primary context is the current one."""
+    wanted, this_thread = _primary_context(ordinal), _this_thread
+
+    def test() -> bool:
+        ask, current = this_thread.context_query
+        ask()
+        return current.value == wanted
+
+    return test
+
+
 def enter_device(ordinal: int) -> bool:
     """Make the device current on this thread. If this returns True, call `leave_device` after."""
     ask, current = _this_thread.context_query
@@ -298,24 +310,24 @@ _Form = tuple[memoryview, memoryview, Callable[..., None], Callable[[], int]]
 def bind_launch(
     load: Callable[[], Function], parameters: Sequence[tuple[Any, int | None]]
 ) -> Callable[..., None]:
-    """Prepare `launch(grid, stream, *varying)`. A parameter is (_, place) or (constant, None).
+    """Prepare `launch(grid, stream, *varying)`. A parameter is (_, slot) or (constant, None).
 
     Each value lies in a 64-bit word, of which a narrower parameter takes the low bytes.
     """
-    count = len({place for _, place in parameters if place is not None})
+    count = len({slot for _, slot in parameters if slot is not None})
     pack_into = struct.Struct(f"{count}P").pack_into
 
     def new_form() -> _Form:
         """Where the grid and the stream go, a function that writes the rest, and the launch."""
         handle, threads, shared_bytes, starts_early = load()
-        fixed = [value % 2**64 for value, place in parameters if place is None]
+        fixed = [value % 2**64 for value, slot in parameters if slot is None]
         attributes = ctypes.addressof(_START_EARLY), starts_early
         image = _CONFIG.pack(1, 1, 1, threads, 1, 1, shared_bytes, 0, *attributes)
         image += struct.pack(f"{8 * count}x{len(fixed)}Q", *fixed)
         words = (c_uint64 * (len(image) // 8)).from_buffer_copy(image)
         first, later = ctypes.addressof(words) + _CONFIG.size, iter(range(count, len(words)))
-        places = [next(later) if place is None else place for _, place in parameters]
-        pointers = (c_void_p * len(places))(*(first + 8 * place for place in places))
+        slots = [next(later) if slot is None else slot for _, slot in parameters]
+        pointers = (c_void_p * len(slots))(*(first + 8 * slot for slot in slots))
         # Arguments that are converted already save ctypes a quarter of a microsecond.
         converted = (byref(words), c_void_p.from_param(handle), byref(pointers), None)
         octets = memoryview(words).cast("B")

@@ -2,39 +2,51 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from maskops._core.view import CPU, Device
-from maskops._cuda import driver, triton_api
+from maskops._cuda import driver, kernel_cache, triton_api
 from maskops._cuda.variant import Path, Variant
+
+_loaded: dict[tuple[Variant, int], driver.Function] = {}  # by variant and device, for good
 
 
 def bind(
-    variant: Variant, device: Device, parameters: Sequence[Any], places: Sequence[int | None]
+    variant: Variant,
+    device: Device,
+    parameters: Sequence[Any],
+    slots: Sequence[int | None],
+    together: Sequence[Variant] = (),
 ) -> Callable[..., None]:
-    """Parameter `i` is the launch's varying one at `places[i]`, or with None `parameters[i]`.
+    """Prepare a launch, whose parameter `i` is its varying one at `slots[i]`, or else a constant.
 
-    The kernel is compiled at its first launch, since a program may never get that far.
+    The kernel is compiled at its first launch, beside any others that are launched `together`.
     """
-    pairs = list(zip(parameters, places, strict=True))
+    pairs = list(zip(parameters, slots, strict=True))
     if device == CPU:
         return lambda grid, _stream, *varying: _interpret(
-            variant, grid, [fixed if place is None else varying[place] for fixed, place in pairs]
+            variant, grid, [fixed if slot is None else varying[slot] for fixed, slot in pairs]
         )
     pairs += [(0, None)] * triton_api.HIDDEN_PARAMETERS
-    return driver.bind_launch(partial(_load, variant, device.ordinal), pairs)
+    return driver.bind_launch(partial(_load, variant, device.ordinal, together), pairs)
 
 
-@cache
-def _load(variant: Variant, ordinal: int) -> driver.Function:
+def _load(variant: Variant, ordinal: int, together: Sequence[Variant] = ()) -> driver.Function:
+    if (variant, ordinal) not in _loaded:
+        _loaded[variant, ordinal] = _load_anew(variant, ordinal, together)
+    return _loaded[variant, ordinal]
+
+
+def _load_anew(variant: Variant, ordinal: int, together: Sequence[Variant]) -> driver.Function:
     architecture = driver.compute_capability(ordinal)
-    binary = triton_api.compile_variant(variant, architecture)
-    handle = driver.load_function(binary.code, binary.name, binary.shared_bytes)
+    others = (kernel_cache.Request(other, architecture) for other in together)
+    code = kernel_cache.fetch(kernel_cache.Request(variant, architecture), others)
+    handle = driver.load_function(code.image, code.name, code.shared_bytes)
     is_early = (  # before CUDA 12.3, a graph has no edge for such a launch
         architecture >= triton_api.EARLY_START_ARCHITECTURE and driver.cuda_version() >= (12, 3)
     )
-    return driver.Function(handle, binary.threads, binary.shared_bytes, is_early)
+    return driver.Function(handle, code.threads, code.shared_bytes, is_early)
 
 
 def _interpret(variant: Variant, grid: int, parameters: Sequence[int]) -> None:

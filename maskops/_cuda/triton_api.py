@@ -6,6 +6,8 @@ variant that a GPU would.
 
 import contextlib
 import operator
+import os
+import pathlib
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,9 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import triton
 import triton.language as tl
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime import interpreter
+from triton.compiler import ASTSource, make_backend
+from triton.runtime import cache, interpreter
 
 from maskops._core.errors import BadSettingError
 from maskops._core.locks import LANGUAGE
@@ -29,6 +32,7 @@ EARLY_START_ARCHITECTURE = 90  # CUDA's programmatic dependent launch
 # Triton appends pointers to scratch memory of its own, which these kernels never use.
 HIDDEN_PARAMETERS = 2
 
+_SETTINGS = r"(?!TRITON_(CACHE_DIR|HOME)$)(TRITON|PTXAS|DISABLE_PTXAS|LLVM|MLIR)_"
 _OLDEST_ARCHITECTURE = 70  # the atomics need its memory model
 # XLA assembles PTX with a ptxas of its own, which may be as old as CUDA 12.6 or the GPU allows.
 _OLDEST_PTX_VERSION = 85
@@ -44,7 +48,7 @@ class Binary(NamedTuple):
 
 
 def compile_variant(variant: Variant, architecture: int) -> Binary:
-    """Build for a compute capability such as 90. No GPU is needed."""
+    """Build for a compute capability such as 90. No GPU is needed, but a hold on `LANGUAGE` is."""
     if not isinstance(variant.kernel, triton.JITFunction):
         raise BadSettingError(
             "Triton was imported with TRITON_INTERPRET=1 and cannot compile; unset it for a GPU"
@@ -104,8 +108,7 @@ def _compile(source: Any, variant: Variant, architecture: int, **options: Any) -
     target = GPUTarget("cuda", architecture, 32)
     # Without fusion a complex product rounds at each step, whatever Triton's default.
     options |= {"num_warps": variant.warps, "maxnreg": variant.registers, "enable_fp_fusion": False}
-    with LANGUAGE:
-        compiled = triton.compile(source, target=target, options=options)
+    compiled = triton.compile(source, target=target, options=options)
     metadata = compiled.metadata
     if getattr(metadata, "global_scratch_size", 0) or getattr(metadata, "profile_scratch_size", 0):
         raise BadSettingError(
@@ -114,6 +117,37 @@ def _compile(source: Any, variant: Variant, architecture: int, **options: Any) -
     threads = metadata.num_warps * target.warp_size
     shared_bytes = -(-metadata.shared // 16) * 16 + shared.bytes_used(compiled.asm["ptx"])
     return Binary(metadata.name, compiled.kernel, threads, shared_bytes, compiled.asm)
+
+
+def cache_folder(key: str) -> Any:
+    """Open a folder of Triton's cache, by a key in hexadecimal. Its `put` is atomic."""
+    return cache.get_cache_manager(key)
+
+
+def toolchain_hash(architecture: int) -> str:
+    """Hash all of Triton and its assembler, as Triton does. That takes a third of a second."""
+    return f"{cache.triton_key()} {make_backend(GPUTarget('cuda', architecture, 32)).hash()}"
+
+
+def installed_files() -> list[pathlib.Path]:
+    """List the files that `toolchain_hash` depends on."""
+    root = pathlib.Path(triton.__file__).parent
+    folders = ".", "backends", "backends/nvidia", "compiler", "language/**", "runtime"
+    patterns = ["_C/*.so", "backends/nvidia/bin/*", *(f"{folder}/*.py" for folder in folders)]
+    return [file for pattern in patterns for file in sorted(root.glob(pattern))]
+
+
+def assemblers() -> list[pathlib.Path]:
+    """List those that the environment names in place of Triton's own."""
+    named = (value for name, value in os.environ.items() if re.match(r"TRITON_PTXAS.*PATH", name))
+    return [path for path in map(pathlib.Path, named) if path.is_file()]
+
+
+def settings() -> Any:
+    """Give the settings of this process that may change a kernel's code."""
+    environment = {name: value for name, value in os.environ.items() if re.match(_SETTINGS, name)}
+    knobs = triton.knobs.compilation.knobs, triton.knobs.language.knobs
+    return sorted((environment | get_cache_invalidating_env_vars()).items()), knobs
 
 
 def interpreter_value(value: int, type_name: str) -> Any:

@@ -25,7 +25,7 @@ _BUILDERS: dict[Operation, Callable[..., list[Any]]] = {
 
 
 class Dask(Framework):
-    def read(self, array: Any) -> NoReturn:
+    def describe(self, array: Any) -> NoReturn:
         raise DaskFound(build_graph)
 
     def array_type(self, key: Any) -> NoReturn:

@@ -53,7 +53,7 @@ def plain_tree(tree: Any) -> Any:
 
 def rebuild(tree: Any, leaves: list[Any]) -> Any:
     """Replace a tree's leaves, in order, by the first of `leaves`. None is no leaf."""
-    if exports_dlpack(kind := type(tree)):
+    if (kind := type(tree)) is type(leaves[0]) or exports_dlpack(kind):
         return leaves[0]
     if kind in (list, tuple) and len(tree) <= len(leaves):  # a table's columns, perhaps
         array_kind = type(leaves[0])

@@ -1,45 +1,65 @@
-"""Run a call by the program for its class, which is traced if need be."""
+"""Find the programs for a call that no entry takes, and keep their number bounded."""
 
-import logging
 import os
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from maskops._core.locks import REGISTRIES
 from maskops._core.view import CPU
+from maskops._dispatch import entries
 from maskops._dispatch.framework import Allocator
 from maskops._dispatch.program_tree import ProgramTree
-from maskops._dispatch.signature import Signature, arguments_of
-from maskops._ops.context import CpuContext, GpuContext
+from maskops._dispatch.reader import Probe, Recorder, example_of
+from maskops._dispatch.signature import Signature, arguments_of, match_mirrors, split_call
 from maskops._ops.inputs import Input
 from maskops._ops.operands import require_array
 from maskops._ops.operation import Arguments, Operation
-from maskops._program.program import Program
 
 MAX_PROGRAMS = 2048
-_INTERPRETED = object()  # before a signature, so that its NumPy programs stay too
 
-logger = logging.getLogger("maskops")
-_is_logging = partial(logger.isEnabledFor, logging.DEBUG)
-_trees: dict[Signature, ProgramTree] = {}  # oldest first
+# By signature and by whether the interpreter was on; oldest first.
+_trees: dict[tuple[Signature, bool], ProgramTree] = {}
+
+
+def call(operation: Operation, arguments: Arguments) -> list[Any]:
+    """Make a call, by its entry if it has one."""
+    outcome: Any = entries.FIRST.get(operation)
+    while outcome and type(outcome) is not list:
+        outcome = outcome(arguments)
+    return first_call(operation, arguments) if outcome is None else outcome
+
+
+def first_call(operation: Operation, arguments: Arguments) -> list[Any]:
+    """Make a call, and record its intake as the entry for later ones of its kind."""
+    recorder = Recorder()
+    given = Probe(recorder, "arguments", arguments)
+    recorder.known(recorder.call(len, given))
+    probes = match_mirrors(operation, {name: given[name] for name in arguments}, recorder)
+    signature, values = split_call(operation, probes, recorder)
+    examples = [*map(example_of, values)]
+    tree = _tree_for(signature, examples)
+    if tree.device == CPU:
+        recorder.known(recorder.call(interpreting))
+    with REGISTRIES:
+        if entries.count() >= MAX_PROGRAMS:
+            entries.clear()
+        if recorder.is_general:
+            entries.add(operation, recorder, tree, values)
+    return tree.run(examples)
 
 
 def dispatch(
-    signature: Signature, values: list[Any], allocator: Allocator | None = None
+    signature: Signature, values: Sequence[Any], allocator: Allocator | None = None
 ) -> list[Any]:
-    """Run a call, and return its results. A compiler brings its own `allocator`."""
-    key, tree = signature, _trees.get(signature)
-    if tree is None or (tree.on_cpu and interpreting()):
-        key, tree = _tree_for(signature, values)
-    programs = tree.programs
-    try:
-        results, program = tree.run(values, allocator)
-    finally:
-        if tree.programs != programs:
-            _remember(key, tree)
-    if _is_logging():
-        _log(signature[0], tree, program)
-    return results
+    """Make a call that has been split already. A compiler brings its own `allocator`."""
+    return _tree_for(signature, values).run(values, allocator)
+
+
+def forget() -> None:
+    """Drop all programs and entries."""
+    with REGISTRIES:
+        _trees.clear()
+        entries.clear()
 
 
 def subject_of(operation: Operation, arguments: Arguments) -> Input:
@@ -49,29 +69,24 @@ def subject_of(operation: Operation, arguments: Arguments) -> Input:
 
 
 def interpreting() -> bool:
+    """Tell whether CPU arrays take the kernels, under Triton's interpreter."""
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
-def _tree_for(signature: Signature, values: list[Any]) -> tuple[Signature, ProgramTree]:
-    """Give the tree's key, and the tree, which is new unless it is the interpreter's."""
-    subject = subject_of(signature[0], arguments_of(signature, values))
-    on_cpu = subject.view.device == CPU
-    if on_cpu and not interpreting():
-        return signature, ProgramTree(signature, subject, CpuContext)
-    key = (_INTERPRETED, *signature) if on_cpu else signature
-    return key, _trees.get(key) or ProgramTree(signature, subject, GpuContext)
+def _tree_for(signature: Signature, values: Sequence[Any]) -> ProgramTree:
+    key = signature, interpreting()
+    if (tree := _trees.get(key)) is None:
+        subject = subject_of(signature[0], arguments_of(signature, values))
+        uses_kernels = key[1] or subject.view.device != CPU
+        tree = _trees[key] = ProgramTree(signature, subject, values, uses_kernels, _evict)
+        _evict()
+    return tree
 
 
-def _remember(key: Signature, tree: ProgramTree) -> None:
+def _evict() -> None:
+    """Drop the oldest trees while there are too many programs. Entries may lead to them."""
     with REGISTRIES:
-        _trees[key] = tree
-        excess = sum(kept.programs for kept in _trees.values()) - MAX_PROGRAMS
+        excess = sum(tree.programs for tree in [*_trees.values()]) - MAX_PROGRAMS
         while excess > 0:
             excess -= _trees.pop(next(iter(_trees))).programs
-
-
-def _log(operation: Operation, tree: ProgramTree, program: Program) -> None:
-    path = f"{'interpreted' if tree.on_cpu else 'Triton'} kernels: {program.kernels}"
-    path = "NumPy" if tree.on_cpu and not interpreting() else path
-    framework = type(tree.framework).__name__
-    logger.debug("%s, %s on %s: %s", operation.name, framework, program.device, path)
+            entries.clear()

@@ -10,6 +10,7 @@ from maskops._core.dtypes import UINT8, DType
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, address_of, empty_numpy
 from maskops._cuda import transfer
+from maskops._dispatch.reader import Reader
 from maskops._ops.inputs import ArrayType
 from maskops._ops.operation import Arguments, Operation
 
@@ -74,15 +75,24 @@ class Framework(Allocator, ABC):
     adopts_numpy_arrays = True
     determinism_switch: Callable[[], bool] | None = None
 
-    @abstractmethod
-    def read(self, array: Any) -> Reading:
-        """Describe `array` without copying it. Every call pays for this, so it decodes nothing."""
+    def read(self, array: Any, reader: Reader) -> Reading:
+        """Describe `array` without copying it. Every call pays for this, so it decodes nothing.
+
+        A framework that takes these steps through the `reader` itself has them inlined in entries.
+        """
+        key, owner, address, shape, strides = reader.items(reader.call(self.describe, array), 5)
+        extents = reader.items(shape)
+        return reader.known(key), owner, address, extents, reader.items(strides, len(extents))
+
+    def describe(self, array: Any) -> Reading:
+        """Do the work of the default `read`."""
+        raise NotImplementedError
 
     @abstractmethod
     def array_type(self, key: Any) -> ArrayType: ...
 
-    def export(self, result: Any, subject: Any) -> Any:
-        """The framework's array for a result from `empty` or NumPy, given the subject's owner.
+    def export(self, result: Any, subject: Any, stream: int) -> Any:
+        """Make the framework's array for a result from `empty` or NumPy, given the subject's owner.
 
         A program skips this for the GPU results of a framework that has its own stream.
         """

@@ -5,7 +5,9 @@ that was traced for the first call to fail there. Tracing is deterministic, so t
 the same up to that point, and nothing is tested or launched twice.
 """
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 from maskops._core.errors import RefusalError
@@ -14,19 +16,27 @@ from maskops._cuda import driver
 from maskops._dispatch.framework import Allocator, Framework
 from maskops._dispatch.loans import Loan
 from maskops._dispatch.signature import Signature, arguments_of, inputs_in
-from maskops._ops.context import Context
+from maskops._ops.context import CpuContext, GpuContext
 from maskops._ops.inputs import Input
-from maskops._ops.operation import Arguments, Operation
-from maskops._program.emit import emit
-from maskops._program.program import Program
+from maskops._ops.operation import Operation
+from maskops._program.emit import Exits, emit, variables_in
+from maskops._program.program import Log, Program
+from maskops._program.source import Source
 from maskops._program.trace import Trace
+
+logger = logging.getLogger("maskops")
 
 
 class _Node:
-    __slots__ = ("exits", "program", "run")
+    """A program from one of its conditions on."""
+
+    __slots__ = ("exits", "parameters", "program", "run", "start")
+
+    parameters: Sequence[str]
+    run: Callable[..., Any]
 
     def __init__(self, program: Program, start: int) -> None:
-        self.program, self.run = program, emit(program, start)
+        self.program, self.start = program, start
         self.exits: dict[int, _Node] = {}  # by the number of the condition that failed
 
 
@@ -34,27 +44,34 @@ class ProgramTree:
     """Runs the calls of one signature, and traces the programs that they need."""
 
     def __init__(
-        self, signature: Signature, subject: Input, context: Callable[[Input, Trace], Context]
+        self,
+        signature: Signature,
+        subject: Input,
+        values: Sequence[Any],
+        uses_kernels: bool,
+        on_growth: Callable[[], None],
     ) -> None:
-        self._signature, self._device = signature, subject.view.device
-        self.framework, self._context = cast(Framework, subject.framework), context
-        self.on_cpu, self.programs = self._device == CPU, 0
-        self._root: _Node | None = None
-        self._lenders: set[Framework] = set()
+        """Trace the first program, for these `values`."""
+        self.signature, self.device, self.programs = signature, subject.view.device, 1
+        self._framework, self._uses_kernels = cast(Framework, subject.framework), uses_kernels
+        self._on_growth, self._inputs = on_growth, len(values)
+        self._lenders = {
+            cast(Framework, array.framework)
+            for array in inputs_in(arguments_of(signature, values))
+            if array.view.device == self.device != CPU
+            and not (array.framework is self._framework and self._framework.has_own_stream)
+        }
+        self._root = self._emit(_Node(self._trace(dict(enumerate(values))), 0))
 
-    def run(self, values: list[Any], allocator: Allocator | None) -> tuple[list[Any], Program]:
-        """Run a call, and give its results and the program that the call ended in."""
-        device, allocator = self._device, allocator or self.framework
-        node = self._root or self._trace_root(values)
-        entered = not self.on_cpu and driver.enter_device(device.ordinal)
-        loan = None
+    def run(self, values: Sequence[Any], allocator: Allocator | None = None) -> list[Any]:
+        """Make a call on any device and from any frameworks. A compiler brings its `allocator`."""
+        device, allocator, loan = self.device, allocator or self._framework, None
+        entered = device != CPU and driver.enter_device(device.ordinal)
         try:
-            stream = 0 if self.on_cpu else allocator.current_stream(device)
+            stream = 0 if device == CPU else allocator.current_stream(device)
             if self._lenders and not driver.is_capturing(stream):
                 loan = Loan(self._lenders, device, stream)
-            while type(outcome := node.run(allocator, stream, values)) is int:
-                node = node.exits.get(outcome) or self._trace_exit(node, outcome, values)
-            return outcome, node.program  # type: ignore[return-value]
+            return _follow(self._root.run(allocator, stream, *values))
         finally:
             try:
                 if loan:
@@ -63,39 +80,70 @@ class ProgramTree:
                 if entered:
                     driver.leave_device()
 
-    def _trace_root(self, values: list[Any]) -> _Node:
-        trace = Trace(self._device, values, len(values))
-        arguments = arguments_of(self._signature, trace.inputs)
-        self._lenders = {
-            cast(Framework, array.framework)
-            for array in inputs_in(arguments)
-            if array.view.device == self._device != CPU
-            and not (array.framework is self.framework and self.framework.has_own_stream)
-        }
-        self._root = _Node(self._finish(trace, arguments), 0)
-        self.programs += 1
-        return self._root
+    def write_call(self, source: Source, values: Sequence[str]) -> None:
+        """End an entry with `run`, less the steps that a call on the current GPU does not need."""
+        constant, given = source.constant, ", ".join(values)
+        in_general = f"return {constant(self.run)}([{given}])"
+        if self.device == CPU or self._lenders:
+            source.lines.append(in_general)
+            return
+        framework, device = constant(self._framework), constant(self.device)
+        stream = f"{framework}.current_stream({device})"
+        source.lines += [
+            f"if not {constant(driver.is_current(self.device.ordinal))}(): {in_general}",
+            f"outcome = {constant(self._root)}.run({framework}, {stream}, {given})",
+            f"return outcome if type(outcome) is list else {constant(_follow)}(outcome)",
+        ]
 
-    def _trace_exit(self, parent: _Node, start: int, values: list[Any]) -> _Node:
-        trace = Trace(self._device, values, parent.program.inputs)
-        program = self._finish(trace, arguments_of(self._signature, trace.inputs))
-        assert program.instructions[:start] == parent.program.instructions[:start]
-        node = parent.exits.setdefault(start, _Node(program, start))
-        self.programs += 1
-        return node
+    def _branch(self, parent: _Node, start: int, variables: dict[str, Any]) -> tuple[Any, ...]:
+        """Trace the program for a call that has failed a condition, and go on in that."""
+        if (node := parent.exits.get(start)) is None:
+            program = self._trace(variables_in(variables))
+            assert program.instructions[:start] == parent.program.instructions[:start]
+            node = parent.exits.setdefault(start, self._emit(_Node(program, start)))
+            self.programs += 1
+            self._on_growth()
+        self._emit(parent)
+        return node.run, *(variables[name] for name in node.parameters)
 
-    def _finish(self, trace: Trace, arguments: Arguments) -> Program:
-        operation: Operation = self._signature[0]
+    def _trace(self, known: Mapping[int, Any]) -> Program:
+        operation: Operation = self.signature[0]
+        trace = Trace(self.device, known, self._inputs)
+        arguments = arguments_of(self.signature, trace.inputs)
         _, subject = operation.subject(arguments)
+        context = (GpuContext if self._uses_kernels else CpuContext)(subject, trace)
         try:
-            views = operation.apply(self._context(subject, trace), arguments)
+            views = operation.apply(context, arguments)
             trace.settle()
         except RefusalError:
             if (program := trace.finish_at_guess()) is None:
                 raise
             return program
         results = [view.buffer.array if view.owner is None else view.owner for view in views]
-        if self.on_cpu or not self.framework.has_own_stream:
-            export, owner = self.framework.export, subject.view.owner
-            results = [trace.call(export, result, owner, like=None) for result in results]
+        if self.device == CPU or not self._framework.has_own_stream:
+            export, owner = self._framework.export, subject.view.owner
+            results = [
+                trace.call(export, result, owner, trace.stream, like=None) for result in results
+            ]
         return trace.finish(results)
+
+    def _emit(self, node: _Node) -> _Node:
+        exits = Exits(node.exits.copy(), partial(self._branch, node))
+        log = Log(logger.isEnabledFor, logging.DEBUG, partial(self._log, node.program))
+        node.run, node.parameters = emit(node.program, node.start, exits, log)
+        return node
+
+    def _log(self, program: Program) -> None:
+        kernels = f"{'interpreted' if self.device == CPU else 'Triton'} kernels: {program.kernels}"
+        names = self.signature[0].name, type(self._framework).__name__
+        logger.debug(
+            "%s, %s on %s: %s", *names, self.device, kernels if self._uses_kernels else "NumPy"
+        )
+
+
+def _follow(outcome: Any) -> list[Any]:
+    """Take exits until a program gives its results."""
+    while type(outcome) is tuple:
+        outcome = outcome[0](*outcome[1:])
+    results: list[Any] = outcome
+    return results

@@ -17,8 +17,9 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import PYTHON_SCALARS
 from maskops._core.trees import leaves_in, split_operands
 from maskops._core.view import View
-from maskops._dispatch.containers import split
+from maskops._dispatch.containers import exports_dlpack, matched_by_name, split
 from maskops._dispatch.framework import Framework
+from maskops._dispatch.reader import PLAIN, Reader
 from maskops._dispatch.registry import framework_for, framework_of
 from maskops._ops.inputs import Input
 from maskops._ops.operation import Arguments, Operation
@@ -26,15 +27,31 @@ from maskops._ops.operation import Arguments, Operation
 Signature = tuple[Any, ...]  # the operation, its arguments' names, and then what `flatten` adds
 
 _STATIC = frozenset([NoneType, EllipsisType, bool, str])
-_PLAIN_NUMBERS, _NESTING = frozenset([int, float]), frozenset([tuple, list, slice])
+_PLAIN_NUMBERS = frozenset([int, float])
 _OPAQUE = object()  # in a signature, before the type of a value that only run time looks at
 
 
-def split_call(operation: Operation, arguments: Arguments) -> tuple[Signature, list[Any]]:
+def match_mirrors(operation: Operation, arguments: Arguments, reader: Reader = PLAIN) -> Arguments:
+    """Put the children of each argument that mirrors a tree x in the order of x's."""
+    if not operation.mirrors or exports_dlpack(reader.kind(arguments["x"])):
+        return arguments
+    matched = dict(arguments)
+    for name in operation.mirrors:
+        if name in arguments and reader.kind(arguments[name]) not in _STATIC | _PLAIN_NUMBERS:
+            matched[name] = reader.call(matched_by_name, arguments["x"], arguments[name], name)
+    return matched
+
+
+def split_call(
+    operation: Operation, arguments: Arguments, reader: Reader = PLAIN
+) -> tuple[Signature, list[Any]]:
     """Give a call's signature and its values."""
     signature: list[Any] = [operation, tuple(arguments)]
     values: list[Any] = []
-    flatten(arguments.values(), signature, values)
+    for item in arguments.values():  # the cheapest guards come first
+        if reader.kind(item) in (bool, str):
+            reader.known(item)
+    flatten(arguments.values(), signature, values, reader)
     return tuple(signature), values
 
 
@@ -43,62 +60,76 @@ def arguments_of(signature: Signature, values: Iterable[Any]) -> Arguments:
     return dict(zip(signature[1], unflatten(signature[2:], values), strict=True))
 
 
-def flatten(items: Iterable[Any], signature: list[Any], values: list[Any], depth: int = 0) -> None:
+def flatten(
+    items: Iterable[Any],
+    signature: list[Any],
+    values: list[Any],
+    reader: Reader = PLAIN,
+    depth: int = 0,
+) -> None:
     """Add items to a signature and values. Only this tells arrays, trees and scalars apart."""
+    known, call = reader.known, reader.call
     for item in items:
-        kind: Any = type(item)
+        kind = reader.kind(item)
         if kind in _STATIC:
-            signature.append(item)
+            signature.append(None if kind is NoneType else known(item))
         elif kind in _PLAIN_NUMBERS:
             signature.append(kind)
             values.append(item)
-        elif kind in _NESTING and (children := _plain_children(item, depth)) is not None:
-            signature += kind, len(children)
-            flatten(children, signature, values, depth + 1)
-        elif framework := framework_for(kind) or framework_of(item):
+        elif (children := _plain_children(item, kind, depth, reader)) is not None:
+            signature += PackedMask if issubclass(kind, PackedMask) else kind, len(children)
+            flatten(children, signature, values, reader, depth + 1)
+        elif framework := framework_for(kind) or known(call(framework_of, item)):
             try:
-                key, owner, address, shape, strides = framework.read(item)
+                key, owner, address, shape, strides = framework.read(item, reader)
             except RefusalError as refusal:  # the operation will raise it, with the argument's name
+                reader.give_up()
                 signature += _OPAQUE, type(refusal)
                 values.append(refusal.with_traceback(None))
             else:
                 signature += framework, key, len(shape)
                 values += owner, address, *shape, *strides
-        elif isinstance(item, str):
-            signature.append(str.__str__(item))
-        elif parts := _structure(item, depth):
+        elif issubclass(kind, str):
+            signature.append(known(call(str.__str__, item)))
+        elif reader.truth(parts := call(_structure, item, depth)):
             check_depth(depth)
-            signature += parts[:2]
-            flatten(parts[2], signature, values, depth + 1)
+            signature += known(parts[0]), known(parts[1])
+            flatten(reader.items(parts[2]), signature, values, reader, depth + 1)
         else:
             signature += _OPAQUE, kind
             values.append(item)
 
 
-def _plain_children(item: Any, depth: int) -> Sequence[Any] | None:
-    """Of a slice, a key or a list of arrays. None for what needs the closer look below."""
-    if type(item) is slice:
+def _plain_children(item: Any, kind: type, depth: int, reader: Reader) -> Sequence[Any] | None:
+    """Open a `Mask`, a slice, a key or a list of arrays. Others need the closer look below."""
+    if issubclass(kind, PackedMask):
+        return item._table, item._offset, *reader.items(item._shape)
+    if kind is slice:
         return item.start, item.stop, item.step
-    is_key = type(item) is tuple and len(item) <= MAX_RANK
-    first: Any = type(item[0]) if item and not is_key else int
-    is_plain = is_key or (not issubclass(first, _NUMBERS) and framework_for(first))
-    return item if is_plain and depth < MAX_DEPTH else None
+    if kind not in (tuple, list) or depth >= MAX_DEPTH:
+        return None
+    if kind is tuple and reader.known(reader.call(_is_short, item)):
+        return reader.items(item)
+    first = reader.kind(item[0]) if reader.truth(item) else int
+    return reader.items(item) if not issubclass(first, _NUMBERS) and framework_for(first) else None
+
+
+def _is_short(items: Sequence[Any]) -> bool:
+    return len(items) <= MAX_RANK
 
 
 def _structure(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
-    """A container's type, what else fixes its structure, and its children."""
-    if isinstance(item, PackedMask):
-        return PackedMask, 2 + len(item._shape), (item._table, item._offset, *item._shape)
+    """Give a container's type, what else fixes its structure, and its children."""
     if (parts := split(item)) is None:
         return None
     if type(plain := parts[0]) is dict:
         return dict, tuple(plain), plain.values()
-    may_be_data = isinstance(item, list) or (isinstance(item, tuple) and len(item) > MAX_RANK)
+    may_be_data = isinstance(item, list) or (isinstance(item, tuple) and not _is_short(item))
     return None if may_be_data and _holds_numbers(item, depth) else (type(plain), len(plain), plain)
 
 
 def _holds_numbers(items: Sequence[Any], depth: int) -> bool:
-    """Whether there is nothing but numbers in it, so that its length need not be in a signature."""
+    """Tell whether it holds nothing but numbers, so that its length need not be in a signature."""
     kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _NUMBERS)}
     if not kinds:
         return bool(items)

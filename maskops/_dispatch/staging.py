@@ -43,7 +43,7 @@ class _Staged(Framework):
     strides_count_items = True
     adopts_numpy_arrays = False
 
-    def read(self, array: StagedArray) -> Reading:
+    def describe(self, array: StagedArray) -> Reading:
         return array.type, array, 0, array.shape, array.strides
 
     def array_type(self, key: ArrayType) -> ArrayType:

@@ -5,7 +5,7 @@ An operand is a `Polynomial` of variables, a tuple, list or dict of operands, or
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskops._core.dtypes import DType
 from maskops._core.shapes import Shape
@@ -131,6 +131,14 @@ Instruction = (
     | Compute
     | Release
 )
+
+
+class Log(NamedTuple):
+    """How a program that has run tells of it."""
+
+    is_enabled_for: Callable[[int], bool]
+    level: int
+    write: Callable[[], None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ class StaticLaunch(NamedTuple):
     variant: Variant
     grid: int
     buffers: tuple[int, ...]  # by number
-    bases: tuple[int | None, ...]  # for each pointer among the parameters, its place in `buffers`
+    bases: tuple[int | None, ...]  # for each pointer among the parameters, its index in `buffers`
     parameters: tuple[int, ...]  # a pointer is an offset in bytes
 
 
@@ -39,7 +39,7 @@ class StaticTrace(Trace):
 
     def __init__(self, device: Device, operands: int, in_place: bool) -> None:
         """If `in_place`, the first result lies in the first operand."""
-        super().__init__(device, (), 0)
+        super().__init__(device, {}, 0)
         self._in_place, self._count = in_place, operands
         self.launches: list[StaticLaunch] = []
         self.results: list[int] = []

@@ -1,7 +1,7 @@
 """Record a program, while an operation and its lowerings run on one example of its calls."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,11 +42,11 @@ class Trace(Host):
 
     stream: Any = Value(ir.STREAM, None)
 
-    def __init__(self, device: Device, values: Sequence[Any], inputs: int) -> None:
-        """`values` holds the inputs, then the results of any instructions that have run."""
+    def __init__(self, device: Device, known: Mapping[int, Any], inputs: int) -> None:
+        """`known` has the inputs and the results of any instructions that have run, by number."""
         self.device, self._scope = device, Scope()
         self._instructions = self._scope.instructions
-        self._known = list(reversed(values))
+        self._known = known
         self._first_guess: int | None = None
         self._returned: list[int] = []  # by calls, and no integers
         self._checks: list[tuple[Wait, Callable[[], None]]] = []
@@ -198,14 +198,14 @@ class Trace(Host):
         self._instructions.append(instruction)
 
     def _guess(self, guess: int) -> int:
-        if not self._known and self._first_guess is None:
-            self._first_guess = len(self._instructions)
         number: int = self._new(guess)
+        if _numbers(number)[0] not in self._known and self._first_guess is None:
+            self._first_guess = len(self._instructions)
         return number
 
     def _new(self, example: Any) -> Any:
-        example = self._known.pop() if self._known else example
         variable = self._scope.new_variable()
+        example = self._known.get(variable, example)
         if type(example) is int:
             return Symbol(self._scope, {(variable,): 1}, example)
         return Value(variable, example)

@@ -13,7 +13,7 @@ from maskops.adapters._numpy import NumPy, check_subclass
 
 
 class ArrayLike(NumPy):
-    def read(self, array: Any) -> Reading:
+    def describe(self, array: Any) -> Reading:
         _refuse_lazy(array)
         for item in array if isinstance(array, deque | UserList) else ():
             _refuse_lazy(item)
@@ -35,7 +35,7 @@ class ArrayLike(NumPy):
                 f"is a {type_name(array)}, which NumPy reads as dtype {items.dtype}; "
                 "pass an array of numbers, with no missing ones"
             )
-        _, *rest = super().read(items)
+        _, *rest = super().describe(items)
         return (items.dtype, type(array)), *rest  # type: ignore[return-value]
 
 

@@ -11,13 +11,17 @@ from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device
 from maskops._cuda import graphs
 from maskops._dispatch.framework import Framework, Reading
+from maskops._dispatch.reader import Reader
 from maskops._ops.inputs import ArrayType
 
 
 class CuPy(Framework):
-    def read(self, array: Any) -> Reading:
-        memory = array.data
-        return (array.dtype, memory.device_id), array, memory.ptr, array.shape, array.strides
+    def read(self, array: Any, reader: Reader) -> Reading:
+        key, shape = (
+            (reader.known(array.dtype), reader.known(array.data.device_id)),
+            reader.items(array.shape),
+        )
+        return key, array, array.data.ptr, shape, reader.items(array.strides, len(shape))
 
     def array_type(self, key: tuple[DType, int]) -> ArrayType:
         if cupy.cuda.runtime.is_hip:

@@ -1,8 +1,9 @@
 """JAX arrays outside a trace. They come and go through DLPack."""
 
 import math
+from collections import defaultdict
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -24,6 +25,10 @@ SHARDED = "is sharded over several devices; call maskops on each shard, inside j
 
 _HOST_ALIGNMENT = 64  # `device_put` copies a NumPy array that has less
 _SIZE_BITS, _SMALLEST_STEP = 3, 2**12  # a block is up to a quarter, or a step, larger than asked
+# Running a program takes 35 µs on an H100's host, and each further result of it 3 µs.
+_BYTES_AT_ONCE = 2**18
+
+_spares: defaultdict[tuple[int, int], list[Reading]] = defaultdict(list)  # by size and device
 
 
 class _JaxBlock:
@@ -31,10 +36,16 @@ class _JaxBlock:
 
     def __init__(self, nbytes: int, ordinal: int) -> None:
         step = max(1 << nbytes.bit_length() >> _SIZE_BITS, _SMALLEST_STEP)
-        with jax.disable_jit(False):
-            memory, self._ordinal = _allocator((nbytes // step + 1) * step, ordinal)(), ordinal
-        # The export orders our stream behind JAX's, which may still use it for an earlier array.
-        _, self._owner, self.address, _, _ = _dlpack.read(memory, _dlpack.LEGACY_STREAM)
+        spares = _spares[kind := ((nbytes // step + 1) * step, ordinal)]
+        try:
+            reading = spares.pop()
+        except IndexError:
+            with jax.disable_jit(False):
+                arrays = _allocator(*kind)()
+            # The export orders our stream behind JAX's, which may still use it for another array.
+            reading, *others = (_dlpack.read(array, _dlpack.LEGACY_STREAM) for array in arrays)
+            spares += others
+        self._ordinal, (_, self._owner, self.address, _, _) = ordinal, reading
 
     def share_with(self, stream: int | None) -> None:
         order_consumer(self._ordinal, stream)
@@ -44,7 +55,11 @@ class _JaxBlock:
 def _allocator(nbytes: int, ordinal: int) -> Any:
     """JAX has no other way to memory than a compiled program, so sizes come in few classes."""
     (device,) = (d for d in jax.local_devices(backend="gpu") if d.local_hardware_id == ordinal)
-    empty = partial(jax.lax.empty, (nbytes // _SMALLEST_STEP, _SMALLEST_STEP), np.uint8)
+    shape, count = (nbytes // _SMALLEST_STEP, _SMALLEST_STEP), min(_BYTES_AT_ONCE // nbytes, 16)
+
+    def empty() -> list[Any]:
+        return [jax.lax.empty(shape, np.uint8) for _ in range(max(count, 1))]
+
     mesh = jax.sharding.get_abstract_mesh()  # which would claim the program for all its devices
     with (
         jax.core.eval_context(),
@@ -56,13 +71,13 @@ def _allocator(nbytes: int, ordinal: int) -> Any:
 class Jax(Producer):
     adopts_numpy_arrays = False
 
-    def read(self, array: Any) -> Reading:
+    def describe(self, array: Any) -> Reading:
         if isinstance(array, jax.core.Tracer) or is_random_key(array):
             raise TracerFound
         if len(array.devices()) > 1:
             raise BadValueError(SHARDED)
         supported(array.dtype)
-        key, owner, address, shape, strides = super().read(array)
+        key, owner, address, shape, strides = super().describe(array)
         return (key, index_dtype(), array.weak_type), owner, address, shape, strides
 
     def _export_stream(self, device: Device) -> int:
@@ -84,13 +99,13 @@ class Jax(Producer):
         array = np.ndarray(shape, dtype, memory, start, steps)
         return array, address_of(array)
 
-    def export(self, result: Any, subject: Any) -> Any:
+    def export(self, result: Any, subject: Any, stream: int) -> Any:
         if jax.dtypes.canonicalize_dtype(result.dtype) != result.dtype:  # JAX would narrow it
             raise BadValueError(f"the result has dtype {result.dtype}, which needs jax_enable_x64")
         if type(result) is np.ndarray:
             array = jax.device_put(result, *subject[0].devices())
         else:
-            array = super().export(result, subject)
+            array = super().export(result, subject, stream)
         if subject[0].committed or isinstance(array, jax.core.Tracer):  # a constant of some trace
             return array
         # Then JAX may move it to other operands' devices. No public function undoes a commitment.

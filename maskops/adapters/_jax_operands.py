@@ -97,7 +97,7 @@ def _constant(leaf: Any) -> Any:
             f"a {type_name(leaf)} cannot be part of a JAX trace; use jnp.from_dlpack"
         )
     try:
-        return _Frozen(_array_like.FRAMEWORK.read(leaf)[1])
+        return _Frozen(_array_like.FRAMEWORK.describe(leaf)[1])
     except RefusalError as refusal:
         return refusal  # as in `flatten`
 

@@ -13,7 +13,7 @@ from maskops._ops.inputs import ArrayType
 
 
 class NumPy(Framework):
-    def read(self, array: Any) -> Reading:
+    def describe(self, array: Any) -> Reading:
         origin: Any = None
         if (kind := type(array)) is not np.ndarray:
             if isinstance(array, np.generic):

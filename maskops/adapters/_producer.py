@@ -11,6 +11,7 @@ from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, View
 from maskops._cuda.memory import NO_ORDERING, Block
 from maskops._dispatch.framework import Framework, Reading
+from maskops._dispatch.reader import PLAIN
 from maskops._dispatch.registry import framework_of, is_any_capturing
 from maskops._ops.inputs import ArrayType
 from maskops.adapters import _array_like, _dlpack
@@ -23,7 +24,7 @@ class Producer(Framework):
     def __init__(self, from_dlpack: Callable[[Any], Any] | None = None) -> None:
         self._from_dlpack = from_dlpack
 
-    def read(self, array: Any) -> Reading:
+    def describe(self, array: Any) -> Reading:
         if not hasattr(array, "__dlpack_device__"):
             raise BadTypeError(
                 f"is a {type_name(array)}, which has __dlpack__ but no __dlpack_device__"
@@ -35,7 +36,7 @@ class Producer(Framework):
         except (BufferError, TypeError, ValueError) as error:
             if device != CPU or not hasattr(array, "__array__"):
                 raise BadTypeError(f"cannot be exported through DLPack: {error}") from None
-        key, items, *rest = _array_like.FRAMEWORK.read(array)  # such as Arrow's bools
+        key, items, *rest = _array_like.FRAMEWORK.describe(array)  # such as Arrow's bools
         return key, (array, items), *rest  # type: ignore[return-value]
 
     def _export_stream(self, device: Device) -> int:
@@ -45,7 +46,7 @@ class Producer(Framework):
     def array_type(self, key: Any) -> ArrayType:
         return _array_like.FRAMEWORK.array_type(key) if len(key) == 2 else _dlpack.array_type(*key)
 
-    def export(self, result: Any, subject: Any) -> Any:
+    def export(self, result: Any, subject: Any, stream: int) -> Any:
         (given, _), from_dlpack = subject, self._from_dlpack
         if from_dlpack is None and hasattr(given, "__array_namespace__"):
             from_dlpack = getattr(given.__array_namespace__(), "from_dlpack", None)
@@ -76,4 +77,4 @@ def shape_of(array: Any) -> tuple[int, ...]:
     """Of an array that an operation has accepted. A bare DLPack producer has no `shape`."""
     if hasattr(array, "shape"):
         return tuple(array.shape)
-    return tuple(cast(Framework, framework_of(array)).read(array)[3])
+    return tuple(cast(Framework, framework_of(array)).read(array, PLAIN)[3])

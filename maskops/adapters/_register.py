@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from maskops._dispatch import entries
 from maskops._dispatch.registry import add_framework
 from maskops.adapters._producer import Producer
 
@@ -29,3 +30,4 @@ def register(array_type: type, from_dlpack: Callable[[Any], Any]) -> None:
             f"maskops.adapters.register: from_dlpack must be callable, got {from_dlpack!r}"
         )
     add_framework(array_type, Producer(from_dlpack))
+    entries.clear()  # they may take this type for another framework's

@@ -14,13 +14,16 @@ from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
 from maskops._dispatch.framework import Framework, Reading, TorchOpNeeded
+from maskops._dispatch.reader import Reader
 from maskops._ops.inputs import ArrayType
 from maskops.adapters._torch_private import (
+    count_dispatch_modes,
     current_ordinal,
     current_raw_stream,
     empty_on_cpu,
     empty_on_current_device,
     is_batched,
+    is_jit_tracing,
     is_transformed,
     may_have_tangents,
 )
@@ -42,25 +45,33 @@ class Torch(Framework):
     adopts_numpy_arrays = False  # a tensor on NumPy's memory cannot be resized
     determinism_switch = staticmethod(torch.are_deterministic_algorithms_enabled)
 
-    def read(self, array: Any) -> Reading:
-        if type(array) is not torch.Tensor:
-            array = _plain_tensor(array)
-        dtype, has_gradient = array.dtype, False
-        if dtype in _INEXACT and (array.requires_grad or may_have_tangents()):
-            has_gradient = carries_gradient(array)
+    def read(self, array: Any, reader: Reader) -> Reading:
+        known, call, truth = reader.known, reader.call, reader.truth
+        for setting in (count_dispatch_modes, is_jit_tracing):  # see `_compilers.torch_is_tracing`
+            known(call(setting))
+        if reader.kind(array) is not torch.Tensor:
+            array = call(_plain_tensor, array)
+        dtype, has_gradient = known(array.dtype), False
+        if dtype in _INEXACT and (known(array.requires_grad) or known(call(may_have_tangents))):
+            has_gradient = known(call(carries_gradient, array))
         # Such a tensor's memory holds other values than it shows.
-        if dtype is not _BOOL and (array.is_neg() or (dtype in _COMPLEX and array.is_conj())):
+        if dtype is not _BOOL and (
+            known(array.is_neg()) or (dtype in _COMPLEX and known(array.is_conj()))
+        ):
             array = array.resolve_conj().resolve_neg()
         try:
-            address, strides = array.data_ptr(), array.stride()
-            shape = (array.numel(),) if len(strides) == 1 else array.shape  # a Size is slow to read
+            address, strides = array.data_ptr(), reader.items(array.stride())
+            # A Size is slow to read.
+            shape = (
+                (array.numel(),) if len(strides) == 1 else reader.items(array.shape, len(strides))
+            )
         except RuntimeError as error:
-            if is_transformed(array):
+            if known(call(is_transformed, array)):
                 raise TorchOpNeeded from None
             raise BadTypeError(f"must be a dense tensor with memory of its own: {error}") from None
-        if not address and array.numel() and not array.is_meta:
+        if not truth(address) and truth(array.numel()) and not known(array.is_meta):
             raise BadTypeError("must be a dense tensor with memory of its own")
-        return (dtype, array.device, has_gradient), array, address, shape, strides
+        return (dtype, known(array.device), has_gradient), array, address, shape, strides
 
     def array_type(self, key: tuple[torch.dtype, torch.device, bool]) -> ArrayType:
         dtype, device, has_gradient = key

@@ -1,6 +1,7 @@
 """What maskops' torch ops do with a recipe and its tensors: run the call, or give its shapes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from maskops._core.dtypes import DType
 from maskops._core.errors import RefusalError
 from maskops._core.shapes import Shape, Strides, dense_strides
 from maskops._core.view import META, Device
-from maskops._dispatch.dispatch import dispatch
+from maskops._dispatch.dispatch import call, dispatch
 from maskops._dispatch.framework import Reading
+from maskops._dispatch.reader import Reader
 from maskops._dispatch.registry import add_framework
 from maskops._dispatch.signature import split_call
 from maskops._dispatch.staging import Outline, StagedArray, may_reuse_x, outline
 from maskops._ops.inputs import ArrayType
 from maskops._ops.operation import variant_of
 from maskops._symbolic.unknown import Unknown, is_unknown
-from maskops.adapters import _torch_formats, _torch_recipes
+from maskops.adapters import _torch_formats
 from maskops.adapters._torch import FRAMEWORK, Torch, to_torch
 
 
@@ -31,9 +33,9 @@ class _Mapped:
 
 
 class _MappedTorch(Torch):
-    def read(self, array: _Mapped) -> Reading:
-        key, *rest = super().read(array.tensor)
-        return (key, array.from_numpy), *rest  # type: ignore[return-value]
+    def read(self, array: _Mapped, reader: Reader) -> Reading:
+        key, *rest = super().read(array.tensor, reader)
+        return (key, reader.known(array.from_numpy)), *rest  # type: ignore[return-value]
 
     def array_type(self, key: Any) -> ArrayType:
         return super().array_type(key[0])._replace(is_mapped=True, uint8_may_be_a_mask=not key[1])
@@ -63,23 +65,30 @@ def run(
     allocator: _InPlace | None = None,
 ) -> list[torch.Tensor]:
     """Make the call. With an allocator, its result has x's memory."""
-    supply, is_mapped = iter(tensors), _torch_recipes.is_mapped(recipe)
-
-    def next_array(kind: str) -> Any:
-        if kind == "scalar":
-            return next(supply).item()
-        if is_mapped:
-            return _Mapped(next(supply), kind == "numpy")
-        return next(supply).numpy(force=True) if kind == "numpy" else next(supply)
-
-    operation, arguments, depth = _torch_formats.read(name, recipe, next_array, integers)
-    operation = variant_of(operation, depth, allocator is not None)
+    operation, (build, kinds, depth, _) = _torch_formats.read(name, recipe)
+    if depth or kinds.count("tensor") < len(kinds):
+        tensors = [*map(partial(_operand, depth), kinds, tensors)]
+    if depth or allocator:
+        operation = variant_of(operation, depth, allocator is not None)
+    arguments = build(tensors, integers)
     try:
-        results = dispatch(*split_call(operation, arguments), allocator)
+        if allocator is None:
+            results = call(operation, arguments)
+        else:
+            results = dispatch(*split_call(operation, arguments), allocator)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
-    outs = [torch.from_numpy(out) if type(out) is np.ndarray else out for out in results]
-    return outs or _no_results()
+    if results and type(results[0]) is np.ndarray:
+        return [*map(torch.from_numpy, results)]
+    return results or _no_results()
+
+
+def _operand(depth: int, kind: str, tensor: torch.Tensor) -> Any:
+    if kind == "scalar":
+        return tensor.item()
+    if depth:
+        return _Mapped(tensor, kind == "numpy")
+    return tensor.numpy(force=True) if kind == "numpy" else tensor
 
 
 def run_in_place(
@@ -97,10 +106,10 @@ def examine(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> tuple[Outline, Any]:
     """The call's outline, and its arguments with a stand-in for each tensor."""
-    supply, is_mapped, wrap = iter(tensors), _torch_recipes.is_mapped(recipe), _wrapper()
+    operation, (build, kinds, depth, _) = _torch_formats.read(name, recipe)
+    wrap = _wrapper()
 
-    def next_array(kind: str) -> Any:
-        tensor = next(supply)
+    def stand_in(kind: str, tensor: torch.Tensor) -> Any:
         if kind == "scalar":
             return 1.0  # fits any dtype; the real value is checked at each call
         is_meta = tensor.device.type == "meta"
@@ -111,14 +120,13 @@ def examine(
             device=META if is_meta else own.device,
             uint8_may_be_a_mask=kind != "numpy",
             may_be_an_option=has_data,
-            is_mapped=is_mapped,
+            is_mapped=depth > 0,
         )
         return StagedArray(array_type, tuple(map(wrap, tensor.shape)), _strides_of(tensor))
 
     has_data = all(tensor.device.type != "meta" for tensor in tensors)
     try:
-        symbols = [*map(wrap, integers)]
-        operation, arguments, depth = _torch_formats.read(name, recipe, next_array, symbols)
+        arguments = build([*map(stand_in, kinds, tensors)], [*map(wrap, integers)])
         found = outline(variant_of(operation, depth), arguments, allows_unknown_shapes=has_data)
     except RefusalError as refusal:
         raise refusal.for_function(name) from None
@@ -128,7 +136,7 @@ def examine(
 def is_worth_reusing_x(name: str, recipe: str, arguments: Any, tensors: list[torch.Tensor]) -> bool:
     """This ties a graph to a range of sizes, so an exported program must not ask."""
     sizes = [tensor.numel() for tensor in tensors]
-    if _torch_recipes.is_mapped(recipe) or free_unbacked_symbols(sizes):
+    if _torch_formats.read(name, recipe)[1].depth or free_unbacked_symbols(sizes):
         return False
     return may_reuse_x(name, arguments, sizes)
 

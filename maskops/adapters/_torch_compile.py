@@ -6,9 +6,11 @@ Dynamo traces `stage`, and imports this module when it first does, so eager call
 | --- | --- |
 | `call` | Any call. It alone is in saved programs. |
 | `choose` | What Dynamo records. It becomes `call`, or the best of the ops below. |
-| `enqueue` | A call that a CUDA graph can capture |
+| `enqueue` | A call in a compiled graph |
 | `update` | A small update of a large x |
 | `reuse`, `write` | It in place, in Inductor's graph and in its code; see `_torch_inductor` |
+
+The last four have an overload `waiting`, which stays out of CUDA graphs.
 """
 
 from functools import partial
@@ -68,7 +70,7 @@ def stage(name: str, arguments: Arguments) -> list[Any]:
 
 def _as_torch_takes_it(leaf: Any) -> Any:
     is_on_host = isinstance(framework_of(leaf), NumPy) and not isinstance(leaf, np.generic)
-    return _array_like.FRAMEWORK.read(leaf)[1].copy() if is_on_host else leaf
+    return _array_like.FRAMEWORK.describe(leaf)[1].copy() if is_on_host else leaf
 
 
 def _refuse_gradient(name: str, is_present: bool) -> None:
@@ -81,7 +83,8 @@ def _choose(name: str, recipe: str, tensors: list[torch.Tensor], integers: list[
     outline, arguments = _torch_calls.examine(name, recipe, tensors, integers)
     waits = outline.needs_host or any(t.device != tensors[0].device for t in tensors)
     if not _torch_calls.is_worth_reusing_x(name, recipe, arguments, tensors):
-        return (_ops.call if waits else _ops.enqueue)(name, recipe, tensors, integers)
+        enqueue = _ops.enqueue.waiting if waits else _ops.enqueue.default
+        return enqueue(name, recipe, tensors, integers)
     from maskops.adapters import _torch_inductor  # noqa: F401
 
     update = _ops.update.waiting if waits else _ops.update.default
@@ -133,9 +136,10 @@ _library.define("choose" + _ANY_CALL, tags=[torch.Tag.pt2_compliant_tag])
 _library.impl("choose", _choose, "CompositeImplicitAutograd")
 torch.library.register_vmap("maskops::choose", partial(_vmap, _ops.choose), lib=_library)
 
-_define("enqueue", _ANY_CALL, _TAGS["default"], _torch_calls.run, _torch_calls.fake_results)
 for _overload, _tags in _TAGS.items():
     _suffix = "" if _overload == "default" else f".{_overload}"
+    _define(f"enqueue{_suffix}", _ANY_CALL, _tags, _torch_calls.run, _torch_calls.fake_results)
+    _library.impl(f"enqueue{_suffix}", torch.library.fallthrough_kernel, "Autograd")
     _pure = map(_as_update, (_torch_calls.run, _torch_calls.fake_results))
     _define(f"update{_suffix}", _UPDATE.format("", "Tensor"), _tags, *_pure)
     _in_place = _torch_calls.run_in_place, lambda *_: None

@@ -12,11 +12,12 @@ So a parameter that changes its name, its meaning or its default needs a step he
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from maskops._ops import groups, indexing, mask_methods, masks, segments
 from maskops._ops.operation import BY_NAME, Arguments, Operation
-from maskops.adapters import _torch_recipes
+from maskops.adapters._torch_recipes import Recipe, parse
 
 _UPDATE = "x key values where kind mode wrap_negative_indices unique_indices deterministic along"
 _GET = "x key where mode fill_value wrap_negative_indices along"
@@ -61,13 +62,15 @@ _LEFT_OUT: dict[Operation, Arguments] = {
 }
 
 
-def read(
-    name: str, recipe: str, next_array: _torch_recipes.NextArray, integers: Sequence[int]
-) -> tuple[Operation, Arguments, int]:
-    """Give today's operation and its arguments, and the depth of vmap."""
-    operation = BY_NAME[name]
-    arguments, depth = _torch_recipes.read(recipe, next_array, integers)
-    return operation, arguments if type(arguments) is dict else _named(operation, arguments), depth
+@lru_cache(maxsize=2048)
+def read(name: str, text: str) -> tuple[Operation, Recipe]:
+    """Give today's operation, and a recipe that builds today's arguments for it."""
+    operation, recipe = BY_NAME[name], parse(text)
+
+    def build(*supplies: Sequence[Any]) -> Arguments:
+        return _named(operation, recipe.build(*supplies))
+
+    return operation, recipe if recipe.has_names else recipe._replace(build=build)
 
 
 def _named(operation: Operation, given: Sequence[Any]) -> Arguments:

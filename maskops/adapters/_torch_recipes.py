@@ -4,21 +4,18 @@ Saved programs hold recipes, so their words never change. Dynamo traces `write_c
 """
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+import itertools
+from collections.abc import Callable, Sequence
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from maskops._core.rank_table import PackedMask
+from maskops._program.source import Source
 from maskops.adapters._numpy import check_subclass
-
-# From "tensor", "numpy" or "scalar", which is a Python float in a 0-d tensor, to the argument.
-NextArray = Callable[[str], Any]
-_Reader = Callable[[NextArray, Iterator[int]], Any]
 
 _FROM_TEXT: dict[str, Any] = {"literal": lambda value: value, "float": float, "complex": complex}
 _FROM_ITEMS: dict[str, Any] = {
@@ -31,7 +28,7 @@ _FROM_ITEMS: dict[str, Any] = {
 
 
 def write_call(arguments: dict[str, Any], tensors: list[torch.Tensor], integers: list[Any]) -> str:
-    """Write a Python literal for `read`. Tensors and integers, perhaps symbolic, go beside it."""
+    """Write a Python literal for `parse`. Tensors and integers, perhaps symbolic, go beside it."""
     names = " ".join(list(arguments))
     items = [_write(value, tensors, integers) for value in arguments.values()]
     return f"('named', '{names}', " + ", ".join(items) + ")"
@@ -77,45 +74,40 @@ def mapped(recipe: str) -> str:
     return f"('vmap', {recipe})"
 
 
-def is_mapped(recipe: str) -> bool:
-    return _parse(recipe)[1] > 0
-
-
 def has_varying_float(recipe: str) -> bool:
     return "('scalar',)" in recipe
 
 
-def read(recipe: str, next_array: NextArray, integers: Sequence[int]) -> tuple[Any, int]:
-    """Give the arguments, by name or else in a tuple, and the depth of vmap."""
-    reader, depth = _parse(recipe)
-    return reader(next_array, iter(integers)), depth
+class Recipe(NamedTuple):
+    """A recipe that has been parsed."""
+
+    # From what the tensors and the integers stand for, to the arguments: by name, or in a tuple.
+    build: Callable[[Sequence[Any], Sequence[int]], Any]
+    kinds: Sequence[str]  # of the tensors: "tensor", "numpy", or "scalar" for a Python float
+    depth: int  # of vmap
+    has_names: bool
 
 
-@lru_cache(maxsize=2048)
-def _parse(recipe: str) -> tuple[_Reader, int]:
+def parse(recipe: str) -> Recipe:
     node, depth = ast.literal_eval(recipe), 0
     while node[0] == "vmap":
         node, depth = node[1], depth + 1
-    if node[0] != "named":
-        return _reader_for(node), depth
-    names, items = node[1].split(), _reader_for(("list", *node[2:]))
-    return lambda *supplies: dict(zip(names, items(*supplies), strict=True)), depth
+    source, kinds, integers = Source(), list[str](), itertools.count()
 
+    def text_of(kind: str, *parts: Any) -> str:
+        if kind == "integer":
+            return f"integers[{next(integers)}]"
+        if kind == "named":
+            pairs = zip(parts[0].split(), parts[1:], strict=True)
+            items = (f"{source.constant(name)}: {text_of(*part)}" for name, part in pairs)
+            return f"{{{', '.join(items)}}}"
+        if kind in _FROM_TEXT:
+            return source.constant(_FROM_TEXT[kind](*parts))
+        if kind in _FROM_ITEMS:
+            items = (text_of(*part) for part in parts)
+            return source.let(f"{source.constant(_FROM_ITEMS[kind])}([{', '.join(items)}])")
+        kinds.append(kind)
+        return f"arrays[{len(kinds) - 1}]"
 
-def _reader_for(node: tuple[Any, ...]) -> _Reader:
-    kind, *parts = node
-    if kind == "integer":
-        return lambda _, integers: next(integers)
-    if kind not in _FROM_ITEMS:
-        return lambda next_array, _: next_array(kind)
-    make = _FROM_ITEMS[kind]
-    fixed = [_FROM_TEXT[part[0]](part[1]) if part[0] in _FROM_TEXT else None for part in parts]
-    readers = [(i, _reader_for(part)) for i, part in enumerate(parts) if part[0] not in _FROM_TEXT]
-
-    def read_items(next_array: NextArray, integers: Iterator[int]) -> Any:
-        items = fixed.copy()
-        for place, reader in readers:
-            items[place] = reader(next_array, integers)
-        return make(items)
-
-    return read_items
+    source.lines.append(f"return {text_of(*node)}")
+    return Recipe(source.compile(["arrays", "integers"]), kinds, depth, node[0] == "named")

@@ -4,8 +4,8 @@ The one file that uses jaxlib's custom call for Triton, which is not public.
 """
 
 import zlib
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,8 +14,8 @@ import numpy as np
 from jaxlib import gpu_triton
 
 from maskops._core.view import Device
-from maskops._cuda import driver, triton_api
-from maskops._cuda.variant import Variant
+from maskops._cuda import driver
+from maskops._cuda.kernel_cache import Request, fetch
 from maskops._dispatch.signature import arguments_of
 from maskops._dispatch.staging import StagedCall
 from maskops._ops.context import GpuContext
@@ -52,15 +52,14 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
         )
         if buffer not in trace.cells:
             del types[buffer]  # it is only read
-    for launch in trace.launches:
+    launches = [*_order_buffers(trace.launches, set(arrays))]
+    for launch in launches:
         # Any buffer but an operand may be written, so each launch hands it on in place.
         given = [buffer for buffer in launch.buffers if buffer in arrays]
         fresh = [buffer for buffer in launch.buffers if buffer not in arrays]
         written = fresh + [buffer for buffer in given if buffer in types]
         aliases = {given.index(b): i for i, b in enumerate(written) if b in given}
-        order = [launch.buffers.index(buffer) for buffer in given + fresh]
-        bases = tuple(None if base is None else order.index(base) for base in launch.bases)
-        function = _launch(launch._replace(bases=bases), [types[b] for b in written], aliases)
+        function = _launch(launch, [types[b] for b in written], aliases, launches)
         outs = fenced(function, [arrays[b] for b in given])
         arrays.update(zip(written, outs, strict=True))
     results = [
@@ -75,23 +74,27 @@ def _has_custom_call() -> bool:
     return plugin is not None and _TARGET in plugin.registrations()
 
 
-def _launch(launch: StaticLaunch, outputs: list[Any], aliases: Any) -> Any:
-    """A function from the inputs to the outputs. The kernel takes the first ones of all those."""
-    kernel = _kernel(launch.variant, launch.bases)
+def _order_buffers(launches: Sequence[StaticLaunch], given: set[int]) -> Iterator[StaticLaunch]:
+    """List each launch's buffers as XLA passes them: those that exist, and then the new ones."""
+    for launch in launches:
+        buffers = sorted(launch.buffers, key=lambda buffer: buffer not in given)
+        bases = (None if i is None else buffers.index(launch.buffers[i]) for i in launch.bases)
+        yield launch._replace(buffers=tuple(buffers), bases=tuple(bases))
+        given.update(buffers)
+
+
+def _launch(
+    launch: StaticLaunch, outputs: list[Any], aliases: Any, together: Sequence[StaticLaunch]
+) -> Any:
+    """Make a function from the inputs to the outputs. The kernel takes the first of all those."""
+    architecture = driver.compute_capability(0)
+    own, *others = (Request(one.variant, architecture, one.bases) for one in (launch, *together))
+    name, _, shared_bytes, ptx = fetch(own, others)
+    warps = launch.variant.warps
+    kernel = gpu_triton.TritonKernel(name, warps, 1, shared_bytes, ptx.decode(), "", architecture)
     # A narrower parameter takes the low bytes.
     scalars = [gpu_triton.create_scalar_parameter(n % 2**64, "u64") for n in launch.parameters]
     buffers = [gpu_triton.create_array_parameter(0, 16)] * len(launch.buffers)
     call = gpu_triton.TritonKernelCall(kernel, launch.grid, 1, 1, buffers + scalars)
-    name = launch.variant.name
     function = jax.ffi.ffi_call(_TARGET, outputs, input_output_aliases=aliases)
     return partial(function, name=name, opaque=zlib.compress(call.to_proto(name, b"")))
-
-
-@cache
-def _kernel(variant: Variant, bases: tuple[int | None, ...]) -> Any:
-    capability = driver.compute_capability(0)
-    binary = triton_api.compile_for_buffers(variant, capability, bases)
-    ptx = triton_api.bare_ptx(binary)  # XLA looks the whole text up at each launch
-    return gpu_triton.TritonKernel(
-        binary.name, variant.warps, 1, binary.shared_bytes, ptx, "", capability
-    )

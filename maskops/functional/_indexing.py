@@ -4,7 +4,6 @@ from typing import Any, Generic, Literal, Never, TypeVar
 
 from maskops._dispatch.containers import rebuild
 from maskops._ops import indexing
-from maskops._ops.operation import Operation
 from maskops.functional._run import refuse_keywords, run
 
 ArrayT = TypeVar("ArrayT")
@@ -218,13 +217,19 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([10, 20]))[[1, 5]].get(mode="drop", fill_value=-1)
         array([20, -1])
         """
-        return self._run(
+        results = run(
             indexing.get,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             where=where,
             mode=mode,
             fill_value=fill_value,
             wrap_negative_indices=wrap_negative_indices,
         )
+        result: ArrayT = rebuild(self._x, results)
+        return result
 
     def set(
         self,
@@ -243,14 +248,20 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.zeros(4, int))[::-2].set([1, 2])
         array([0, 2, 0, 1])
         """
-        return self._run(
+        results = run(
             indexing.at_set,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             values=values,
             where=where,
             mode=mode,
             wrap_negative_indices=wrap_negative_indices,
             unique_indices=unique_indices,
         )
+        result: ArrayT = rebuild(self._x, results)
+        return result
 
     def add(
         self,
@@ -270,8 +281,12 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].add([2, 5])
         array([10,  3])
         """
-        return self._run(
+        results = run(
             indexing.at_add,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             values=values,
             where=where,
             mode=mode,
@@ -279,6 +294,8 @@ class _Selection(Generic[ArrayT]):
             unique_indices=unique_indices,
             deterministic=deterministic,
         )
+        result: ArrayT = rebuild(self._x, results)
+        return result
 
     def subtract(
         self,
@@ -298,8 +315,12 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].subtract([2, 5])
         array([-4,  3])
         """
-        return self._run(
+        results = run(
             indexing.at_subtract,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             values=values,
             where=where,
             mode=mode,
@@ -307,6 +328,8 @@ class _Selection(Generic[ArrayT]):
             unique_indices=unique_indices,
             deterministic=deterministic,
         )
+        result: ArrayT = rebuild(self._x, results)
+        return result
 
     def multiply(
         self,
@@ -326,8 +349,12 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].multiply([2, 5])
         array([30,  3])
         """
-        return self._run(
+        results = run(
             indexing.at_multiply,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             values=values,
             where=where,
             mode=mode,
@@ -335,6 +362,8 @@ class _Selection(Generic[ArrayT]):
             unique_indices=unique_indices,
             deterministic=deterministic,
         )
+        result: ArrayT = rebuild(self._x, results)
+        return result
 
     def min(
         self,
@@ -354,8 +383,12 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].min([2, 5])
         array([2, 3])
         """
-        return self._run(
+        results = run(
             indexing.at_min,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             values=values,
             where=where,
             mode=mode,
@@ -363,6 +396,8 @@ class _Selection(Generic[ArrayT]):
             unique_indices=unique_indices,
             deterministic=deterministic,
         )
+        result: ArrayT = rebuild(self._x, results)
+        return result
 
     def max(
         self,
@@ -382,8 +417,12 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].max([2, 5])
         array([5, 3])
         """
-        return self._run(
+        results = run(
             indexing.at_max,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
             values=values,
             where=where,
             mode=mode,
@@ -391,9 +430,5 @@ class _Selection(Generic[ArrayT]):
             unique_indices=unique_indices,
             deterministic=deterministic,
         )
-
-    def _run(self, operation: Operation, **options: Any) -> ArrayT:
-        x, key = self._x, self._key
-        results = run(operation, x=x, key=key, along=self._along, axis=self._axis, **options)
-        result: ArrayT = rebuild(x, results)
+        result: ArrayT = rebuild(self._x, results)
         return result

@@ -24,7 +24,7 @@ from maskops._kernels.tiles import (
 
 
 class Accumulator(NamedTuple):
-    """An accumulator. Replicas spread a small one's load over the L2."""
+    """The array in which totals grow. Replicas spread a small one's load over the L2."""
 
     items: Operand
     replica_mask: tl.tensor
@@ -44,9 +44,8 @@ def accumulate(
         )
     else:
         tile = own_tile(space)
-        bits = read_updates(
-            tile, key, terms.given
-        )  # before the indices, which `_in_block` cannot do
+        # The values load before the indices here, which they cannot in `_in_block`.
+        bits = read_updates(tile, key, terms.given)
         offset, active = locate_target(tile, key, totals.items.strides)
         _accumulate(tile, offset, active, space, key, terms, totals, bits)
 
@@ -130,7 +129,7 @@ def copy_and_accumulate(
     codec: Codec,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A small reduction in one launch. A program copies its share of x, and adds what falls in it.
+    """Do a small reduction in one launch: a program copies its share of x, and reduces into it.
 
     `x` may be one word's bits. If the key has a report, an extra first program checks the indices.
     """

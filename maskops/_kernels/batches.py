@@ -12,7 +12,7 @@ from maskops._kernels.tiles import dot, unravel
 
 
 class Column(NamedTuple):
-    """An array that has one word for each element of the mask."""
+    """A leaf that has one word for each element of the mask."""
 
     x: tl.tensor
     extents: tl.tuple
@@ -35,8 +35,9 @@ def select_batches(
     BATCHES: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """Each lane finds the hit for one item of the result. A batch has up to 2**LEVELS entries.
+    """Select `size` items from each batch, with a lane to find the hit for each.
 
+    A batch has up to 2**LEVELS entries.
     `sharers` programs each build the same table, and take turns at the results.
     WHOLE_VECTORS: the mask is contiguous bytes, and each batch starts on a 16-byte boundary.
     """
@@ -80,7 +81,7 @@ def select_batches(
 
 @triton.jit
 def _look_up(entries: tl.tensor, index: tl.tensor) -> tl.tensor:
-    """Triton gathers within a warp. A lone batch spans several."""
+    """Read entries by index. Triton gathers within a warp, and a lone batch spans several."""
     if entries.shape[0] == 1:
         found = shared.get(index, tl.int32, entries.shape[1])
     else:
@@ -90,7 +91,7 @@ def _look_up(entries: tl.tensor, index: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _bit_of(entry: tl.tensor, rank: tl.tensor) -> tl.tensor:
-    """Which of the entry's bits is the hit that has `rank` within the batch."""
+    """Find which of the entry's bits is the hit that has `rank` within the batch."""
     rank -= entry >> ENTRY_BITS
     bit = tl.zeros_like(rank)
     for level in tl.static_range(ENTRY_SHIFT - 1, -1, -1):

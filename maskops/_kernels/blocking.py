@@ -58,13 +58,13 @@ def visit_in_blocks(
 
 @triton.jit
 def among(target: tl.tensor, active: tl.tensor, first: tl.tensor, count: tl.tensor) -> tl.tuple:
-    """The targets, and which of the active ones are among `count` from `first` on."""
+    """Give the targets, and which of the active ones are among `count` from `first` on."""
     return tl.broadcast(target, active & (target >= first) & (target - first < count))
 
 
 @triton.jit
 def _is_scattered(tile: Tile, key: Key, target_base: Strides, reach: tl.tensor) -> tl.tensor:
-    """Whether the targets lie further apart than `reach`, and hardly repeat."""
+    """Tell whether the targets lie further apart than `reach`, and hardly repeat."""
     target, active, _ = resolve(tile, key)
     target, active = tl.broadcast(target + offsets(tile, target_base), active)
     most = tl.max(tl.where(active, target, 0))

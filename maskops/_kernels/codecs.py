@@ -1,4 +1,4 @@
-"""Between stored items and the 32-bit or 64-bit form in which a reduction accumulates.
+"""Convert between stored items and the 32-bit or 64-bit form in which a reduction accumulates.
 
 Narrow integers and bool widen to int32, and narrow floats to float32. For min and max a float then
 becomes an integer that sorts as the float does, with NaN at the end that wins. So every reduction
@@ -23,6 +23,7 @@ class Codec(NamedTuple):
 
 @triton.jit
 def encode(bits: tl.tensor, codec: Codec) -> tl.tensor:
+    """Turn stored bits into the accumulator's form."""
     number = to_number(bits, codec.stored)
     if codec.SORTED_FLOAT:
         TOP: tl.constexpr = 2 ** (codec.WORK.primitive_bitwidth - 1)
@@ -41,6 +42,7 @@ def encode_update(bits: tl.tensor, codec: Codec) -> tl.tensor:
 
 @triton.jit
 def decode(work: tl.tensor, codec: Codec, BITS: tl.constexpr) -> tl.tensor:
+    """Turn the accumulator's form back into stored bits."""
     if codec.SORTED_FLOAT:
         FLOAT: tl.constexpr = tl.float32 if tl.int32 == codec.WORK else tl.float64
         work = _flip_negatives(work).to(FLOAT, bitcast=True)
@@ -64,7 +66,7 @@ def combine(left: tl.tensor, right: tl.tensor, OPERATOR: tl.constexpr) -> tl.ten
 
 @triton.jit
 def combine_pairs(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.tuple:
-    """(a + bi) times (c + di). A complex sum is just two real ones."""
+    """Multiply (a + bi) by (c + di). A complex sum is just two real ones."""
     return a * c - b * d, a * d + b * c
 
 
@@ -81,7 +83,7 @@ def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.t
 
 @triton.jit
 def combine_stored(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
-    """What does not change keeps its bits: decoding would lose a NaN's payload."""
+    """Reduce `work` into stored bits. What does not change keeps them, and so a NaN its payload."""
     work = combine(encode(bits, codec), work, codec.OPERATOR)
     return tl.where(same_bits(work, encode(bits, codec)), bits, decode(work, codec, bits.dtype))
 

@@ -40,7 +40,7 @@ class Compact(NamedTuple):
 
 
 class SelectedLeaf(NamedTuple):
-    """Dense rows of `width` words."""
+    """A leaf of `select_leaves`, with dense rows of `width` words."""
 
     x: tl.tensor
     out: tl.tensor
@@ -51,6 +51,7 @@ class SelectedLeaf(NamedTuple):
 
 @triton.jit
 def select(space: Space, x: Operand, compact: Compact, SKIP_MISSES: tl.constexpr) -> None:
+    """Store each item of x that lies under a hit at its rank."""
     tile = own_tile(space)
     if not SKIP_MISSES:
         values = read(tile, x)
@@ -84,8 +85,8 @@ def _select_words(table: RankTable, rows: tl.tensor, leaf: SelectedLeaf, word: t
     row = (word.to(tl.uint32) // leaf.width.to(tl.uint32)).to(tl.int32)
     values = tl.load(leaf.x + word, mask=row < rows)
     hit, rank = rank_of(table, row, row < rows)
-    place = word - (row - rank) * leaf.width
-    tl.store(leaf.out + place, values, mask=hit & (place < leaf.limit))
+    destination = word - (row - rank) * leaf.width
+    tl.store(leaf.out + destination, values, mask=hit & (destination < leaf.limit))
 
 
 @triton.jit
@@ -98,6 +99,7 @@ def scatter(
     out: Operand,
     SKIP_HITS: tl.constexpr,
 ) -> None:
+    """Copy x, with the compact side's items under the hits."""
     visit_own_tile(space, _scatter, (x, compact, source_extents, source_strides, out, SKIP_HITS))
 
 
@@ -136,7 +138,7 @@ def pad(
     value: Operand,
     out: Operand,
 ) -> None:
-    """Fill the part of a compact array that no hit reaches. `index` runs along the hits."""
+    """Fill the part of a compact array that no hit reaches. `index` counts along the hits."""
     tile = own_tile(space)
     if len(batch_start) == 0:
         hits = total_hits(table)
@@ -156,7 +158,7 @@ def pad(
 def list_ranks(
     space: Space, table: RankTable, batch_start: Strides, fill_value: Operand, out: Operand
 ) -> None:
-    """The space is the mask, and `out` is row-major."""
+    """Write each hit's rank, else `fill_value`. The space is the mask, and `out` is row-major."""
     tile = own_tile(space)
     hit, rank = rank_of(table, offsets(tile, out.strides), offsets_in_bounds(tile, out.strides))
     if len(batch_start) > 0:
@@ -166,7 +168,7 @@ def list_ranks(
 
 @triton.jit
 def _locate(tile: Tile, compact: Compact, VECTOR: tl.constexpr) -> tl.tuple:
-    """Which positions of the tile have a place on the compact side, and their offsets there."""
+    """Find which positions of the tile have an item on the compact side, and its offset."""
     table = compact.table
     hit, rank = ranks_in_tile(tile, table, compact.position, VECTOR)
     if len(compact.batch_start) > 0:

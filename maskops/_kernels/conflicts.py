@@ -19,7 +19,7 @@ RARELY = tl.constexpr(256)  # merging pays if more than one update in this many 
 def merge_items(
     target: tl.tensor, work: tl.tensor, active: tl.tensor, OPERATOR: tl.constexpr
 ) -> tl.tuple:
-    """The updates that remain, with the others combined into their work.
+    """Merge the updates of each target into one. Gives the work, and which updates remain.
 
     Runs within a warp go first, because shared memory is slow where many lanes name one cell.
     """
@@ -53,7 +53,7 @@ def merge_items(
 def merge_rows(
     target: tl.tensor, active: tl.tensor, work: tl.tensor, OPERATOR: tl.constexpr
 ) -> tl.tuple:
-    """The same, where `target` and `active` have one column, and `work` has the tile's shape."""
+    """Merge as `merge_items` does, but whole rows: `target` and `active` have one column."""
     COLUMNS: tl.constexpr = work.shape[0]
     ROWS: tl.constexpr = work.shape[1]
     number, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
@@ -68,7 +68,7 @@ def merge_rows(
 
 @triton.jit
 def count_repeats(target: tl.tensor, active: tl.tensor) -> tl.tensor:
-    """How many updates would find a leader other than themselves."""
+    """Count the updates that would find a leader other than themselves."""
     target, active = _by_warp(target), _by_warp(active)
     number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
     return tl.sum((_elect(target, active, number) != number).to(tl.int32))
@@ -76,7 +76,7 @@ def count_repeats(target: tl.tensor, active: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _elect(target: tl.tensor, active: tl.tensor, number: tl.tensor) -> tl.tensor:
-    """Each update's leader, which may be itself."""
+    """Find each update's leader, which may be itself."""
     CELLS: tl.constexpr = number.numel if number.numel > 1024 else 1024
     # The cell and the high bits together tell the target, so the number can replace the low ones.
     high = target & -CELLS

@@ -31,7 +31,7 @@ from maskops._kernels.tiles import (
 def apply(
     space: Space, key: Key, values: Operand, out: Operand, codec: Codec, GIVEN: tl.constexpr
 ) -> None:
-    """Set "items"; or reduce "terms", their "totals", or the "pairs" of a complex product."""
+    """Write updates into `out`: set "items", or reduce "terms", "totals" or complex "pairs"."""
     tile = own_tile(space)
     offset, active = locate(tile, key)
     offset, active = tl.broadcast(offset + offsets(tile, out.strides), active)
@@ -58,6 +58,7 @@ def apply(
 def combine_all(
     space: Space, x: Operand, totals: Operand, identity: tl.tensor, out: Operand, codec: Codec
 ) -> None:
+    """Combine each item of x with its total."""
     visit_own_tile(space, _combine, (x, totals, identity, out, codec))
 
 

@@ -20,7 +20,7 @@ from maskops._kernels.tiles import (
 
 @triton.jit
 def fill(space: Space, x: Operand, mask: Flags, value: Operand, out: Operand) -> None:
-    """Without a mask, copy `x`."""
+    """Write `where(mask, value, x)`. Without a mask, copy x."""
     visit_own_tile(space, _fill, (x, mask, value, out))
 
 

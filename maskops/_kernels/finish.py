@@ -22,6 +22,8 @@ from maskops._kernels.tiles import (
 
 
 class Ending(NamedTuple):
+    """Where totals go, and what happens to them on the way."""
+
     counts: Operand | tl.tuple  # empty if a segment's length is its count
     fill_value: Operand | tl.tuple  # empty if the identity serves
     start: Operand | tl.tuple  # for an update, which needs neither of those: x
@@ -92,5 +94,6 @@ def _write_part(tile: Tile, out: Operand, PART: tl.constexpr, bits: tl.tensor) -
 
 @triton.jit
 def finish(space: Space, totals: Operand, ending: Ending) -> None:
+    """Make results of totals that are already reduced."""
     tile = own_tile(space)
     write_finished(tile, ending, encode(read(tile, totals), ending.codec), 0)

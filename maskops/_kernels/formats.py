@@ -1,4 +1,4 @@
-"""Between items' bits and the numbers that they stand for, and from one dtype to another."""
+"""Convert between items' bits and the numbers that they stand for, and between dtypes."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Format(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """The formats and bits are those of one part, if a dtype is complex."""
+    """A change of dtype. For a complex one, the formats and bits are those of one part."""
 
     source: Format
     target: Format
@@ -39,7 +39,7 @@ class Conversion(NamedTuple):
 def load_converted(
     base: tl.tensor, offset: tl.tensor, wanted: tl.tensor, conversion: Conversion
 ) -> tl.tensor:
-    """`offset` counts the words of an array of the target dtype."""
+    """Load items and convert them. `offset` counts the words of an array of the target dtype."""
     if conversion.JOINS:
         offset *= 1 if conversion.ADDS_ZEROS else 2
         real = _convert(tl.load(base + offset, mask=wanted), conversion)
@@ -56,7 +56,7 @@ def load_converted(
 
 @triton.jit
 def to_number(bits: tl.tensor, form: Format) -> tl.tensor:
-    """Narrow floats become float32, which holds them exactly. Wider bits are a float already."""
+    """Read bits as a number. Narrow floats become float32. Bits of 32 or 64 are a float already."""
     WIDTH: tl.constexpr = bits.dtype.primitive_bitwidth
     if form.KIND == BOOL:
         number = (bits != 0).to(tl.int8)
@@ -77,7 +77,7 @@ def to_number(bits: tl.tensor, form: Format) -> tl.tensor:
 
 @triton.jit
 def to_bits(number: tl.tensor, form: Format, BITS: tl.constexpr) -> tl.tensor:
-    """Floats round to nearest, once."""
+    """Turn a number into a format's bits. Floats round to nearest, once."""
     if form.KIND == BOOL:
         bits = (number != 0).to(BITS)
     elif form.KIND == SIGNED or form.KIND == UNSIGNED:
@@ -109,7 +109,7 @@ def _convert(bits: tl.tensor, conversion: Conversion) -> tl.tensor:
 
 @triton.jit
 def _rounded_to_odd(number: tl.tensor) -> tl.tensor:
-    """As float32, with the last bit set where it is inexact. A further rounding is then right."""
+    """Round to float32, with the last bit set if inexact. A further rounding is then right."""
     nearest = number.to(tl.float32)
     if number.dtype != tl.float32 and number.dtype.primitive_bitwidth >= 32:
         exact = number.to(tl.float64)

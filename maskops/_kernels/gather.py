@@ -10,7 +10,7 @@ from maskops._kernels.tiles import Operand, Space, in_bounds, offsets, own_tile,
 
 
 class GatheredLeaf(NamedTuple):
-    """Dense rows of `width` words."""
+    """A leaf of `gather_leaves`, with dense rows of `width` words."""
 
     x: tl.tensor
     out: tl.tensor
@@ -20,6 +20,7 @@ class GatheredLeaf(NamedTuple):
 
 @triton.jit
 def gather(space: Space, key: Key, x: Operand, fill_value: Operand, out: Operand) -> None:
+    """Copy the items that a key names, with `fill_value` where a read takes no part."""
     tile = own_tile(space)
     offset, active = locate(tile, key)
     offset, active = tl.broadcast(offset + offsets(tile, x.strides), active)

@@ -21,10 +21,10 @@ from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
 
 
 class Batches(NamedTuple):
-    """Equal runs of the mask, each with rows of its own in the result."""
+    """Equal stretches of the mask, each with rows of its own in the result."""
 
     length: Extent
-    places: tl.tensor
+    rows: tl.tensor
 
 
 class Slabs(NamedTuple):
@@ -50,7 +50,10 @@ def select_by_hit(
     limit: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """With a `width`, each hit is a row of that many words, and `parts` programs share a chunk."""
+    """Copy the items under a chunk's hits, a word of the result to a lane.
+
+    With a `width`, each hit is a row of that many words, and `parts` programs share a chunk.
+    """
     chunk = tl.program_id(0).to(table.chunks.dtype)
     if len(width) > 0:
         chunk, part = divide(chunk, parts)
@@ -78,12 +81,12 @@ def select_by_hit(
             position = _position(chunk, rank.to(tl.int32)) * width.size + column
         else:
             position = _position(chunk, word)
-        place = start + word
+        out_word = start + word
         if len(slabs) > 0:
-            position, place = position + slab * slabs.x_words, place + slab * slabs.out_words
+            position, out_word = position + slab * slabs.x_words, out_word + slab * slabs.out_words
         offset = dot(unravel(position, extents), strides)
         values = tl.load(x + offset, mask=wanted, eviction_policy=STREAMED)
-        tl.store(out + place, values, mask=wanted, eviction_policy=STREAMED)
+        tl.store(out + out_word, values, mask=wanted, eviction_policy=STREAMED)
         done += step
 
 
@@ -97,8 +100,9 @@ def nonzero(
     LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One coordinate to each of `outs`; or all as a row of the only one, by LANES to a hit.
+    """Write the coordinates of a chunk's hits.
 
+    Each of `outs` gets one coordinate; or the only one gets all as a row, by LANES to a hit.
     `steps` has an Extent for each axis but the last: the positions in one of its steps.
     """
     chunk = tl.program_id(0).to(table.chunks.dtype)
@@ -114,8 +118,8 @@ def nonzero(
         if len(batches) > 0:
             batch, position = divide(position, batches.length)
             row -= rank_of(table, batch * batches.length.size, wanted)[1]
-            wanted &= row < batches.places
-            row += batch * batches.places
+            wanted &= row < batches.rows
+            row += batch * batches.rows
         if LANES == 1:
             for axis in tl.static_range(len(steps)):
                 coordinate, position = divide(position, steps[axis])
@@ -140,14 +144,17 @@ def _pick(extents: tl.tuple, number: tl.tensor) -> Extent:
 
 @triton.jit
 def _count_hits(table: RankTable, chunk: tl.tensor, limit: tl.tensor) -> tl.tuple:
-    """The chunk's first rank, and how many of its hits rank below `limit`."""
+    """Give the chunk's first rank, and how many of its hits rank below `limit`."""
     start, end = chunk_start(table, chunk), tl.minimum(chunk_start(table, chunk + 1), limit)
     return start, tl.maximum(end - start, 0).to(tl.int32)
 
 
 @triton.jit
 def _list_hits(table: RankTable, chunk: tl.tensor) -> None:
-    """Entries are read in pairs, since a warp loops as often as its fullest word has bits."""
+    """List the positions of the chunk's hits in shared memory.
+
+    Entries are read in pairs, since a warp loops as often as its fullest word has bits.
+    """
     number = tl.arange(0, CHUNK_ENTRIES // 2)
     pairs = (table.entries + chunk * CHUNK_ENTRIES).to(tl.pointer_type(tl.int64))
     pair = tl.load(pairs + number, eviction_policy=STREAMED)
@@ -159,6 +166,6 @@ def _list_hits(table: RankTable, chunk: tl.tensor) -> None:
 
 @triton.jit
 def _position(chunk: tl.tensor, rank: tl.tensor) -> tl.tensor:
-    """Undefined past the last hit."""
+    """Look up the position of the chunk's hit that has `rank`. Undefined past the last hit."""
     within = shared.get(rank & (CHUNK_BITS - 1), tl.uint16, CHUNK_BITS)
     return chunk * CHUNK_BITS + within.to(tl.int32)

@@ -29,11 +29,11 @@ class IndexArray(NamedTuple):
 
 
 class Key(NamedTuple):
+    """A key's index arrays and masks, and what to do with an index that is out of range."""
+
     indices: tl.tuple  # of IndexArray
     where: tl.tuple  # of Flags
-    pick: (
-        IndexArray | tl.tuple
-    )  # of a row of values, for an update that takes part only if it has one
+    pick: IndexArray | tl.tuple  # of a row of values, without which an update takes no part
     # Either of these two tells the host of an index that is out of range.
     report: Report | tl.tuple  # of the number of programs that met one
     error_flag: tl.tensor | None  # host memory that gets a 1
@@ -43,7 +43,7 @@ class Key(NamedTuple):
 
 @triton.jit
 def locate(tile: Tile, key: Key, ONCE: tl.constexpr = False) -> tl.tuple:
-    """The sum of position times step over the indices, and where the access takes place."""
+    """Sum position times step over the indices, and find the active lanes. Reports a bad index."""
     offset, active, out_of_range = resolve(tile, key, ONCE)
     if len(key.report) > 0:
         report_sum(key.report, tl.max(out_of_range.to(tl.int32)), "relaxed")
@@ -56,14 +56,14 @@ def locate(tile: Tile, key: Key, ONCE: tl.constexpr = False) -> tl.tuple:
 def locate_target(
     tile: Tile, key: Key, target_base: Strides, ONCE: tl.constexpr = False
 ) -> tl.tuple:
-    """`locate`, for a key that numbers the targets."""
+    """Do as `locate`, for a key that numbers the targets."""
     target, active = locate(tile, key, ONCE)
     return target + offsets(tile, target_base), active
 
 
 @triton.jit
 def check_all(space: Space, tiles: tl.tensor, key: Key) -> None:
-    """One program checks every tile, and makes the whole report."""
+    """Check the indices of every tile in one program, which makes the whole report."""
     number = 0
     found = 0
     while number < tiles:
@@ -74,7 +74,7 @@ def check_all(space: Space, tiles: tl.tensor, key: Key) -> None:
 
 @triton.jit
 def list_targets(space: Space, key: Key, target_base: Strides, out: Operand) -> None:
-    """Each update's target, or -1 for one that takes no part."""
+    """Write each update's target, or -1 for one that takes no part."""
     tile = own_tile(space)
     target, active = locate_target(tile, key, target_base)
     write(tile, out, tl.where(active, target, -1), in_bounds(tile))
@@ -82,6 +82,7 @@ def list_targets(space: Space, key: Key, target_base: Strides, out: Operand) -> 
 
 @triton.jit
 def check(space: Space, key: Key) -> None:
+    """Tell the host if an index is out of range."""
     locate(own_tile(space), key)
 
 
@@ -96,7 +97,7 @@ def find_out_of_range(space: Space, key: Key, numbers: Strides, least: tl.tensor
 
 @triton.jit
 def resolve(tile: Tile, key: Key, ONCE: tl.constexpr = False) -> tl.tuple:
-    """`locate` without a word to the host. Also gives where an index is out of range."""
+    """Do as `locate`, but tell the host nothing. Also gives where an index is out of range."""
     wanted = in_bounds(tile)
     for i in tl.static_range(len(key.where)):
         wanted &= read_flags(tile, key.where[i])
@@ -124,7 +125,7 @@ def resolve(tile: Tile, key: Key, ONCE: tl.constexpr = False) -> tl.tuple:
 
 @triton.jit
 def read_updates(tile: Tile, key: Key, values: Operand) -> tl.tensor:
-    """Unless they are picked, none is read again, and the L2 is left to the targets."""
+    """Read a tile's values. Unless picked, they are streamed, to leave the L2 to the targets."""
     if len(key.pick) > 0 and len(values.strides) > 0:
         row, has_row = picked_row(tile, key.pick)
         offset = offsets(tile, values.strides) + row * key.pick.step
@@ -142,7 +143,7 @@ def picked_row(tile: Tile, pick: IndexArray) -> tl.tuple:
 
 @triton.jit
 def row_among(given: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """A negative index counts from the end. Also gives whether there is such a row."""
+    """Find the row that an index names, and whether it exists. Negatives count from the end."""
     row = widen(given, size)
     row = tl.where(row < 0, row + size, row)
     return row.to(size.dtype), (row >= 0) & (row < size)
@@ -150,7 +151,7 @@ def row_among(given: tl.tensor, size: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def widen(given: tl.tensor, size: tl.tensor) -> tl.tensor:
-    """A signed type that holds both the index and the size."""
+    """Convert an index to a signed type that holds both it and the size."""
     if given.dtype == tl.uint64:
         position = tl.minimum(given, 2**63 - 1).to(tl.int64)
     elif given.dtype == tl.uint32 or given.dtype == tl.int64:

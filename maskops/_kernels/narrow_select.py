@@ -26,7 +26,7 @@ def select_in_words(
     SPAN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A program compacts SPAN items in shared memory, and stores BLOCK words at a time.
+    """Compact SPAN items in shared memory, and store them BLOCK words at a time.
 
     Both arrays are aligned, and SPAN divides a chunk. A cell lies in its word as it will in `out`.
     """

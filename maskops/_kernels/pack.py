@@ -36,7 +36,7 @@ class Items(NamedTuple):
 
 
 class Bits(NamedTuple):
-    """Bits in row-major order, at strides that count bits, low bit first in each unit."""
+    """A packed mask in row-major order, at strides that count bits, low bit first in each unit."""
 
     base: tl.tensor
     extents: tl.tuple
@@ -148,7 +148,7 @@ def _from_bits(source: Bits, first: tl.tensor, end: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _scattered_bits(source: Bits, first: tl.tensor, end: tl.tensor) -> tl.tensor:
-    """The entries that start at the positions `first`, from any layout."""
+    """Read the entries that start at the positions `first`, from any layout."""
     UNIT: tl.constexpr = 2**source.UNIT_SHIFT
     count = tl.minimum(tl.maximum(end - first, 0), ENTRY_BITS).to(tl.int32)
     bits = tl.zeros([CHUNK_ENTRIES], tl.int32)
@@ -201,7 +201,7 @@ def _prefetch(table: RankTable, upcoming: Upcoming, BLOCK: tl.constexpr) -> None
 
 @triton.jit
 def strided_bits(items: Items, entry_starts: tl.tensor, end: tl.tensor) -> tl.tensor:
-    """Any layout. A loop, to keep the kernel's registers few."""
+    """Pack entries from items in any layout. It loops, to keep the kernel's registers few."""
     bits = tl.zeros(entry_starts.shape, tl.int32)
     for bit in range(ENTRY_BITS):
         position = entry_starts + bit
@@ -242,7 +242,7 @@ def _contiguous_bits(items: Items, first: tl.tensor, entry_starts: tl.tensor) ->
 
 @triton.jit
 def _aligned_bits(items: Items, aligned: tl.tensor, entries: tl.tensor) -> tl.tensor:
-    """A chunk from a 16-byte boundary on, empty after its first `entries`."""
+    """Pack a chunk from a 16-byte boundary on. It is empty after its first `entries`."""
     entry = tl.arange(0, CHUNK_ENTRIES)[:, None]
     if aligned.dtype.element_ty == tl.int8:  # four at a time
         quad = tl.arange(0, 4)[None, :]
@@ -260,7 +260,7 @@ def _aligned_bits(items: Items, aligned: tl.tensor, entries: tl.tensor) -> tl.te
 
 @triton.jit
 def bits_of_bytes(words: tl.tensor) -> tl.tensor:
-    """Four bits that say which of an unsigned word's bytes are non-zero."""
+    """Make four bits that say which of an unsigned word's bytes are non-zero."""
     # The sum carries into a byte's top bit if any lower one is set; the product gathers them.
     tops = ((words & 0x7F7F7F7F) + 0x7F7F7F7F | words) & 0x80808080
     return ((tops * 0x00204081) >> 28).to(tl.int32)

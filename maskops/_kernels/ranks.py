@@ -67,13 +67,14 @@ def ranks_in_tile(tile: Tile, table: RankTable, strides: Strides, VECTOR: tl.con
 
 @triton.jit
 def rank_in_entry(entry: tl.tensor, position: tl.tensor) -> tl.tuple:
+    """Tell whether `position` is a hit, and count the hits before it within its chunk."""
     bit = 1 << (position & (ENTRY_BITS - 1)).to(tl.int32)
     return (entry & bit) != 0, (entry >> ENTRY_BITS) + intrinsics.popcount(entry & (bit - 1))
 
 
 @triton.jit
 def rank_of(table: RankTable, position: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """Whether `position` is a hit, and the hits before it. No hit where not `wanted`."""
+    """Tell whether `position` is a hit, and count the hits before it. No hit if not `wanted`."""
     entry = tl.load(table.entries + (position >> ENTRY_SHIFT), mask=wanted, other=0)
     hit, rank = rank_in_entry(entry, position)
     start = tl.load(chunk_starts(table) + (position >> CHUNK_SHIFT), mask=wanted)

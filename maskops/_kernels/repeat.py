@@ -23,6 +23,8 @@ from maskops._kernels.tiles import (
 
 
 class Runs(NamedTuple):
+    """The result's runs of equal items. A position's *owner* is the item of x that it repeats."""
+
     ends: Line
     owners: Line  # of every 2**SHIFT-th position, which bound the search for the others
     SHIFT: tl.constexpr
@@ -42,19 +44,19 @@ def repeat(
     fill_value: Operand,
     out: Operand,
 ) -> None:
-    """Without `runs`, each item has the one `count`."""
+    """Copy to each position the item that it repeats. Without `runs`, all have the one `count`."""
     tile = own_tile(space)
-    place = offsets(tile, position)
+    destination = offsets(tile, position)
     if len(runs) == 0:
-        owner, _ = divide(place, count)
+        owner, _ = divide(destination, count)
     elif len(runs.width) > 0:
-        owner = _count_ends(runs, place)
+        owner = _count_ends(runs, destination)
     else:
         guard = offsets_in_bounds(tile, position) & offsets_in_bounds(tile, runs.owners.strides)
-        least = read_line(tile, runs.owners, place >> runs.SHIFT, guard)
-        most = read_line(tile, runs.owners, (place >> runs.SHIFT) + 1, guard)
+        least = read_line(tile, runs.owners, destination >> runs.SHIFT, guard)
+        most = read_line(tile, runs.owners, (destination >> runs.SHIFT) + 1, guard)
         ends = line_start(tile, runs.ends)
-        owner = count_below(ends, 1, place + 1, least, most, tl.max(most - least))
+        owner = count_below(ends, 1, destination + 1, least, most, tl.max(most - least))
     offset, is_item = tl.broadcast(offsets(tile, x.strides) + owner * step, owner < length)
     values = tl.load(x.base + offset, mask=in_bounds(tile) & is_item)
     if len(fill_value) > 0:
@@ -63,17 +65,17 @@ def repeat(
 
 
 @triton.jit
-def _count_ends(runs: Runs, place: tl.tensor) -> tl.tensor:
-    """The owners of a tile: a scan of where its runs end, unless very many of them are empty."""
-    TILE: tl.constexpr = place.numel
-    start = tl.program_id(0).to(place.dtype) * TILE
+def _count_ends(runs: Runs, destination: tl.tensor) -> tl.tensor:
+    """Find a tile's owners by a scan of where its runs end, unless very many are empty."""
+    TILE: tl.constexpr = destination.numel
+    start = tl.program_id(0).to(destination.dtype) * TILE
     first, skipped = divide(start, runs.width)
     last = tl.minimum(divide(start + TILE - 1, runs.width)[0], runs.size)
     least = tl.load(runs.owners.base + (first >> runs.SHIFT)).to(first.dtype)
     most = tl.load(runs.owners.base + (last >> runs.SHIFT) + 1).to(first.dtype)
-    owner = least + tl.zeros_like(place)
+    owner = least + tl.zeros_like(destination)
     if most - least > 8 * TILE:
-        owner = count_below(runs.ends.base, 1, place + 1, owner, most, most - least)
+        owner = count_below(runs.ends.base, 1, destination + 1, owner, most, most - least)
     else:
         ending = tl.zeros([TILE], tl.int32)
         while least < most:
@@ -82,11 +84,12 @@ def _count_ends(runs: Runs, place: tl.tensor) -> tl.tensor:
             cell = tl.maximum(end.to(first.dtype) - first, 0) * runs.width.size - skipped
             ending += shared.histogram(tl.maximum(cell, 0).to(tl.int32), end <= last, TILE)
             least += TILE // 2
-        owner += tl.reshape(tl.cumsum(ending, 0), place.shape)
+        owner += tl.reshape(tl.cumsum(ending, 0), destination.shape)
     return owner
 
 
 @triton.jit
 def copy_total(space: Space, total: Operand, largest: tl.tensor, out: Operand) -> None:
+    """Write the sum of the counts, capped at `largest`."""
     tile = own_tile(space)
     write(tile, out, tl.minimum(read(tile, total), largest), in_bounds(tile))

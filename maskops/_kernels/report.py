@@ -17,7 +17,7 @@ class Report(NamedTuple):
 
 @triton.jit
 def report_sum(report: Report, term: tl.tensor, SEMANTICS: tl.constexpr) -> tl.tensor:
-    """Each program calls this once. Returns whether it was the last to do so."""
+    """Add a program's one term to the report, and tell whether it was the last to do so."""
     is_last = tl.num_programs(0) == 1
     if is_last:
         tl.store(report.cell, term)

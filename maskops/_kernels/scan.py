@@ -54,6 +54,7 @@ def scan_in_place(row: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr) -> Non
 
 @triton.jit
 def sum_parts(counts: Counts) -> None:
+    """Sum each part of each row, for `list_totals`."""
     row, _, first, end = _own_part(counts)
     totals, lowest = tl.zeros([counts.BLOCK], tl.int64), tl.zeros([counts.BLOCK], tl.int64)
     while first < end:
@@ -66,7 +67,7 @@ def sum_parts(counts: Counts) -> None:
 
 @triton.jit
 def list_totals(counts: Counts, out: tl.tensor, cell: tl.tensor) -> None:
-    """Each of out's rows starts from 0. `cell` gets the total plus 1, or 0 for a negative count."""
+    """Write each row's prefix sums, from 0. `cell` gets the total plus 1, or 0 for a negative."""
     row, part, first, end = _own_part(counts)
     sums = counts.sums + row * counts.parts
     out += row * (counts.length + 1)
@@ -92,7 +93,7 @@ def list_totals(counts: Counts, out: tl.tensor, cell: tl.tensor) -> None:
 
 @triton.jit
 def _add_sums(sums: tl.tensor, parts: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
-    """The total of the first `parts`, and whether any has a negative count."""
+    """Total the first `parts`, and tell whether any has a negative count."""
     totals, flags, done = tl.zeros([BLOCK], tl.int64), tl.zeros([BLOCK], tl.int32), 0
     while done < parts:
         part = done + tl.arange(0, BLOCK)
@@ -111,7 +112,7 @@ def _own_part(counts: Counts) -> tl.tuple:
 
 @triton.jit
 def _read_block(counts: Counts, row: tl.tensor, first: tl.tensor, end: tl.tensor) -> tl.tuple:
-    """The counts as they are given, and as they are summed."""
+    """Read a block of counts, both as they are given and as they are summed."""
     index = first + tl.arange(0, counts.BLOCK)
     base = counts.base + dot(unravel(row, counts.row_extents), counts.row_strides)
     given = widen(tl.load(base + index * counts.step, mask=index < end, other=0), counts.most)

@@ -46,7 +46,7 @@ def count_below(
     most: tl.tensor,
     widest: tl.tensor,
 ) -> tl.tensor:
-    """How many sorted items are below `bound`: from `least` to `most`, at most `widest` apart."""
+    """Count the sorted items below `bound`: from `least` to `most`, at most `widest` apart."""
     while widest > 0:
         probe = least + (widest + 1) // 2
         item = tl.load(items + (probe - 1) * step, mask=probe <= most)
@@ -59,7 +59,7 @@ def count_below(
 def find_owners(
     space: Space, ends: Line, segments: tl.tensor, position: Strides, out: Operand
 ) -> None:
-    """The number of segments that end at each position or before it."""
+    """Write each position's segment: the number of those that end at it or before it."""
     tile = own_tile(space)
     most = tl.where(in_bounds(tile), segments, 0)
     bound = offsets(tile, position) + 1

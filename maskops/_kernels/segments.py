@@ -5,7 +5,7 @@ the segment that holds the block's first entry. A segment longer than a block is
 partials, the first of which also takes the entries before it. They are the items of the next level,
 and so on. Each level is one launch, which also finishes the segments that have become short.
 
-A state is a value and a *second*: an arg's position, or a complex product's imaginary half.
+A state is a value and a *second*: an arg's position, or a complex product's imaginary part.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class Offsets(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """An entry is x[indices[order[i]]], if where[order[i]]. Any of the three may be empty."""
+    """What the first level reads: x[indices[order[i]]], if where[order[i]]. Those may be empty."""
 
     x: Operand
     extents: tl.tuple  # with the steps, a row-major walk over x's entries
@@ -58,7 +58,7 @@ class Entries(NamedTuple):
 
 
 class Partials(NamedTuple):
-    """Those of all levels, one level after another."""
+    """The partials of all levels, one level after another."""
 
     firsts: Operand
     seconds: Operand | tl.tuple  # laid out alike
@@ -66,6 +66,8 @@ class Partials(NamedTuple):
 
 
 class Fold(NamedTuple):
+    """How a segment's items are combined."""
+
     codec: Codec
     identity: tl.tensor  # as stored bits
     SECOND: tl.constexpr  # "", "position" or "imaginary"
@@ -97,7 +99,10 @@ class Level(NamedTuple):
 def reduce_level(
     level: Level, long: Job, short: Job, long_tiles: tl.tensor, band_tiles: Extent, ending: Ending
 ) -> None:
-    """The jobs take turns, a band of columns at a time, so that both find the band in the L2."""
+    """Reduce a level's long segments into partials, and finish its short ones.
+
+    The two jobs take turns, a band of columns at a time, so that both find the band in the L2.
+    """
     number = tl.program_id(0).to(level.bits.dtype)
     if long_tiles is not None:
         band, number = divide(number, band_tiles)
@@ -162,7 +167,7 @@ def _reduce_short(tile: Tile, level: Level, job: Job, ending: Ending) -> None:
 
 @triton.jit
 def _bounds(tile: Tile, segments: Offsets, segment: tl.tensor) -> tl.tuple:
-    """Within the entries and in order, whatever the offsets. Empty past the last segment."""
+    """Read a segment's bounds, clamped to the entries and in order. Empty past the last segment."""
     entries, wanted = segments.entries, tile.row_in_bounds & (segment < segments.count)
     start = widen(read_line(tile, segments.offsets, segment, wanted), entries)
     end = widen(read_line(tile, segments.offsets, segment + 1, wanted), entries)
@@ -172,7 +177,7 @@ def _bounds(tile: Tile, segments: Offsets, segment: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _up(position: tl.tensor, bits: tl.tensor) -> tl.tensor:
-    """The first multiple of 2**bits from `position` on, as a count of those."""
+    """Divide `position` by 2**bits, rounding up."""
     return ((position - 1) >> bits) + 1
 
 
@@ -190,7 +195,7 @@ def _blank(tile: Tile, segments: Offsets, fold: Fold) -> tl.tuple:
 
 @triton.jit
 def _fold(tile: Tile, level: Level, job: Job, low: tl.tensor, high: tl.tensor) -> tl.tuple:
-    """The level's items from `low` to before `high`.
+    """Reduce the level's items from `low` to before `high`.
 
     What is not wanted reads as the identity. A guard that outlived its load would hold one of a
     thread's few predicates, and so limit the loads in flight.

@@ -13,6 +13,7 @@ SET = tl.constexpr("set")
 
 
 def bytes_used(ptx: str) -> int:
+    """Find how much shared memory a kernel's arrays need, from its PTX."""
     return max(map(int, re.findall(r"\[cell_at\+-(\d+)\]", ptx)), default=0)
 
 
@@ -24,9 +25,10 @@ def put(
     CELLS: tl.constexpr,
     OPERATOR: tl.constexpr = SET,
 ) -> None:
-    """Indices may repeat under a reduction; and under "any", where one wins.
+    """Store values in cells, or reduce them into cells.
 
-    To "add" or "multiply", have no fewer values than threads: Triton would give one to several.
+    Indices may repeat under a reduction; and under "any", where one wins. To "add" or "multiply",
+    have no fewer values than threads: Triton would give one to several.
     """
     WIDTH: tl.constexpr = values.dtype.primitive_bitwidth
     bits = values.to(tl.core.get_int_dtype(WIDTH, True), bitcast=True)
@@ -48,7 +50,7 @@ def put(
 def put_hits(
     index: tl.tensor, vectors: tl.tensor, bits: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr
 ) -> None:
-    """From `index` on, those items of a vector that have their bit set. A vector is two int64."""
+    """Store from `index` on the items of a vector (two int64) that have their bit set."""
     low, high = tl.split(vectors)
     tl.inline_asm_elementwise(
         _hits_assembly(KIND, CELLS), "=r,r,r,l,l", [index, bits, low, high], tl.int32, False, 1
@@ -57,7 +59,7 @@ def put_hits(
 
 @triton.jit
 def put_positions(index: tl.tensor, first: tl.tensor, bits: tl.tensor, CELLS: tl.constexpr) -> None:
-    """From `index` on, the positions of the set bits as uint16. The lowest bit is at `first`."""
+    """Store from `index` on the positions of the set bits, as uint16. The lowest is at `first`."""
     tl.inline_asm_elementwise(
         _positions_assembly(CELLS), "=r,r,r,r", [index, bits, first], tl.int32, False, 1
     )
@@ -80,9 +82,9 @@ def get(index: tl.tensor, KIND: tl.constexpr, CELLS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def count_off(index: tl.tensor, wanted: tl.tensor, CELLS: tl.constexpr) -> tl.tensor:
-    """Each thread gets its int32 cell's count and raises it by one, in the order of the threads.
+    """Give each thread its int32 cell's count and raise it by one, in the order of the threads.
 
-    A warp's indices lie in a run of 256 cells, which no other warp uses.
+    A warp's indices lie in a range of 256 cells, which no other warp uses.
     """
     return tl.inline_asm_elementwise(
         _counting_assembly(CELLS), "=r,r,r", [index, wanted.to(tl.int32)], tl.int32, False, 1
@@ -91,7 +93,7 @@ def count_off(index: tl.tensor, wanted: tl.tensor, CELLS: tl.constexpr) -> tl.te
 
 @triton.jit
 def histogram(index: tl.tensor, wanted: tl.tensor, CELLS: tl.constexpr) -> tl.tensor:
-    """Triton's own takes instructions in proportion to the cells."""
+    """Count how often each index occurs. Triton's own takes instructions for every cell."""
     cell = tl.arange(0, CELLS)
     tl.debug_barrier()
     put(cell, tl.zeros_like(cell), True, CELLS)
@@ -103,7 +105,7 @@ def histogram(index: tl.tensor, wanted: tl.tensor, CELLS: tl.constexpr) -> tl.te
 
 @triton.jit
 def _declare_memory() -> None:
-    """Triton names shared memory only if it uses some. Only the assembler sees this is dead."""
+    """Make Triton name shared memory, by a use of it that only the assembler sees is dead."""
     if tl.inline_asm_elementwise("mov.b32 $0, 0;", "=r", [], tl.int32, True, 1) != 0:
         counts = tl.histogram(tl.arange(0, 32), 32)
         tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [counts], tl.int32, False, 1)
@@ -136,9 +138,10 @@ def _assembly(operation: str, kind: tl.dtype, cells: int) -> str:
 
 @triton.constexpr_function
 def _hits_assembly(kind: tl.dtype, cells: int) -> str:
-    """A warp jumps over the stores that none of its vectors needs, which Triton could only mask.
+    """Write the PTX of `put_hits`.
 
-    A vector of hits alone covers three whole words, and parts of the one before and the one after.
+    A warp jumps over the stores that none of its vectors needs, which Triton could only mask. A
+    vector of hits alone covers three whole words, and parts of the one before and the one after.
     """
     width, size = kind.primitive_bitwidth, kind.primitive_bitwidth // 8
 
@@ -170,23 +173,24 @@ def _hits_assembly(kind: tl.dtype, cells: int) -> str:
 
 @triton.constexpr_function
 def _positions_assembly(cells: int) -> str:
-    """A warp loops for its own bits. In Triton, one dense run would keep all warps looping."""
+    """Write the PTX of `put_positions`. In Triton, one dense word would keep all warps looping."""
     return _at_cell(
         16,
-        ".reg .b32 rest, less, place; mov.b32 rest, $2;"
+        ".reg .b32 rest, less, found; mov.b32 rest, $2;"
         "setp.eq.b32 wanted, rest, 0; @wanted bra done;"
-        "again: sub.u32 less, rest, 1; xor.b32 place, rest, less; and.b32 rest, rest, less;"
-        "bfind.u32 place, place; add.u32 place, place, $3;"
-        f"st.shared.b16 [cell_at+-{2 * cells}], place; add.u32 cell_at, cell_at, 2;"
+        "again: sub.u32 less, rest, 1; xor.b32 found, rest, less; and.b32 rest, rest, less;"
+        "bfind.u32 found, found; add.u32 found, found, $3;"
+        f"st.shared.b16 [cell_at+-{2 * cells}], found; add.u32 cell_at, cell_at, 2;"
         "setp.ne.b32 wanted, rest, 0; @wanted bra again; done: mov.b32 $0, 0;",
     )
 
 
 @triton.constexpr_function
 def _counting_assembly(cells: int) -> str:
-    """A vote on each bit finds the lanes that share a cell. The last of them writes it.
+    """Write the PTX of `count_off`.
 
-    One `match.any` would find them too, but makes the sort a tenth slower.
+    A vote on each bit finds the lanes that share a cell, and the last of them writes it. One
+    `match.any` would find them too, but makes the sort a tenth slower.
     """
     cell = f"[cell_at+-{4 * cells}]"
     code = (

@@ -59,7 +59,7 @@ class Outs(NamedTuple):
 
 @triton.jit
 def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> None:
-    """Given a key, this also lists the targets, of a space that has one axis."""
+    """Count each digit in a tile. Given a key and a space of one axis, also list the targets."""
     number = tl.program_id(0).to(sort.length.dtype)
     index = number * sort.TILE + tl.arange(0, sort.TILE)
     if len(target_base) > 0:
@@ -74,6 +74,7 @@ def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> No
 
 @triton.jit
 def distribute(sort: Pass, outs: Outs) -> None:
+    """Move a tile's targets and labels to their destinations, from the scanned counts."""
     number = tl.program_id(0).to(sort.length.dtype)
     first, position = number * sort.TILE, tl.arange(0, sort.TILE)
     targets = sort.targets + first + position
@@ -87,7 +88,7 @@ def distribute(sort: Pass, outs: Outs) -> None:
 def count_and_distribute(
     space: Space, key: Key, target_base: Strides, sort: Pass, outs: Outs
 ) -> None:
-    """A short sort of one pass, in one launch. Each program counts all targets itself."""
+    """Do a short sort of one pass in one launch. Each program counts all targets itself."""
     number = tl.program_id(0)
     if len(key.report) > 0:
         if number == 0:
@@ -121,15 +122,14 @@ def _targets_of(space: Space, number: tl.tensor, key: Key, target_base: Strides)
 def _sort_tile(
     sort: Pass, target: tl.tensor, before: tl.tensor, all_tiles: tl.tensor, outs: Outs
 ) -> None:
-    """`before` and `all_tiles` count each digit. A lone tile may give zeros for both."""
+    """Sort and store a tile. `before` and `all_tiles` count each digit; zeros serve a lone tile."""
     first, position = tl.program_id(0).to(sort.length.dtype) * sort.TILE, tl.arange(0, sort.TILE)
     is_present = target >= 0
     label = _read_labels(sort, first)  # early, so that the ranking hides the wait
     cell, own = _find_cells(_digit_of(target, sort), is_present, sort.THREADS)
     all_tiles = tl.maximum(all_tiles, own)
-    shifts = (
-        before + tl.cumsum(all_tiles - own, 0) - (all_tiles - own)
-    )  # from cells to destinations
+    # From cells to destinations.
+    shifts = before + tl.cumsum(all_tiles - own, 0) - (all_tiles - own)
     if outs.destinations is not None:
         destination = cell + tl.gather(shifts, _digit_of(target, sort), 0)
         destination = tl.where(is_present, destination, outs.no_destination)
@@ -172,7 +172,7 @@ def _write_histogram(histogram: Histogram, counts: tl.tensor, total: tl.tensor) 
 
 @triton.jit
 def _find_cells(digit: tl.tensor, is_present: tl.tensor, THREADS: tl.constexpr) -> tl.tuple:
-    """Each present digit's cell, and how often each digit occurs.
+    """Find each present digit's cell, and how often each digit occurs.
 
     Each warp ranks a stretch of the tile, 32 digits at a time, with a row of counters of its own.
     """

@@ -17,7 +17,7 @@ SAFE_TERM = tl.constexpr(2.0**-100)
 def add_float32(
     items: tl.tensor, terms: tl.tensor, active: tl.tensor, VECTOR: tl.constexpr
 ) -> None:
-    """There must be no fewer items than threads: Triton would give one to several."""
+    """Add atomically. Have no fewer items than threads: Triton would give one to several."""
     terms = tl.broadcast_to(terms, items.shape)
     is_small = any_in_vector(tl.abs(terms) < SAFE_TERM, VECTOR)
     tl.atomic_add(items, terms, mask=active & ~is_small, sem="relaxed")
@@ -38,9 +38,9 @@ def restore(
 
 @triton.constexpr_function
 def _assembly(count: int) -> str:
-    """Take the total out, add the loss, and put that back, for `count` items.
+    """Write PTX that takes the total out, adds the loss, and puts that back, for `count` items.
 
-    Whoever then finds another total in its place goes on with that one, as in `atomics._multiply`.
+    Whoever then finds another total in its stead goes on with that one, as in `atomics._multiply`.
     """
     code = "{ .reg .pred go; .reg .f32 lost, other; .reg .b32 word; mov.b32 word, 0;"
     code += "".join(f"mov.b32 ${i}, 0; or.b32 word, word, ${4 * count + i};" for i in range(count))

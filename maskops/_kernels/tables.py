@@ -23,9 +23,10 @@ from maskops._kernels.tiles import (
 
 
 class HashTable(NamedTuple):
-    """A bucket is -1 at first, and then holds a target and an update's number in one word.
+    """A hash table with linear probing, of words that hold a target and an update's number.
 
-    It keeps the larger word, and the smaller moves on. So two words of one target always meet.
+    A bucket is -1 at first. It keeps the larger word, and the smaller moves on. So two words of one
+    target always meet.
     """
 
     buckets: tl.tensor
@@ -52,6 +53,7 @@ def _mark(_tile: Tile, target: tl.tensor, active: tl.tensor, table: RankTable) -
 def list_target_ranks(
     space: Space, key: Key, target_base: Strides, table: RankTable, out: Operand
 ) -> None:
+    """Write each update's slot, which is its target's rank; or -1 for one that takes no part."""
     tile = own_tile(space)
     target, active = locate_target(tile, key, target_base)
     target, active = tl.broadcast(target, active)
@@ -71,7 +73,7 @@ def copy_and_drop_losers(
     table: HashTable,
     survivors: tl.tensor,
 ) -> None:
-    """The programs before the space's first tile hash, and the copy hides their waits."""
+    """Copy x, and hash the updates in the programs before its first tile, whose waits it hides."""
     if tl.program_id(0) + space.first_tile < 0:
         _drop_losers(own_tile(update_space), key, target_base, numbers, table, survivors)
     else:
@@ -82,6 +84,7 @@ def copy_and_drop_losers(
 def list_winners(
     space: Space, key: Key, target_base: Strides, table: HashTable, out: Operand
 ) -> None:
+    """Write for each update the number of its target's winner, or -1 if it takes no part."""
     tile = own_tile(space)
     target, active = locate_target(tile, key, target_base)
     target, active = tl.broadcast(target.to(tl.int64), active)

@@ -40,7 +40,7 @@ class TermSource(NamedTuple):
 def form_terms(
     tile: Tile, terms: TermSource, value: tl.tensor, offset: tl.tensor, active: tl.tensor
 ) -> tl.tuple:
-    """The terms, and which of the active ones count."""
+    """Turn values into terms, and find which of the active ones count."""
     if terms.found is not None:
         offset, active = tl.broadcast(offset, active)
         found = tl.load(terms.found + offset, mask=active)
@@ -76,6 +76,7 @@ def add_fixed_point(
     out: Operand,
     codec: Codec,
 ) -> None:
+    """Turn each fixed-point sum back into a float, and add it to x."""
     tile = own_tile(space)
     bits, scale, units = read(tile, x), read(tile, scales), read(tile, sums)
     total = units.to(tl.float64) * _power_of_two(scale - 126 - fraction_bits)
@@ -95,7 +96,7 @@ def list_positions(
     OPERATOR: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """From the best of each "value and position", or `entries` if there was none."""
+    """Take the position from each best "value and position", or `entries` if there was none."""
     index = tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
     position = tl.load(words + index, mask=index < length) & LAST_POSITION
     if OPERATOR == "max":

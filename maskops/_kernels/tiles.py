@@ -1,6 +1,6 @@
 """Cut a space of any rank into tiles, and address strided operands within one.
 
-A tile is [COLUMNS, ROWS]. Columns run along one axis of the space; rows run over some of the
+A tile is [COLUMNS, ROWS]. Columns lie along one axis of the space; rows cover some of the
 others, flattened; the program number supplies the rest, the slab. Only rows are divided.
 
 Columns are the tile's axis 0 because that is where Triton lays a warp's lanes when it sees no
@@ -26,11 +26,13 @@ class Extent(NamedTuple):
 
 
 class Space(NamedTuple):
+    """The positions that a launch covers, and how they are cut into tiles."""
+
     first_tile: tl.tensor
     slab_extents: tl.tuple  # as `unravel` takes them; None without slab axes
     row_extents: tl.tuple  # likewise; None without row axes
     row_tiles: Extent | None  # None without slab axes
-    inner_tiles: Extent | None  # along the side that tile numbers run first; None if one has 1
+    inner_tiles: Extent | None  # along the side that is numbered first; None if one has 1
     rows: tl.tensor
     columns: tl.tensor
     COLUMNS: tl.constexpr
@@ -79,7 +81,7 @@ class Flags(NamedTuple):
 
 @triton.jit
 def divide(number: tl.tensor, extent: Extent) -> tl.tuple:
-    """Quotient and remainder of a non-negative number (Granlund and Montgomery's method)."""
+    """Divide a non-negative number, with a remainder, by Granlund and Montgomery's method."""
     unsigned = number.to(extent.multiplier.dtype)
     quotient = ((tl.umulhi(unsigned, extent.multiplier) + unsigned) >> extent.shift).to(
         number.dtype
@@ -89,7 +91,7 @@ def divide(number: tl.tensor, extent: Extent) -> tl.tuple:
 
 @triton.jit
 def unravel(number: tl.tensor, extents: tl.tuple) -> tl.tuple:
-    """Row-major coordinates. `extents` leaves out the first axis, which needs no division."""
+    """Find row-major coordinates. `extents` leaves out the first axis, which needs no division."""
     coordinates = ()  # type: tuple[tl.tensor, ...]
     for axis in tl.static_range(len(extents) - 1, -1, -1):
         number, coordinate = divide(number, extents[axis])
@@ -107,7 +109,7 @@ def dot(coordinates: tl.tuple, strides: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def tile_at(space: Space, number: tl.tensor, columns: tl.tensor, rows: tl.tensor) -> Tile:
-    """The positions `columns` x `rows`, counted from the corner of program `number`'s tile."""
+    """Make a tile of `columns` x `rows`, counted from the corner of program `number`'s tile."""
     number += space.first_tile
     coordinates = ()
     if space.row_extents is None:
@@ -167,7 +169,7 @@ def _between(tile: Tile, first: tl.tensor, end: tl.tensor) -> Tile:
 
 @triton.jit
 def offsets(tile: Tile, strides: Strides) -> tl.tensor:
-    """An operand's offsets, with length 1 along each side of the tile on which it is constant."""
+    """Compute an operand's offsets, with length 1 along a side on which they are constant."""
     total = tl.zeros([1, 1], tile.column.dtype)
     for i in tl.static_range(len(strides.rows)):
         total += tile.row_coordinates[strides.rows[i].COORDINATE] * strides.rows[i].step
@@ -187,7 +189,7 @@ def in_bounds(tile: Tile) -> tl.tensor:
 
 @triton.jit
 def offsets_in_bounds(tile: Tile, strides: Strides) -> tl.tensor:
-    """The guard for `offsets(tile, strides)`, no larger than they are."""
+    """Make the guard for `offsets(tile, strides)`, no larger than they are."""
     guard = tl.full([1, 1], 1, tl.int1)
     if len(strides.rows) > 0:
         guard &= tile.row_in_bounds
@@ -204,7 +206,7 @@ def load(
     ONCE: tl.constexpr = False,
     other: tl.tensor | None = None,
 ) -> tl.tensor:
-    """`other` stands for what is not wanted. ONCE: these lines are `STREAMED`."""
+    """Load and convert items, with `other` where not `wanted`. ONCE: the lines are `STREAMED`."""
     if len(operand.conversion) > 0:
         values = load_converted(operand.base, offset, wanted, operand.conversion)
         if other is not None:
@@ -217,6 +219,7 @@ def load(
 
 @triton.jit
 def read(tile: Tile, operand: Operand, ONCE: tl.constexpr = False) -> tl.tensor:
+    """Load an operand's items for a tile, or give its immediate."""
     if len(operand.strides) == 0:
         values = operand.base
     else:
@@ -239,7 +242,7 @@ def read_where(tile: Tile, operand: Operand, wanted: tl.tensor) -> tl.tensor:
 def read_vectors(
     tile: Tile, operand: Operand, wanted: tl.tensor, VECTOR: tl.constexpr
 ) -> tl.tensor:
-    """Skip each vector of which no item is wanted."""
+    """Read a tile, but skip each vector of which no item is wanted."""
     if len(operand.strides) == 0 or VECTOR == 1 or len(operand.strides.column) == 0:
         values = read(tile, operand)
     else:
@@ -250,7 +253,7 @@ def read_vectors(
 
 @triton.jit
 def any_in_vector(flags: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """For each item of a tile, whether a flag is set in its vector."""
+    """Tell for each item of a tile whether a flag is set in its vector."""
     if VECTOR > 1:
         vectors = tl.reshape(flags.to(tl.int32), [flags.shape[0] // VECTOR, VECTOR, flags.shape[1]])
         spread = tl.broadcast_to(tl.max(vectors, 1, keep_dims=True), vectors.shape)

@@ -161,7 +161,7 @@ def find_and_merge(
     targets: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A small update in one launch. Each program reads all updates, for its own tile.
+    """Do a small set in one launch. Each program reads all updates, for its own tile.
 
     The targets of a tile span `slots` at most, and each program has that many in `winners`.
     If the key has a report, an extra first program checks the indices.
@@ -202,7 +202,7 @@ def find_and_merge(
 
 @triton.jit
 def _read_early(tile: Tile, sides: Sides) -> tl.tensor:
-    """x, unless it pays to wait and skip the rows that are replaced whole."""
+    """Read x, unless it pays to wait and skip the rows that are replaced whole."""
     if len(sides.x) > 0 and (len(sides.targets.column) > 0 or sides.REDUCES):
         kept = read(tile, sides.x)
     else:

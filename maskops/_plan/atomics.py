@@ -23,7 +23,7 @@ _LINE_WORDS = 32
 
 
 class Terms(NamedTuple):
-    """What an accumulator takes in place of the values. See `_kernels.terms`."""
+    """What an accumulator takes instead of the values. See `_kernels.terms`."""
 
     values: Accumulation
     form: str = "value"

@@ -47,6 +47,7 @@ def _is_column(selection: Selection, mask: View) -> bool:
 def select(
     trace: Trace, selections: Sequence[Selection], outs: Sequence[View], counts: View | None
 ) -> None:
+    """Select from all leaves in one launch. They must have passed `are_short`."""
     plan = selections[0].plan
     mask, batch_dims, size = plan.mask, plan.batch_dims, outs[0].shape[plan.compact_axis]
     batch_length = math.prod(mask.shape[batch_dims:])

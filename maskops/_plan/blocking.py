@@ -51,7 +51,7 @@ def column_bands(
     is_sparse = access.targets * itemsize > SECTOR_BYTES.value * access.updates
     if reach * itemsize <= cached or is_sparse:
         return None
-    # A tile's columns run only as far as all operands allow.
+    # A tile's columns reach only as far as all operands allow.
     walks = [view.strides for view in (window, *positions, access.values, *access.where)]
     width = math.prod(merge_axes(window.shape, walks, row_axes)[0][-1:])
     columns = tuning.BAND_COLUMNS

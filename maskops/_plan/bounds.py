@@ -112,6 +112,7 @@ class BoundsCheck:
 
 
 def check_indices(trace: Trace, access: Access) -> None:
+    """Lower `CheckIndices`."""
     check = BoundsCheck(trace, access)
     check.check_alone()
     check.raise_later()

@@ -20,12 +20,14 @@ from maskops._symbolic.integers import minimum
 
 
 def count_outside(trace: Trace, starts: View, ends: View, low: int, high: int) -> Wait:
+    """Lower `HowManyOutside`."""
     if not starts.size:
         return int
     return _count_outside(trace, starts, ends, low, minimum(high, np.iinfo(ends.dtype).max))
 
 
 def check_fit(trace: Trace, values: View, dtype: DType, name: str) -> None:
+    """Lower `CheckFit`."""
     values, limits = values.without_repeats(), fitting_range(values.dtype, dtype)
     if not (values.size and limits):
         return

@@ -35,6 +35,7 @@ class Accumulation(NamedTuple):
 
 
 def accumulation(dtype: DType, operator: str) -> Accumulation:
+    """Work out how `dtype` accumulates under `operator`."""
     part = part_of(dtype)
     negates, operator = operator == "subtract", operator.replace("subtract", "add")
     if dtype == BOOL:

@@ -29,6 +29,7 @@ from maskops._symbolic.integers import maximum, minimum
 
 
 def scatter(trace: Trace, plan: MaskPlan, source: View, out: View) -> None:
+    """Lower `Scatter`."""
     table = rank_table(trace, plan.mask)
     x, out, source = as_words(plan.x), as_words(out), as_words(in_memory(trace, source))
     side = _CompactSide.row_major(plan, out, source)

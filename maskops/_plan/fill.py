@@ -40,6 +40,7 @@ def copy(trace: Trace, source: View, target: View) -> None:
 
 
 def copy_arguments(source: View, target: View, warps: int | None = None) -> tuple[Tiling, Any]:
+    """Choose tiles for a copy, and state its `x` and `out`."""
     source, target = as_words(source), as_words(target)
     options = TileOptions(ragged=True, warps=warps)
     tiling = Tiling(target.shape, [target, source], options=options, order=target.order)
@@ -47,6 +48,7 @@ def copy_arguments(source: View, target: View, warps: int | None = None) -> tupl
 
 
 def set_words(trace: Trace, address: int, count: int, itemsize: int, bits: int) -> None:
+    """Give these bits to `count` words from `address` on."""
     word = np.dtype(f"i{itemsize}")
     target = View.dense(address, (count,), word, trace.device)
     copy(trace, View.of_bits(bits, word).broadcast(target.shape), target)

@@ -22,7 +22,7 @@ def format_of(part: DType) -> formats.Format:
 
 
 def stored_size(words: View) -> int:
-    """The bytes that one load takes."""
+    """Count the bytes that one load takes."""
     return part_of(words.conversion[0]).itemsize if words.conversion else words.dtype.itemsize
 
 

@@ -36,6 +36,7 @@ def group(
     missing_rank: int | None,
     outs: Sequence[View],
 ) -> None:
+    """Sort ids into `outs`: the order, the ranks (given a `missing_rank`), offsets and counts."""
     (order, *_, offsets, counts), ranks = outs, None if missing_rank is None else outs[1]
     check, batches = BoundsCheck(trace, access), math.prod(counts.shape[:-1])
     checks = [check]
@@ -132,7 +133,7 @@ def _sort_and_spread(
     length, groups, sorted_ranks = access.updates, counts.shape[-1], sort.new_list()
     starts = trace.temporary((access.targets + 1,), sort.index_type)
     by_target = counts
-    if batches > 1:  # targets run through the batches first
+    if batches > 1:  # the batch varies fastest in a target's number
         axes = range(-1, len(counts.shape) - 1)
         by_target = trace.temporary(counts.shape, counts.dtype, tuple(axes))
     _sort(trace, sort, access, None, sorted_ranks, missing, starts, by_target)

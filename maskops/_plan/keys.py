@@ -61,6 +61,7 @@ class KeyedTiling(Tiling):
         )
 
     def varies_along_columns(self) -> bool:
+        """Tell whether an index, a mask or a pick differs between the columns of a tile."""
         return any(self.column_stride(view.strides) for view in self._deciding)
 
     def key(self, *, report: Report | None = None, error_flag: Number | None = None) -> kernels.Key:

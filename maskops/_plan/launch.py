@@ -43,6 +43,7 @@ def pointer(address: int, item_type: str, alignment: int = 1) -> Number:
 
 
 def word_type(itemsize: int) -> str:
+    """Name the Triton type of the words that hold such items."""
     return f"i{8 * min(itemsize, 8)}"
 
 
@@ -51,6 +52,7 @@ def integer_type(dtype: DType) -> str:
 
 
 def integers(view: View) -> Number:
+    """State a pointer to an array of integers, in their own type."""
     return pointer(view.address, integer_type(view.dtype))
 
 

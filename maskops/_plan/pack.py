@@ -48,6 +48,7 @@ def new_table(trace: Trace, shape: tuple[int, ...]) -> View:
 
 
 def table_argument(table: View) -> ranks.RankTable:
+    """State a rank table as a kernel's argument."""
     return ranks.RankTable(pointer(table.address, "i32"), chunk_count(table.size))
 
 

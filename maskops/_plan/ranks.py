@@ -31,6 +31,7 @@ def rank_table(trace: Trace, mask: View) -> View:
 
 
 def count_hits(trace: Trace, mask: View, upcoming: View | None) -> Wait:
+    """Lower `HowManyHits`."""
     cell, report = new_report(trace)
     table, sent_to = trace.once(_scan, mask, report, upcoming)
     if sent_to is not report:
@@ -39,11 +40,13 @@ def count_hits(trace: Trace, mask: View, upcoming: View | None) -> Wait:
 
 
 def count(trace: Trace, mask: View, scale: int, by_rows: bool, out: View) -> None:
+    """Lower `Count`."""
     table, target = rank_table(trace, mask), pointer(out.address, word_type(out.dtype.itemsize))
     _count_parts(trace, table, target, out.size, scale, out.shape[-1] if by_rows else None)
 
 
 def list_ranks(trace: Trace, mask: View, fill_value: View, batch_dims: int, out: View) -> None:
+    """Lower `Ranks`."""
     table, fill_value = rank_table(trace, mask), fill_value.broadcast(out.shape)
     batch_start = dense_strides(out.shape, range(batch_dims), math.prod(out.shape[batch_dims:]))
     tiling = Tiling(out.shape, [out, fill_value], [batch_start])

@@ -25,6 +25,7 @@ from maskops._symbolic.values import example_of
 
 
 def sum_counts(trace: Trace, counts: View) -> Wait:
+    """Lower `HowManyRepeats`."""
     cell, report = new_report(trace)
     starts, sent_to = trace.once(_list_starts, counts, report.cell)
     if sent_to is not report.cell:

@@ -61,7 +61,7 @@ class RadixSort:
     def __init__(
         self, trace: Trace, check: BoundsCheck, access: Access, labels: Any = (), reach: int = 0
     ) -> None:
-        """`labels` and their `reach` are from `rows_as_labels`."""
+        """Plan the passes. `labels` and their `reach` are from `rows_as_labels`."""
         self._trace, self._check, self._access, self._labels = trace, check, access, labels
         length, targets = access.updates, access.targets
         self.wide = needs_wide_offsets(targets, length, reach)

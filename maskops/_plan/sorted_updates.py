@@ -90,7 +90,7 @@ class Rows:
 
 
 def reduce(task: Task, is_dense: bool) -> None:
-    """Give a segment to each target if `is_dense`, and else to each update."""
+    """Sort and reduce the updates. Each target has a segment if `is_dense`, else each update."""
     trace, access, rows = task.trace, task.access, Rows(task)
     targets, order = task.work.once(_sort, task)
     offsets = task.work.once(_offsets_by_target if is_dense else _offsets_by_update, task, targets)

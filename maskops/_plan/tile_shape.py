@@ -66,10 +66,12 @@ class TileShape:
         steps: Sequence[int] = (),
         reaches: Sequence[int] = (),
     ) -> None:
-        """`arrays` are the operands, all of the space's shape.
+        """Choose tiles for `arrays`, the operands, which all have the space's shape.
+
         `counters` are the strides of whatever else the kernel computes from coordinates.
         `steps` are further terms of the offsets, which the vector width must divide.
-        `reaches` are the largest offsets that the kernel forms beyond the operands'."""
+        `reaches` are the largest offsets that the kernel forms beyond the operands'.
+        """
         stored = [array for array in arrays if not array.immediate]
         walks = [*(array.item_strides for array in stored), *counters]
         self.wide = needs_wide_offsets(math.prod(shape), *reaches, *(span(shape, s) for s in walks))
@@ -99,6 +101,7 @@ class TileShape:
 
     @property
     def count(self) -> int:
+        """The number of tiles."""
         slab_shape, _, row_tiles, column_tiles = self._grid()
         return math.prod(slab_shape) * row_tiles * column_tiles
 
@@ -197,7 +200,7 @@ class TileShape:
         for side, up_to in tuning.TRANSPOSED_SHORT_SIDES:
             if self._columns <= up_to:
                 return side
-        # A tile's rows run on into any other axes, so with those a short one wastes nothing.
+        # A tile's rows continue into any other axes, so with those a short one wastes nothing.
         for side, up_to in tuning.TRANSPOSED_SHORT_SIDES:
             is_filled = len(self._row_axes) == 1 or self._columns >= items // side
             if is_filled and self._row_axes[-1].extent <= up_to:

@@ -136,7 +136,7 @@ class _Merge:
     def __init__(
         self, task: Task, options: TileOptions, totals: tuple[Shape, Strides] | None = None
     ) -> None:
-        """`totals` finds an accumulator's rows, of which the task's values are then the first."""
+        """Choose the tiles. `totals` finds an accumulator's rows; the values are then its first."""
         access, plan = task.access, task.access.plan
         self._task, self._reduces = task, totals is not None
         x, out = (as_words(plan.reachable(*plan.window(array))) for array in (plan.x, task.out))

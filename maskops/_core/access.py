@@ -10,7 +10,7 @@ from maskops._core.view import View
 
 
 class Pick(NamedTuple):
-    """Each update takes the row of values that `positions` names, and no part if there is none."""
+    """An index by which each update takes its row of values, or no part if there is none."""
 
     positions: View  # broadcast to the indexed shape; a negative one counts from the end
     rows: int
@@ -42,6 +42,7 @@ class Access:
 
     @property
     def keyed_window_axes(self) -> tuple[int, ...]:
+        """The keyed axes that are x's own, and not an index array's."""
         return tuple(axis for axis in self.keyed if self.plan.sources[axis][0] is not None)
 
     @property
@@ -81,7 +82,7 @@ class Access:
 
     @property
     def order_strides(self) -> Strides:
-        """Number the positions of the index arrays, in the order in which the last one wins."""
+        """Strides that number the index arrays' positions, in the order in which the last wins."""
         return counting_strides(self.plan.shape, self.plan.listing)
 
     @property

@@ -29,6 +29,7 @@ _FLOAT8_PARTNERS = ("float32", "float16", "bfloat16")
 
 @lru_cache(maxsize=1024)
 def converts(source: DType, target: DType, is_weak: bool) -> bool:
+    """Tell whether an array of `source` may serve as values for an x of `target`."""
     if source == target:
         return True
     if any(is_time(dtype) or is_scale(dtype) for dtype in (source, target)):
@@ -46,9 +47,9 @@ def converts(source: DType, target: DType, is_weak: bool) -> bool:
 
 @lru_cache(maxsize=1024)
 def fitting_range(source: DType, target: DType) -> tuple[Any, Any] | None:
-    """The least and the greatest finite item of `source` that fit `target`. None if all items do.
+    """Find the least and the greatest finite item of `source` that fit `target`.
 
-    Of complex dtypes, these are parts.
+    Gives None if all items do. Of complex dtypes, these are parts.
     """
     source, target = part_of(source), part_of(target)
     if BOOL in (source, target) or source == target:
@@ -63,7 +64,7 @@ def fitting_range(source: DType, target: DType) -> tuple[Any, Any] | None:
 
 
 def _largest_that_rounds_into(target: DType, largest: Any, source: DType) -> Any:
-    """By bisection on the bits, which rise with a positive number."""
+    """Find the largest item that stays finite in `target`, by bisection on its bits."""
     bits = bits_dtype(source)
 
     def overflows(pattern: int) -> bool:
@@ -88,7 +89,7 @@ def convert_items(items: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 
 def _rounded_to_odd(items: NDArray[Any]) -> NDArray[Any]:
-    """As float32, with the last bit set where it is inexact. A further rounding is then right."""
+    """Round to float32, with the last bit set if inexact. A further rounding is then right."""
     exact = items.astype(np.float64)
     if items.dtype in INTEGERS and items.itemsize == 8:
         exact = np.where(abs(exact) < 2**53, exact, (items | (items & 0x7FF) + 0x7FF) >> 11 << 11)

@@ -36,7 +36,7 @@ NAMES = frozenset([*_FLOAT_NAMES, *(dtype.name for dtype in (BOOL, *INTEGERS, *C
 
 @lru_cache(maxsize=256)
 def by_name(name: str) -> DType:
-    """One of `NAMES`, or a time's."""
+    """Look up the dtype of one of `NAMES`, or of a time's name."""
     return np.dtype(getattr(_ml_dtypes(), name) if name in _ML_NAMES else name)
 
 
@@ -47,7 +47,7 @@ def is_supported(dtype: Any) -> bool:
 
 @lru_cache(maxsize=256)
 def supported(dtype: Any) -> DType:
-    """The one object for `dtype`. Equal ones may differ in their C type or metadata."""
+    """Give the one object for a supported dtype. Equal ones may differ in C type or metadata."""
     if not is_supported(dtype):
         raise unsupported(dtype)
     return by_name(dtype.name)
@@ -60,13 +60,13 @@ def is_float(dtype: DType) -> bool:
 
 @lru_cache(maxsize=256)
 def is_scale(dtype: DType) -> bool:
-    """A power of two, with no sign and no zero."""
+    """Tell whether a dtype holds only powers of two, with no sign and no zero."""
     return dtype.name == "float8_e8m0fnu"
 
 
 @lru_cache(maxsize=256)
 def has_signed_zeros(dtype: DType) -> bool:
-    """In the "fnuz" formats, the pattern of -0.0 is the NaN."""
+    """Tell whether a dtype has -0.0. In the "fnuz" formats, that pattern is the NaN."""
     return is_float(dtype) and not (is_scale(dtype) or dtype.name.endswith("fnuz"))
 
 
@@ -76,12 +76,12 @@ def has_infinities(dtype: DType) -> bool:
 
 
 def is_time(dtype: DType) -> bool:
-    """datetime64 or timedelta64, which can only be moved."""
+    """Tell whether a dtype is datetime64 or timedelta64, which can only be moved."""
     return dtype.kind in "mM"
 
 
 def part_of(dtype: DType) -> DType:
-    """Of a complex item's two halves, or else the dtype itself."""
+    """Give the dtype of a complex item's two parts, or else the dtype itself."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype in COMPLEX else dtype
 
 
@@ -90,7 +90,7 @@ def float_limits(dtype: DType) -> Any:
 
 
 def _ml_dtypes() -> Any:
-    """Imported on first use, since it can take a second."""
+    """Import ml_dtypes on first use, since that can take a second."""
     with IMPORTS:
         return importlib.import_module("ml_dtypes")
 
@@ -104,15 +104,15 @@ def unsupported(dtype: object) -> BadTypeError:
 
 @cache
 def bits_dtype(dtype: DType) -> DType:
-    """A dtype of the same width that NumPy copies bit for bit, and quickly."""
+    """Give a dtype of the same width that NumPy copies bit for bit, and quickly."""
     return dtype if dtype.itemsize == 16 else np.dtype(f"u{dtype.itemsize}")
 
 
 @cache
 def truth_bits(dtype: DType) -> int | None:
-    """The bits of which one is set in any non-zero item, or None if the dtype has no zero.
+    """Give the bits of which one is set in any non-zero item, or None if the dtype has no zero.
 
-    For complex128 the answer holds for each half.
+    For complex128 the answer holds for each part.
     """
     width = min(dtype.itemsize, 8) * 8
     every_bit = (1 << width) - 1

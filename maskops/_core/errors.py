@@ -8,7 +8,7 @@ from maskops._symbolic.values import example_of
 
 
 class RefusalError(Exception):
-    """Reaches the caller as the built-in `public` type, prefixed with the function's name."""
+    """An error that reaches the caller as the built-in `public` type, with the function's name."""
 
     public: type[Exception]
 
@@ -16,7 +16,7 @@ class RefusalError(Exception):
         return self.public(f"maskops.{name}: {self}")
 
     def of_argument(self, name: str) -> "RefusalError":
-        """For a refusal from code that does not know the argument's name."""
+        """Put an argument's name before a refusal from code that did not know it."""
         return type(self)(f"{name} {self}")
 
 
@@ -37,7 +37,7 @@ class BadAxisError(RefusalError):
 
 
 class BadSettingError(RefusalError):
-    """The arguments are fine, but the call cannot work here: capture, grad mode, no driver."""
+    """A call with good arguments that cannot work here: capture, grad mode, no driver."""
 
     public = RuntimeError
 

@@ -26,7 +26,7 @@ class NewAxisIndex(NamedTuple):
 
 
 class Along(NamedTuple):
-    """A whole key, as in `take_along_axis`."""
+    """One index array along an axis, which is a whole key, as in `take_along_axis`."""
 
     positions: View
     axis: int
@@ -36,6 +36,8 @@ KeyPart = View | NewAxisIndex | Along | slice | int | EllipsisType | None
 
 
 class Bounds(NamedTuple):
+    """What happens to an index that is negative or out of range."""
+
     mode: str
     wrap: bool  # a negative index counts from the end
     are_ids: bool = False
@@ -49,10 +51,12 @@ class Bounds(NamedTuple):
 
 
 class Index(NamedTuple):
+    """One index array of a key."""
+
     positions: View  # broadcast to the indexed shape
     axis: int | None  # of x; None for a new axis
     size: int
-    place: int  # in the key
+    number: int  # among the key's parts
     constant: int | None = None  # for an integer that is out of range, which has no array
 
 
@@ -77,7 +81,7 @@ class IndexPlan:
     bounds: Bounds
 
     def window(self, array: View) -> Window:
-        """Any axes that `array` has beyond x's are kept."""
+        """View the key's window in an array of x's shape. Any further axes are kept."""
         rank = len(self.starts)
         strides = tuple(
             0 if axis is None else array.strides[axis] * step for axis, step in self.sources
@@ -94,7 +98,7 @@ class IndexPlan:
         return tuple(axis for axis in range(len(self.shape)) if axis not in self.listing)
 
     def reachable(self, view: View, steps: Sequence[int]) -> View:
-        """All that a window can reach: an axis for each index, and then the unlisted axes."""
+        """View all that a window can reach: an axis for each index, and then the unlisted axes."""
         rest = view.permuted(self.unlisted)
         shape = (*(index.size for index in self.indices), *rest.shape)
         return view.with_axes(shape, (*(n * view.dtype.itemsize for n in steps), *rest.strides))
@@ -118,6 +122,7 @@ class IndexPlan:
 
     @property
     def is_checked(self) -> bool:
+        """Whether there are indices that must raise if they are out of range."""
         return self.bounds.mode == "raise" and bool(self.indices) and 0 not in self.listed_shape
 
     def fit(self, operand: View, name: str) -> View:
@@ -136,7 +141,7 @@ class IndexPlan:
         return _stretch(operand, name, (*before, count, *after), (*before, "count", *after))
 
     def length_along_hits(self, operand: View) -> int:
-        """The operand's extent on the axis that lists a mask's hits."""
+        """Give the operand's extent on the axis that lists a mask's hits."""
         from_end = len(self.shape) - self.last + 1
         return operand.shape[-from_end] if len(operand.shape) >= from_end else 1
 
@@ -158,16 +163,16 @@ def is_mask(part: KeyPart) -> TypeGuard[View]:
 
 
 def plan_index(x: View, key: Sequence[KeyPart], bounds: Bounds) -> IndexPlan | None:
-    """None if a bool array stands beside other arrays, and must first be turned into positions."""
+    """Plan a key. Gives None if a bool array among other arrays must first become positions."""
     if key and isinstance(key[0], Along):
         return _plan_along(x, *key[0], bounds)
     starts = [0] * len(x.shape)
     basic: list[tuple[int, int | None, int]] = []  # extent, x's axis, step
     indices: list[Index] = []
     masks: list[tuple[View, range]] = []
-    advanced: list[tuple[int, int]] = []  # place in the key, basic axes before it
+    advanced: list[tuple[int, int]] = []  # the part's number, basic axes before it
 
-    for place, (part, axes) in enumerate(_with_axes(x.shape, key)):
+    for number, (part, axes) in enumerate(_with_axes(x.shape, key)):
         if part is None:
             basic.append((1, None, 0))
         elif part is ... or part == slice(None):
@@ -177,18 +182,18 @@ def plan_index(x: View, key: Sequence[KeyPart], bounds: Bounds) -> IndexPlan | N
             basic.append((length, axes.start, step))
         else:
             assert not isinstance(part, Along)
-            advanced.append((place, len(basic)))
+            advanced.append((number, len(basic)))
             if isinstance(part, NewAxisIndex):
-                indices.append(Index(part.positions, None, 1, place))
+                indices.append(Index(part.positions, None, 1, number))
             elif is_mask(part):
                 masks.append((part, axes))
             elif isinstance(part, View):
-                indices.append(Index(part, axes.start, x.shape[axes.start], place))
+                indices.append(Index(part, axes.start, x.shape[axes.start], number))
             elif (start := _position(part, x.shape[axes.start], bounds)) is not None:
                 starts[axes.start] = start
             else:  # saturating keeps it out of range
                 scalar = View.of_bits(minimum(maximum(part, -(2**63)), 2**63 - 1), INT64)
-                indices.append(Index(scalar, axes.start, x.shape[axes.start], place, part))
+                indices.append(Index(scalar, axes.start, x.shape[axes.start], number, part))
 
     if masks and len(masks) + len(indices) > 1:
         return None
@@ -240,7 +245,7 @@ def _plan_along(x: View, positions: View, axis: int, bounds: Bounds) -> IndexPla
 
 
 def _with_axes(shape: Shape, key: Sequence[KeyPart]) -> Iterator[tuple[KeyPart, range]]:
-    """Each part with the axes of x that it takes, and then an ellipsis for any that remain."""
+    """Pair each part with the axes of x that it takes, and an ellipsis with any that remain."""
     taken = [_axes_taken(part) for part in key]
     spare = len(shape) - sum(taken)
     ellipses = sum(part is ... for part in key)
@@ -269,7 +274,7 @@ def _axes_taken(part: KeyPart) -> int:
 
 
 def _resolve_slice(part: slice, size: int) -> tuple[int, int, int]:
-    """The start, length and step. Python's own rule would tie a program to the bounds' values."""
+    """Find the start, length and step. `slice.indices` would tie a program to their values."""
     step = 1 if part.step is None else part.step
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
@@ -301,7 +306,7 @@ def _position(index: int, size: int, bounds: Bounds) -> int | None:
 
 
 def _broadcast_indices(indices: list[Index]) -> Shape:
-    shapes = {f"index {index.place}": index.positions.shape for index in indices}
+    shapes = {f"index {index.number}": index.positions.shape for index in indices}
     try:
         return broadcast_shapes(**shapes) if shapes else ()
     except BadValueError as error:

@@ -6,7 +6,7 @@ from maskops._core.errors import BadValueError
 from maskops._core.shapes import Shape
 from maskops._symbolic.integers import Symbol
 
-MAX_RANK = 30  # NumPy's ufunc.at crashes beyond 32 axes, and the back ends add some of their own
+MAX_RANK = 30  # NumPy's ufunc.at crashes beyond 32 axes, and the routines add some of their own
 MAX_ITEMS = 2**40
 MAX_TOTAL = 2 * MAX_ITEMS  # a sum of counts saturates here
 MAX_DEPTH = 32

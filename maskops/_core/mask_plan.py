@@ -35,7 +35,7 @@ class MaskPlan(NamedTuple):
         return 0 if self.flat else self.first + self.batch_dims
 
     def shape_with_count(self, count: int) -> Shape:
-        """x's shape with `count` in place of the axes that are compacted."""
+        """Give x's shape with `count` in place of the axes that are compacted."""
         return (*self.x.shape[: self.first + self.batch_dims], count, *self.x.shape[self.last :])
 
     def compact_shape(self, length: int) -> Shape:
@@ -75,7 +75,7 @@ def plan_batches(x: View, mask: View, batch_dims: int) -> MaskPlan:
 
 
 def padded_shape(mask: View, source: View, axis: int | None, batch_dims: int) -> Shape:
-    """The shape that `source` has once it is scattered, along `axis` or else in batches."""
+    """Give the shape that `source` has once it is scattered, along `axis` or else in batches."""
     if axis is None:
         check_shape(shape := (*mask.shape, *source.shape[batch_dims + 1 :]), "the result")
         return shape
@@ -102,7 +102,7 @@ def plan_fill(x: View, mask: View, value: View, axis: int | None) -> tuple[View,
 
 
 def source_length(plan: MaskPlan, source: View, name: str) -> int:
-    """The length of `source` along the compact axis."""
+    """Check the shape of `source`, and give its length along the compact axis."""
     if plan.flat:
         return source.size
     axis = plan.compact_axis

@@ -1,4 +1,4 @@
-"""The sizes in a rank table. Both back ends write the format that `_kernels.ranks` describes."""
+"""The sizes in a rank table. Kernels and routines write the format of `_kernels.ranks`."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def chunk_count(length: int) -> int:
 
 
 def table_words(length: int) -> int:
-    """32-bit words in a table: the entries, then a 64-bit start for each chunk and the end."""
+    """Count a table's 32-bit words: the entries, then a 64-bit start for each chunk and the end."""
     return chunk_count(length) * (CHUNK_ENTRIES + 2) + 2
 
 

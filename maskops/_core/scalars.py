@@ -28,7 +28,7 @@ _USER_DEFINED = 2  # `isbuiltin` of the dtypes from ml_dtypes
 
 @cache
 def scalar_encoder(dtype: DType) -> Callable[[Any, str], int]:
-    """A function from a scalar and its argument's name to its bits in `dtype`.
+    """Make a function from a scalar and its argument's name to its bits in `dtype`.
 
     It runs at each call, so numbers that plainly fit go past `convert`, which takes 20 us.
     """
@@ -81,7 +81,7 @@ def as_array(values: Any, dtype: DType | type | None = None) -> NDArray[Any]:
 
 
 def fitted(values: Any, name: str, dtype: DType) -> NDArray[Any]:
-    """`convert` for the argument `name`, into a row-major array."""
+    """Convert the argument `name` to a row-major array of `dtype`, or refuse it."""
     try:
         return np.asarray(convert(values, dtype), order="C")
     except RefusalError as refusal:
@@ -89,7 +89,7 @@ def fitted(values: Any, name: str, dtype: DType) -> NDArray[Any]:
 
 
 def convert(values: Any, dtype: DType) -> NDArray[Any]:
-    """A scalar or a nested list as an array of `dtype`."""
+    """Make an array of `dtype` from a scalar or a nested list, refusing what does not fit."""
     given = as_array(values)
     if is_time(dtype) or is_time(given.dtype):
         return _to_time(values, given, dtype)
@@ -114,7 +114,7 @@ def convert(values: Any, dtype: DType) -> NDArray[Any]:
 
 
 def _exact_numbers(given: NDArray[Any]) -> NDArray[Any]:
-    """The same values in a dtype that NumPy compares exactly: a wide one, or Python's numbers."""
+    """Convert to a dtype that NumPy compares exactly: a wide one, or Python's numbers."""
     if given.dtype in INTEGERS:
         return given
     if given.dtype != object:
@@ -172,7 +172,7 @@ def _to_float(numbers: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 
 def _to_time(values: Any, given: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """A bare number has no unit. Zero needs none, and is the default padding."""
+    """Convert to a time's unit. The only bare number allowed is zero, the default padding."""
     if given.size == 0 or (type(values) is int and values == 0):
         return np.zeros(given.shape, dtype)
     if given.dtype.kind != dtype.kind:

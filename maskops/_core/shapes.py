@@ -12,7 +12,7 @@ Strides = tuple[int, ...]
 
 
 def broadcast_shapes(**shapes: Shape) -> Shape:
-    """The shape that all of `shapes` broadcast to. The keywords name them in the error."""
+    """Find the shape that all of `shapes` broadcast to. The keywords name them in the error."""
     result = [1] * max(map(len, shapes.values()))
     for shape in shapes.values():
         for axis, extent in enumerate(shape, len(result) - len(shape)):
@@ -39,12 +39,12 @@ def resolve_axis(axis: int, ndim: int) -> int:
 
 
 def classified(extent: int) -> int:
-    """The same extent: a plain 0 or 1, or else known to be larger. Planners treat these apart."""
+    """Make an extent a plain 0 or 1, or else known to be larger. Lowerings treat these apart."""
     return extent if extent > 1 else int(extent)
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None, step: int = 1) -> Strides:
-    """Strides without gaps. `order` lists the axes from slowest to fastest; row-major if None."""
+    """Make strides without gaps. `order` lists the axes, slowest first; row-major if None."""
     strides = [0] * len(shape)
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
@@ -53,7 +53,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None, step: int = 
 
 
 def counting_strides(shape: Shape, axes: Iterable[int]) -> Strides:
-    """Strides that give a position's row-major number among `axes`, whatever the other axes."""
+    """Make strides that give a position's row-major number among `axes`, whatever the others."""
     return dense_strides(shape, list(axes))
 
 
@@ -80,12 +80,12 @@ def merge_axes(
 
 
 def is_contiguous(shape: Shape, strides: Strides, step: int = 1) -> bool:
-    """Whether row-major order visits offsets that lie `step` apart."""
+    """Tell whether row-major order visits offsets that lie `step` apart."""
     return [strides[axis] for axis in merge_axes(shape, [strides])[1]] in ([], [step])
 
 
 def span(shape: Shape, strides: Strides) -> int:
-    """A bound on the magnitude of any offset."""
+    """Bound the magnitude of any offset."""
     return sum(
         abs(stride) * maximum(extent - 1, 0) for extent, stride in zip(shape, strides, strict=True)
     )

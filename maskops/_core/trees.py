@@ -46,7 +46,7 @@ def map_tree(
 
 
 def map_operands(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`map_tree` over all that may be an array in a call's arguments."""
+    """Map a function over all that may be an array in a call's arguments."""
     return map_tree(function, tree, split_operands)
 
 

@@ -104,7 +104,7 @@ class View:
 
     @property
     def order(self) -> Shape:
-        """The axes from slowest to fastest in memory. Unit and broadcast axes keep their place."""
+        """The axes from slowest to fastest in memory. Unit and broadcast axes do not move."""
         moving = [
             axis for axis, extent in enumerate(self.shape) if extent > 1 and self.strides[axis]
         ]

@@ -11,7 +11,7 @@ _UNBOUNDED: Interval = (-math.inf, math.inf)
 
 
 class Facts:
-    """Sound but incomplete: a bound may be loose, which costs a needless condition."""
+    """Bounds on a trace's polynomials. One may be loose, which costs only a needless condition."""
 
     def __init__(self) -> None:
         self._definitions: dict[int, tuple[str, Terms, Terms]] = {}
@@ -21,11 +21,11 @@ class Facts:
         self._derived: dict[Polynomial, Interval] = {}  # a memo, until more is learnt
 
     def resolve(self, terms: Terms) -> Terms:
-        """Without the variables that are known to equal earlier ones."""
+        """Replace the variables that are known to equal terms in earlier ones."""
         return polynomials.substitute(terms, self._equals)
 
     def bounds(self, terms: Terms) -> Interval:
-        """Of resolved terms."""
+        """Find an interval that holds the value of resolved terms."""
         part, scale, offset = polynomials.primitive(terms)
         if not scale:
             return offset, offset
@@ -35,7 +35,7 @@ class Facts:
         return low + offset, high + offset
 
     def remainder(self, terms: Terms, modulus: int) -> Terms:
-        """Fewer terms that leave the same remainder."""
+        """Reduce terms to fewer that leave the same remainder."""
         return {
             monomial: coefficient % modulus
             for monomial, coefficient in terms.items()

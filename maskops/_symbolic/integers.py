@@ -1,6 +1,6 @@
 """Symbolic integers, and arithmetic that serves them and plain ones alike.
 
-Planners are written for `int`. Given a `Symbol`, each comparison takes the branch that its example
+Lowerings are written for `int`. Given a `Symbol`, each comparison takes the branch that its example
 takes, and records that as a condition. The functions at the end record none, so prefer them.
 """
 
@@ -24,9 +24,10 @@ _OPERATORS: dict[str, Any] = {
 
 
 class Symbol:
-    """Not a subclass of int, since C code would then read the example and record nothing.
+    """An integer that stands for any value, and carries this call's as its example.
 
-    It prints as its example, so a message that a trace words is right for the call in hand.
+    It is no subclass of int, since C code would then read the example and record nothing. It prints
+    as its example, so a message that a trace words is right for the call in hand.
     """
 
     __slots__ = ("_terms", "example", "scope")
@@ -43,7 +44,7 @@ class Symbol:
         return repr(self.example)
 
     def __index__(self) -> int:
-        """Ties the program to this one value."""
+        """Give the example, and tie the program to this one value."""
         self.scope.require_zero(self._less(self.example))
         return self.example
 
@@ -177,13 +178,13 @@ def maximum(first: int, *others: int) -> int:
 
 
 def named(number: Any) -> int:
-    """The same number as one variable. A product of n sums would expand to 2**n terms."""
+    """Make a sum one variable, since a product of n sums would expand to 2**n terms."""
     is_sum = type(number) is Symbol and len(number.terms) > 1
     return cast(int, number._apply("named", number, 0) if is_sum else number)
 
 
 def ceil_div(number: int, divisor: int) -> int:
-    """For a positive divisor."""
+    """Divide by a positive divisor, rounding up."""
     return (number + divisor - 1) // divisor
 
 

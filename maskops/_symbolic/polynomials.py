@@ -27,7 +27,7 @@ def is_constant(terms: Terms) -> bool:
 
 
 def add(left: Terms, right: Terms, scale: int = 1) -> Terms:
-    """left + scale * right."""
+    """Compute left + scale * right."""
     total = dict(left)
     for monomial, coefficient in right.items():
         if coefficient := total.pop(monomial, 0) + scale * coefficient:
@@ -46,7 +46,7 @@ def multiply(left: Terms, right: Terms) -> Terms:
 
 
 def divide_exactly(terms: Terms, monomial: Monomial, coefficient: int) -> Terms | None:
-    """The quotient by one term, or None unless that divides every term."""
+    """Divide by one term. Gives None unless that divides every term."""
     quotient: Terms = {}
     for variables, number in terms.items():
         rest = list(variables)
@@ -75,7 +75,7 @@ def substitute(terms: Terms, values: dict[int, Terms]) -> Terms:
 
 
 def primitive(terms: Terms) -> tuple[Polynomial, int, int]:
-    """(p, scale, offset) for scale * p + offset. All scales and offsets of a p share that p."""
+    """Write terms as scale * p + offset. Terms that differ only in those two get the same p."""
     varying = sorted(term for term in terms.items() if term[0])
     scale = math.gcd(*(coefficient for _, coefficient in varying))
     if varying and varying[0][1] < 0:

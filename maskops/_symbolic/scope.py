@@ -21,7 +21,7 @@ class Define:
 
 @dataclass(frozen=True, slots=True)
 class Require:
-    """What follows is right only if this holds."""
+    """A condition, without which the instructions that follow are not right."""
 
     left: Polynomial
     relation: str  # ">=", "<=", "==" or "!="
@@ -41,7 +41,7 @@ class Scope:
         return self._variables - 1
 
     def define(self, operator: str, left: Terms, right: Terms) -> Terms:
-        """A variable for this arithmetic on resolved terms: the same one, if asked again."""
+        """Give a variable for this arithmetic on resolved terms: the same one, if asked again."""
         key = operator, Polynomial.of(left), Polynomial.of(right)
         if key not in self._defined:
             self._defined[key] = variable = self.new_variable()

@@ -8,11 +8,11 @@ _TYPICAL = 2
 
 
 class ValueNeededError(Exception):
-    """A result's rank or axes would depend on an `Unknown`."""
+    """The error for a result whose axes, or their number, would depend on an `Unknown`."""
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    """The method, and its reflection."""
+    """Make an operator's method, and its reflection."""
 
     def apply(left: Any, right: Any) -> "Unknown":
         symbols = [n.symbol if type(n) is Unknown else n for n in (left, right)]
@@ -26,10 +26,11 @@ def _comparison(function: Callable[[int, int], bool]) -> Callable[[Any, Any], bo
 
 
 class Unknown:
-    """A comparison gets the answer that lets a check pass, and the real call checks again.
+    """An integer that the data decide, and a compiler does not have.
 
-    So it equals any length but 0 and 1, and is otherwise small. No result's shape may rest on such
-    an answer: `minimum`, `maximum` and broadcasting give a new `Unknown` instead.
+    A comparison gets the answer that lets a check pass, and the real call checks again. So it
+    equals any length but 0 and 1, and is otherwise small. No result's shape may rest on such an
+    answer: `minimum`, `maximum` and broadcasting give a new `Unknown` instead.
     """
 
     __slots__ = ("symbol",)
@@ -61,5 +62,5 @@ class Unknown:
 
 
 def is_unknown(*numbers: Any) -> bool:
-    """Whether any of them is."""
+    """Tell whether any of the numbers is an `Unknown`."""
     return Unknown in map(type, numbers)

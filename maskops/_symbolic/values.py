@@ -6,7 +6,7 @@ from maskops._symbolic.integers import Symbol
 
 
 class Value:
-    """It can be passed on, but not looked at: no condition would record the answer."""
+    """A run-time value that can be passed on but not looked at: no condition would record that."""
 
     __slots__ = ("example", "variable")
 
@@ -23,5 +23,5 @@ class Value:
 
 
 def example_of(value: Any) -> Any:
-    """For a message, or to ask for a type, which all calls of a program share."""
+    """Give this call's value, for a message or for its type, which a program's calls all share."""
     return value.example if type(value) in (Symbol, Value) else value

@@ -25,6 +25,7 @@ class Change(NamedTuple):
 
 
 def select(context: Context, plans: Sequence[IndexPlan], mask: View) -> list[View]:
+    """Rewrite a read by a bool key as a `Select`."""
     leaves = [Selection(plan_mask(plan.window(plan.x).view, mask, plan.first)) for plan in plans]
     return context.bind(Select(leaves, context.ask(HowManyHits(mask))()))
 

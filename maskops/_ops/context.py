@@ -17,7 +17,7 @@ from maskops._symbolic.unknown import Unknown
 
 
 class Context(ABC):
-    """Takes an operation's primitives, one after another."""
+    """The receiver of an operation's primitives, which it takes one after another."""
 
     is_abstract = False  # a compiler wants the results' shapes, and its arrays have no data
     is_batched = False  # each view stands for a batch of them, so a mask has no one count
@@ -62,7 +62,7 @@ class Context(ABC):
 
 
 class GpuContext(Context):
-    """Records each primitive's Triton lowering."""
+    """The context that records each primitive's Triton lowering."""
 
     def __init__(self, subject: Input, trace: Trace) -> None:
         super().__init__(subject, trace)
@@ -89,7 +89,7 @@ class GpuContext(Context):
 
 
 class CpuContext(Context):
-    """Records each primitive's NumPy routine."""
+    """The context that records each primitive's NumPy routine."""
 
     def __init__(self, subject: Input, trace: Trace) -> None:
         super().__init__(subject, trace)
@@ -111,7 +111,7 @@ class CpuContext(Context):
 
 
 class AbstractContext(Context):
-    """Applies only the shape rules, to tell a compiler what a call will give."""
+    """The context that applies only the shape rules, to tell a compiler what a call will give."""
 
     is_abstract = True
 
@@ -148,7 +148,7 @@ class AbstractContext(Context):
 
 
 class BatchingContext(Context):
-    """Applies each primitive's batching rule, and hands the outcome to another context.
+    """The context that applies each primitive's batching rule, and hands the outcome to another.
 
     The operation sees the views of one example, so its checks and messages hold as they are.
     """

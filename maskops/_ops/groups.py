@@ -95,20 +95,20 @@ def repeat(
                 f"{name} has {view.shape[own]} items to repeat, and {leaves[0].name} has {items}"
             )
 
-    runs: View | int
+    repeats: View | int
     if is_static:
-        runs = integer(context, counts, "counts")
+        repeats = integer(context, counts, "counts")
         if not padded:
-            size = -1 if runs < 0 else items * runs
-        runs = minimum(maximum(runs, 0), MAX_TOTAL)
+            size = -1 if repeats < 0 else items * repeats
+        repeats = minimum(maximum(repeats, 0), MAX_TOTAL)
     else:
         given = read_integers(context, counts, "counts")
         if given.shape not in ((), (1,), (items,)):
             raise BadValueError(
                 f"counts has shape {given.shape}; expected one count, or one for each of {items}"
             )
-        runs = given.broadcast((items,))
-        size = size if padded else context.ask(HowManyRepeats(runs))()
+        repeats = given.broadcast((items,))
+        size = size if padded else context.ask(HowManyRepeats(repeats))()
     assert size is not None
     is_known = not is_torch_symbol(size)
     if is_known and size < 0:
@@ -125,7 +125,9 @@ def repeat(
         for (name, value), view, shape in zip(fills, views, shapes, strict=True)
     ]
     total_dtype = context.subject.type.index_dtype if return_count else None
-    return context.bind(Repeat([*map(Repetition, views, axes, paddings)], runs, size, total_dtype))
+    return context.bind(
+        Repeat([*map(Repetition, views, axes, paddings)], repeats, size, total_dtype)
+    )
 
 
 def read_integers(context: Context, given: Any, name: str) -> View:

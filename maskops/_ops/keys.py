@@ -30,6 +30,7 @@ _ARRAYS = (Input, bool, list, tuple, range, PackedMask, RefusalError)
 
 
 def read_key(context: Context, key: Any) -> list[KeyPart]:
+    """Read what stands between the brackets as a list of parts, with each array as a view."""
     parts = opened(context, key) if isinstance(example_of(key), tuple) else [key]
     return [_read_part(context, item) for item in parts]
 
@@ -53,7 +54,7 @@ def plan_keys(
     bounds: Bounds,
     wheres: Sequence[View | None],
 ) -> list[IndexPlan]:
-    """A plan for each leaf. Either all have a mask or none has."""
+    """Make an index plan for each leaf. Either all have a mask or none has."""
 
     def plan_all(key: Sequence[KeyPart]) -> Any:
         return for_each(leaves, lambda x: plan_index(x, key, bounds), views)
@@ -69,7 +70,7 @@ def plan_keys(
 
 
 def _check_on_host(plan: IndexPlan, where: View | None) -> None:
-    """A `where` may excuse an integer that is out of range."""
+    """Refuse what the host can see is out of range. A `where` may excuse an integer that is."""
     mode = plan.bounds.mode
     for index in plan.indices:
         is_known = index.constant is not None and not is_unknown(index.constant, index.size)

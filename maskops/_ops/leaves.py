@@ -23,7 +23,7 @@ def is_container(node: Any) -> bool:
 
 
 def opened(context: Context, node: Any) -> Any:
-    """A list of numbers is one opaque value to a trace. This gives its items."""
+    """Give the items of a list of numbers, which is one opaque value to a trace."""
     if type(node) is not Value or not is_container(node):
         return node
     kinds = context.host.specialize(context.host.compute(_item_types, node))
@@ -35,12 +35,12 @@ def leaves_of(tree: Any, name: str) -> list[Leaf]:
 
 
 def mirror(context: Context, tree: Any, other: Any, name: str) -> list[Leaf]:
-    """What `other` holds at each of `tree`'s leaves."""
+    """List what `other` holds at each of `tree`'s leaves."""
     return list(_walk(context, tree, other, name))
 
 
 def one_or_mirror(context: Context, tree: Any, given: Any, name: str) -> list[Leaf]:
-    """`mirror`, unless one value serves all leaves."""
+    """List an argument for each leaf: from a tree like x, or one value that serves all."""
     if is_container(given):
         return mirror(context, tree, given, name)
     return [Leaf(name, given)] * len(leaves_of(tree, name))

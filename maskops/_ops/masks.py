@@ -109,7 +109,7 @@ def _scatter_subject(arguments: Arguments) -> Leaf:
 def scatter(
     context: Context, x: Any, mask: Any, source: Any, *, axis: Any, mode: Any, batch_dims: Any
 ) -> list[View]:
-    """`batch_dims` is None in place of 0, since the subject depends on it."""
+    """Rewrite `masked_scatter`. `batch_dims` is None for 0, since the subject depends on it."""
     check_mode(mode, ("raise", "drop"))
     batch_dims = 0 if batch_dims is None else axis_count(context, batch_dims, "batch_dims")
     if batch_dims and axis is not None:
@@ -250,7 +250,7 @@ def _require_one_shape(leaves: Sequence[Leaf], views: Sequence[View], axis: int 
 
 
 def _opened_tree(context: Context, tree: Any) -> Any:
-    """For an x that may be a list of scalars."""
+    """Open each list of numbers in an x that may be made of scalars."""
     return map_tree(
         lambda leaf: _opened_tree(context, opened(context, leaf)) if is_container(leaf) else leaf,
         tree,
@@ -258,7 +258,7 @@ def _opened_tree(context: Context, tree: Any) -> Any:
 
 
 def _is_padding(x: Any, mask: Any, is_placed: bool) -> bool:
-    """Whether x is a scalar, for which the source stands in. Axis or batch_dims places a mask."""
+    """Tell whether x is a scalar that pads the source. `is_placed`: axis or batch_dims is given."""
     if type(example_of(x)) in PYTHON_SCALARS:
         if not is_placed:
             raise BadTypeError("x is a scalar, which needs axis to give the result a shape")

@@ -52,7 +52,7 @@ def require_array(given: Any, name: str) -> Input:
 
 
 def subject(context: Context, given: Any, name: str = "x") -> View:
-    """The array that results take after, or another leaf of its tree."""
+    """Read the array that results take after, or another leaf of its tree."""
     x, first = require_array(given, name), context.subject
     _refuse_gradient(x, name)
     if _is_array_like(x):
@@ -70,7 +70,7 @@ def subject(context: Context, given: Any, name: str = "x") -> View:
 
 
 def array(context: Context, given: Any, name: str, empty_dtype: DType = BOOL) -> View:
-    """An operand that keeps its own dtype. A list without items has `empty_dtype`."""
+    """Read an operand that keeps its own dtype. A list without items has `empty_dtype`."""
     _raise_if_unreadable(given, name)
     if isinstance(given, PackedMask):
         return _unpacked(context, array(context, given._table, name), given)
@@ -92,7 +92,7 @@ def mask(context: Context, given: Any, name: str = "mask") -> View:
 def values(
     context: Context, given: Any, name: str, dtype: DType, accumulator: DType | None = None
 ) -> View:
-    """Items for an x of `dtype`. An array of another dtype may become the `accumulator`'s instead.
+    """Read items for an x of `dtype`. An array of another may become the `accumulator`'s instead.
 
     Arrays convert by their dtype, and scalars and lists if their values fit. What the host can look
     at, and its dtype would rule out, still counts as a scalar or a list. A scalar on the host
@@ -117,7 +117,7 @@ def scalar(context: Context, given: Any, name: str, dtype: DType) -> View:
 
 
 def check_words(words: View, length: int, offset: int) -> None:
-    """That `words` holds a mask's bits along its last axis."""
+    """Check that `words` holds a mask's bits along its last axis."""
     shape, dtype = words.shape, words.dtype
     if dtype not in INTEGERS:
         raise BadTypeError(f"words has dtype {dtype}; expected an integer")
@@ -159,7 +159,7 @@ def flattened(context: Context, x: View) -> View:
 
 
 def is_traced(context: Context, given: Any) -> bool:
-    """Whether it is an array that the host cannot look at."""
+    """Tell whether it is an array that the host cannot look at."""
     if type(given) is not Input:
         return False
     return bool(given.view.batch) or (
@@ -168,7 +168,7 @@ def is_traced(context: Context, given: Any) -> bool:
 
 
 def fetch(context: Context, given: Input, name: str) -> Any:
-    """An array's items in NumPy, as a run-time value."""
+    """Bring an array's items to NumPy, as a run-time value."""
     if is_traced(context, given):
         raise BadTypeError(f"{name} holds traced arrays, so stack them first")
     view = given.view
@@ -229,7 +229,7 @@ def _refuse_gradient(given: Input, name: str) -> None:
 
 
 def _raise_if_unreadable(given: Any, name: str) -> None:
-    """A refusal stands in for an array that its adapter could not read, until it has a name."""
+    """Raise, with its name, the refusal that stands in for an array that could not be read."""
     if isinstance(refusal := example_of(given), RefusalError):
         raise refusal.of_argument(name)
 
@@ -264,7 +264,7 @@ def _unpacked(context: Context, table: View, given: PackedMask) -> View:
 
 
 def _on_host(context: Context, given: Any, name: str) -> Any:
-    """`given` with each array in it brought to NumPy."""
+    """Bring each array in `given` to NumPy."""
     return map_tree(partial(_leaf_on_host, context, name), given)
 
 
@@ -280,10 +280,7 @@ def _leaf_on_host(context: Context, name: str, leaf: Any) -> Any:
 
 def _view_of(context: Context, items: Any) -> View:
     dtype, ndim = context.host.compute(_dtype_and_rank, items)
-    dtype, _ = (
-        context.host.specialize(dtype),
-        int(ndim),
-    )  # the rank fixes the length of what follows
+    dtype, _ = context.host.specialize(dtype), int(ndim)  # which fixes the length of `shape`
     address, *shape = context.host.compute(_address_and_shape, items)
     view = View.dense(address, tuple(shape), supported(dtype), CPU)
     view.owner = items

@@ -34,6 +34,7 @@ class Operation:
         return self.find_subject(self._first_example(arguments, []))
 
     def apply(self, context: Context, arguments: Arguments) -> list[View]:
+        """Call the body on a context. Under vmap it sees one example, in a `BatchingContext`."""
         context.in_place, shapes = self.in_place, list[Shape]()
         arguments = self._first_example(arguments, shapes)
         if self.depth:

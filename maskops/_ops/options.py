@@ -17,7 +17,7 @@ from maskops._symbolic.values import example_of
 
 
 def is_integer(value: Any) -> bool:
-    """Of an argument that is no array."""
+    """Tell whether an argument that is no array is an integer. A bool is not."""
     kind = type(example_of(value))
     return kind is not bool and hasattr(kind, "__index__")
 
@@ -51,7 +51,7 @@ def read_length(context: Context, value: Any, name: str) -> int:
 
 
 def result_size(context: Context, size: Any) -> int | None:
-    """None if the data decide it."""
+    """Read `size`. If it is None, announce that the data will decide it."""
     if size is None:
         context.will_shape_by_count("pass size=")
         return None
@@ -59,7 +59,7 @@ def result_size(context: Context, size: Any) -> int | None:
 
 
 def axis_count(context: Context, value: Any, name: str) -> int:
-    """A `length` that a program is tied to."""
+    """Read a number of axes, and tie the program to it."""
     return read_length(context, int(integer(context, value, name)), name)
 
 
@@ -73,7 +73,7 @@ def flag(context: Context, value: Any) -> bool:
 
 
 def is_deterministic(context: Context, option: Any) -> bool:
-    """Whether a float sum must repeat: by the call's option, or by its framework's switch."""
+    """Tell whether a float sum must repeat: by the call's option, or by its framework's switch."""
     if flag(context, option):
         return True
     switch = context.subject.framework.determinism_switch
@@ -86,7 +86,7 @@ def check_mode(mode: Any, allowed: tuple[str, ...]) -> None:
 
 
 def position_dtype(context: Context, name: str | None, largest: int) -> DType:
-    """The user's choice, or else the framework's."""
+    """Choose the dtype of positions up to `largest`: the user's, or else the framework's."""
     if name is None:
         return index_dtype(context, largest)
     if name not in ("int32", "int64"):
@@ -96,9 +96,9 @@ def position_dtype(context: Context, name: str | None, largest: int) -> DType:
     return dtype
 
 
-def missing_rank(context: Context, places: int) -> int:
-    """What marks an element that has none of the places. No array of them has it as an index."""
-    return -(2**31) if context.is_abstract or places < 2**31 else -(2**63)
+def missing_rank(context: Context, length: int) -> int:
+    """Choose the rank of an element that has none. It is no index into `length` items."""
+    return -(2**31) if context.is_abstract or length < 2**31 else -(2**63)
 
 
 def check_holds(context: Context, dtype: DType, largest: int, noun: str, advice: str = "") -> None:
@@ -110,6 +110,7 @@ def check_holds(context: Context, dtype: DType, largest: int, noun: str, advice:
 
 
 def index_dtype(context: Context, largest: int) -> DType:
+    """Give the framework's dtype for indices and counts, or refuse if `largest` does not fit."""
     dtype = context.subject.type.index_dtype
     if dtype.itemsize < 8 and largest > np.iinfo(dtype).max:
         raise BadValueError(

@@ -17,7 +17,7 @@ __all__ = ["ArraySpec", "Primitive", "Question", "cpu", "gpu"]
 
 
 class _OnFirstUse:
-    """A back end's module. Triton is slow to import, and absent outside Linux."""
+    """A module that is imported when first used. Triton is slow to import, and only on Linux."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -57,19 +57,19 @@ class Primitive(ABC):
 
     @abstractmethod
     def results(self) -> list[ArraySpec]:
-        """The shape rule."""
+        """Describe the results. This is the shape rule."""
 
     @abstractmethod
     def batched(self, batch: Batch) -> Sequence["Primitive"]:
-        """The batching rule: steps that give the results for all examples, in the same order."""
+        """List steps that give all examples' results, in the same order: the batching rule."""
 
     @abstractmethod
     def on_gpu(self, trace: Trace, outs: Sequence[View]) -> None:
-        """The Triton lowering."""
+        """Record the Triton lowering."""
 
     @abstractmethod
     def on_cpu(self, trace: Trace, outs: Sequence[View]) -> None:
-        """The NumPy routine."""
+        """Record the NumPy routine."""
 
 
 class Question(ABC):
@@ -77,16 +77,16 @@ class Question(ABC):
 
     @abstractmethod
     def of_constants(self) -> int | None:
-        """The answer under a compiler, which has it only if the data are constants on the host."""
+        """Give the answer under a compiler, which has it only for constants on the host."""
 
     @abstractmethod
     def batched(self, batch: Batch) -> "Question":
-        """The batching rule."""
+        """Ask the same of all examples. This is the batching rule."""
 
     @abstractmethod
     def on_gpu(self, trace: Trace) -> Wait:
-        """The Triton lowering."""
+        """Record the Triton lowering."""
 
     @abstractmethod
     def on_cpu(self, trace: Trace) -> Wait:
-        """The NumPy routine."""
+        """Record the NumPy routine."""

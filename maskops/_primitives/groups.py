@@ -37,9 +37,8 @@ class Sort(Primitive):
 
     def batched(self, batch: Batch) -> list[Primitive]:
         ids = batch.lift_access(self.ids)
-        ids = replace(
-            ids, keyed=tuple(range(len(ids.plan.shape)))
-        )  # even if the examples share them
+        # Every axis is keyed, even if the examples share their ids.
+        ids = replace(ids, keyed=tuple(range(len(ids.plan.shape))))
         return [replace(self, ids=ids, batch_dims=batch.depth + self.batch_dims)]
 
     def on_gpu(self, trace: Trace, outs: Sequence[View]) -> None:

@@ -35,7 +35,7 @@ class Update(Primitive):
 
     writes: Sequence[Write]
     unique: bool = False  # the caller promises that no target repeats
-    deterministic: bool = False  # a float sum must give the same bits on every run
+    deterministic: bool = False  # a float sum must give the same bits every time
     in_place: bool = False  # the one result has x's memory, which a failed check must not touch
 
     def results(self) -> list[ArraySpec]:

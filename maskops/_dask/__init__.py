@@ -25,6 +25,8 @@ _BUILDERS: dict[Operation, Callable[..., list[Any]]] = {
 
 
 class Dask(Framework):
+    """The framework that hands any call with a Dask array to `build_graph`."""
+
     def describe(self, array: Any) -> NoReturn:
         raise DaskFound(build_graph)
 

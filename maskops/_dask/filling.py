@@ -30,8 +30,8 @@ def fill(dtypes: list[DType], x: Any, mask: Any, value: Any, axis: Any) -> list[
         graph = Graph("masked_fill", array, mask, values, axis)
         grid = Grid(graph, [*operands, broadcast(values, labels)])
         blocks = [
-            grid.call(functional.masked_fill, place, *grid.operands, axis=axis)
-            for place in grid.places(labels)
+            grid.call(functional.masked_fill, block_id, *grid.operands, axis=axis)
+            for block_id in grid.block_ids(labels)
         ]
         results.append(graph.array(blocks, grid.chunks(labels), array))
     return results
@@ -80,8 +80,8 @@ def scatter(
         if batch_dims:
             options = {"mode": mode, "batch_dims": batch_dims}
             blocks = [
-                grid.call(functional.masked_scatter, place, leaf, flags, supply, **options)
-                for place in grid.places(out)
+                grid.call(functional.masked_scatter, block_id, leaf, flags, supply, **options)
+                for block_id in grid.block_ids(out)
             ]
         else:
             name = named[1][number].name
@@ -91,11 +91,11 @@ def scatter(
 
 
 class _Feeder:
-    """Brings each block of the mask its share of a source."""
+    """The tasks that bring each block of the mask its share of a source."""
 
     def __init__(self, grid: Grid, mask: Any, flags: Labelled, masked: Labels) -> None:
         self._grid, self._flags, self._masked = grid, flags, masked
-        self._places, self._mark = list(grid.places(masked)), hits.mark_of(grid, mask, masked)
+        self._block_ids, self._mark = list(grid.block_ids(masked)), hits.mark_of(grid, mask, masked)
         self._edges: list[Length] = []
 
     def blocks(
@@ -108,7 +108,7 @@ class _Feeder:
         axis: int | None,
         mode: str,
     ) -> list[TaskRef]:
-        """`given` is the source as it came, and `source` is it on the grid, unless it is flat."""
+        """Add a leaf's tasks. `given` is the source as it came, and `source` is it on the grid."""
         grid, found = self._grid, {}
         if axis is None:
             if given.ndim == 1 and self._is_paired(given, 0):
@@ -122,46 +122,46 @@ class _Feeder:
             edges = grid.graph.edges(grid.lengths(label))
             rows = [
                 routing.Row(
-                    [grid.block(source, lane | p) for p in grid.places((label,))], edges, along
+                    [grid.block(source, row_id | p) for p in grid.block_ids((label,))], edges, along
                 )
-                for lane in grid.places(hits.own_labels(out))
+                for row_id in grid.block_ids(hits.own_labels(out))
             ]
         self._edges = self._edges or hits.hit_edges(grid, self._flags, self._masked)
-        for lane, row in zip(grid.places(hits.own_labels(out)), rows, strict=True):
+        for row_id, row in zip(grid.block_ids(hits.own_labels(out)), rows, strict=True):
             shares = routing.recut(grid.graph, row, self._edges)
-            for place, share, end in zip(self._places, shares, self._edges[1:], strict=True):
+            for block_id, share, end in zip(self._block_ids, shares, self._edges[1:], strict=True):
                 sizes = (end, row.edges[-1]) if mode == "raise" else (0, 0)
-                place = place | lane
-                found[tuple(place[label] for label in out)] = grid.call(
-                    _scatter, place, x, self._flags, share, name, axis, along, *sizes
+                block_id = block_id | row_id
+                found[tuple(block_id[label] for label in out)] = grid.call(
+                    _scatter, block_id, x, self._flags, share, name, axis, along, *sizes
                 )
         return [found[index] for index in sorted(found)]
 
     def _is_paired(self, source: Any, axis: int) -> bool:
-        """Whether its chunks are those of a selection by this mask, so that no item need move."""
+        """Tell whether its chunks are those of a selection by this mask, so no item need move."""
         chunks = source.chunks[axis]
-        is_alike = not is_known(chunks) and len(chunks) == len(self._places) > 1
+        is_alike = not is_known(chunks) and len(chunks) == len(self._block_ids) > 1
         return self._grid.graph.decide(is_alike and hits.follows(source, self._mark))
 
     def _paired(
         self, x: Labelled, source: Labelled, along: int, out: Labels, name: str, axis: int | None
     ) -> list[TaskRef]:
         grid, found = self._grid, {}
-        for lane in grid.places(hits.own_labels(out)):
-            for number, place in enumerate(self._places):
-                place = place | lane
-                share = grid.block(source, {**lane, source.labels[along]: number})
-                found[tuple(place[label] for label in out)] = grid.call(
-                    _scatter_pair, place, x, self._flags, share, name, axis, along
+        for row_id in grid.block_ids(hits.own_labels(out)):
+            for number, block_id in enumerate(self._block_ids):
+                block_id = block_id | row_id
+                share = grid.block(source, {**row_id, source.labels[along]: number})
+                found[tuple(block_id[label] for label in out)] = grid.call(
+                    _scatter_pair, block_id, x, self._flags, share, name, axis, along
                 )
         return [found[index] for index in sorted(found)]
 
     def _flat_row(self, source: Any) -> routing.Row:
         graph, labels = self._grid.graph, tuple(range(source.ndim))
         grid = Grid(graph, [Labelled(source, labels)], labels)
-        places = list(grid.places(labels))
-        sizes = (graph.apply(_product, *(grid.lengths(k)[p[k]] for k in labels)) for p in places)
-        blocks = [grid.call(_flatten, place, *grid.operands) for place in places]
+        block_ids = list(grid.block_ids(labels))
+        sizes = (graph.apply(_product, *(grid.lengths(k)[p[k]] for k in labels)) for p in block_ids)
+        blocks = [grid.call(_flatten, block_id, *grid.operands) for block_id in block_ids]
         return routing.Row(blocks, graph.edges(sizes), 0)
 
 

@@ -24,7 +24,7 @@ FAN_IN = 4  # the most chunks that one task merges
 
 class Graph:
     def __init__(self, function: str, *arguments: Any) -> None:
-        """`arguments` must settle every task, since Dask takes equal keys for equal work."""
+        """Start a graph. `arguments` must settle every task, as equal keys mean equal work."""
         self.function = function
         self._token = tokenize(function, map_tree(_identity, arguments))
         self._tasks: dict[Any, Task] = {}
@@ -32,7 +32,7 @@ class Graph:
         self._added = 0
 
     def decide(self, choice: bool) -> bool:
-        """For a choice that the arguments do not settle."""
+        """Put a choice that the arguments do not settle into the tasks' keys, and return it."""
         self._token = tokenize(self._token, choice)
         return choice
 
@@ -43,14 +43,14 @@ class Graph:
         return TaskRef(key)
 
     def block(self, array: Any, index: Iterable[int] = ()) -> Any:
-        """A scalar is its own block."""
+        """Refer to one block of an array. A scalar is its own block."""
         if not isinstance(array, da.Array):
             return array
         self._inputs[array.name] = array
         return TaskRef((array.name, *index))
 
     def lengths(self, array: Any, axis: int) -> list[Length]:
-        """Of each chunk along `axis`."""
+        """List the length of each chunk along `axis`."""
         before, after = [0] * axis, [0] * (array.ndim - axis - 1)
         return [
             self.add(_length, self.block(array, (*before, i, *after)), axis) if math.isnan(n) else n
@@ -58,14 +58,14 @@ class Graph:
         ]
 
     def edges(self, lengths: Iterable[Length]) -> list[Length]:
-        """Each start, then the total. In a chain, early chunks need not wait for late ones."""
+        """List each start, then the total. In a chain, early chunks need not wait for late ones."""
         edges: list[Length] = [0]
         for length in lengths:
             edges.append(self.apply(operator.add, edges[-1], length))
         return edges
 
     def apply(self, function: Callable[..., int], *lengths: Length) -> Length:
-        """At once, if the lengths are known."""
+        """Apply a function to lengths: at once if they are known, or else in a task."""
         is_late = any(isinstance(length, TaskRef) for length in lengths)
         return self.add(function, *lengths) if is_late else function(*lengths)
 
@@ -77,7 +77,10 @@ class Graph:
         dtype: DType | None = None,
         mark: str = "",
     ) -> Any:
-        """`blocks` are new tasks that no other reads, in row-major order. `mark` is in the name."""
+        """Make a Dask array of `blocks`, with `mark` in its name.
+
+        They are new tasks that no other reads, in row-major order.
+        """
         blocks = list(blocks)
         name = f"{self.function}-{mark}{tokenize(self._token, self._added)}"
         for index, block in zip(product(*(range(len(c)) for c in chunks)), blocks, strict=True):
@@ -91,7 +94,7 @@ class Graph:
 
 
 def library(chunk: Any) -> Any:
-    """NumPy or CuPy."""
+    """Give a chunk's module: NumPy or CuPy."""
     return sys.modules["cupy" if is_cupy(chunk) else "numpy"]
 
 
@@ -104,7 +107,7 @@ def is_known(chunks: Chunks) -> bool:
 
 
 def _identity(given: Any) -> Any:
-    """`compute_chunk_sizes` changes an array's chunks, and keeps its name."""
+    """Describe an argument for hashing. `compute_chunk_sizes` changes chunks but not the name."""
     if isinstance(given, da.Array):
         return given.name, repr(given.chunks), given.dtype.name
     return type(given).__name__, repr(given)

@@ -19,7 +19,7 @@ from maskops._dask import routing
 from maskops._dask.graph import Chunks, Graph, Length, is_known, library
 
 Labels = tuple[Hashable, ...]  # None for an axis that must be one chunk, such as a broadcast one
-Place = dict[Hashable, int]  # a block's number for each label
+BlockId = dict[Hashable, int]  # a block's number for each label
 
 MEASURE = "call compute_chunk_sizes() on the arrays whose chunks are unknown"
 _MOST_GROWTH = 64  # in the number of chunks, where order makes them single rows
@@ -31,17 +31,19 @@ class Labelled(NamedTuple):
 
 
 def broadcast(array: Any, labels: Labels) -> Labelled:
-    """From the right."""
+    """Label an array's axes from the right, as broadcasting aligns them."""
     shape = getattr(array, "shape", ())
     pairs = zip(shape, labels[len(labels) - len(shape) :], strict=True)
     return Labelled(array, tuple(None if n == 1 else label for n, label in pairs))
 
 
 class Grid:
+    """A call's operands, with the same chunks along each label."""
+
     def __init__(
         self, graph: Graph, operands: Sequence[Labelled], ordered: Labels = (), batch_dims: int = 0
     ) -> None:
-        """With `batch_dims`, the ordered labels after the first so many are one chunk instead."""
+        """Align the chunks. With `batch_dims`, the ordered labels after so many are one chunk."""
         self.graph = graph
         found: dict[Hashable, list[tuple[Any, int]]] = {}
         for array, labels in operands:
@@ -63,20 +65,20 @@ class Grid:
             self._lengths[label] = [*chunks] if known else self.graph.lengths(*self._leads[label])
         return self._lengths[label]
 
-    def places(self, labels: Labels) -> Iterator[Place]:
+    def block_ids(self, labels: Labels) -> Iterator[BlockId]:
         for index in product(*(range(len(chunks)) for chunks in self.chunks(labels))):
             yield dict(zip(labels, index, strict=True))
 
-    def block(self, operand: Labelled, place: Place) -> Any:
-        return self.graph.block(operand.array, [place.get(label, 0) for label in operand.labels])
+    def block(self, operand: Labelled, block_id: BlockId) -> Any:
+        return self.graph.block(operand.array, [block_id.get(label, 0) for label in operand.labels])
 
     def call(
-        self, function: Callable[..., Any], place: Place, *arguments: Any, **options: Any
+        self, function: Callable[..., Any], block_id: BlockId, *arguments: Any, **options: Any
     ) -> TaskRef:
-        """A task that gets each operand's block, once their lengths are seen to match."""
+        """Add a task that gets each operand's block, once their lengths are seen to match."""
         labels = [given.labels if isinstance(given, Labelled) else () for given in arguments]
-        blocks = [self.block(a, place) if isinstance(a, Labelled) else a for a in arguments]
-        lengths = {label: self._chunks.get(label, (1,))[i] for label, i in place.items()}
+        blocks = [self.block(a, block_id) if isinstance(a, Labelled) else a for a in arguments]
+        lengths = {label: self._chunks.get(label, (1,))[i] for label, i in block_id.items()}
         check = _Checked(self.graph.function, function, labels, lengths)
         return self.graph.add(check, *blocks, **options)
 
@@ -95,22 +97,22 @@ class Grid:
     def _recut(self, array: Any, axis: int, label: Hashable) -> Any:
         graph, blocks = self.graph, {}
         own, wanted = graph.edges(graph.lengths(array, axis)), graph.edges(self.lengths(label))
-        for lane in product(*map(range, routing.with_length(array.numblocks, axis, 1))):
+        for row_id in product(*map(range, routing.with_length(array.numblocks, axis, 1))):
             row = [
-                graph.block(array, routing.with_length(lane, axis, i))
+                graph.block(array, routing.with_length(row_id, axis, i))
                 for i in range(array.numblocks[axis])
             ]
             cut = routing.recut(graph, routing.Row(row, own, axis), wanted)
             for i, pieces in enumerate(cut):
                 totals = (own[-1], wanted[-1]) if i == len(cut) - 1 else (0, 0)
                 task = graph.add(_rejoin, graph.function, pieces, axis, *totals)
-                blocks[routing.with_length(lane, axis, i)] = task
+                blocks[routing.with_length(row_id, axis, i)] = task
         chunks = [*array.chunks[:axis], self._chunks[label], *array.chunks[axis + 1 :]]
         return graph.array([blocks[index] for index in sorted(blocks)], chunks, array)
 
 
 def _lead(axes: list[tuple[Any, int]]) -> tuple[Any, int]:
-    """The axis whose chunks the others take: the finest, so that no operand's grow."""
+    """Choose the axis whose chunks the others take: the finest, so that no operand's grow."""
     chunks = [array.chunks[axis] for array, axis in axes]
     if len(totals := {sum(own) for own in chunks if is_known(own)}) > 1:
         raise BadValueError(f"operands that share an axis have lengths {sorted(totals)} along it")
@@ -119,7 +121,7 @@ def _lead(axes: list[tuple[Any, int]]) -> tuple[Any, int]:
 
 
 def _in_order(chunks: list[Chunks], batch_dims: int) -> list[Chunks]:
-    """Single rows up to one axis, and whole axes after it, in chunks as large as before."""
+    """Cut single rows up to one axis, and whole axes after it, in chunks as large as before."""
     last = max((axis for axis, own in enumerate(chunks) if len(own) > 1), default=0)
     if last < batch_dims or (not batch_dims and all(set(own) <= {0, 1} for own in chunks[:last])):
         return chunks
@@ -160,10 +162,14 @@ def _rechunk(array: Any, changes: dict[int, Chunks]) -> Any:
 
 
 class _Checked:
-    """Otherwise a chunk of one item would broadcast against any other."""
+    """A function that first checks its blocks' lengths, lest one of length 1 broadcast."""
 
     def __init__(
-        self, public: str, function: Callable[..., Any], labels: list[Labels], lengths: Place
+        self,
+        public: str,
+        function: Callable[..., Any],
+        labels: list[Labels],
+        lengths: dict[Hashable, int],
     ) -> None:
         self.__name__ = function.__name__
         self._public, self._function = public, function

@@ -15,7 +15,7 @@ from maskops._dask.grid import Grid, Labelled, Labels, broadcast
 def lay(
     leaves: Sequence[Any], mask: Any, axis: int | None, batch_dims: int
 ) -> tuple[Labels, Labelled, list[Labelled]]:
-    """The masked axes' labels, which all share, then the mask and the leaves."""
+    """Label the axes. Gives the masked axes' labels, which all share, the mask and the leaves."""
     if axis is None and not batch_dims:
         masked: Labels = tuple(range(max(mask.ndim, leaves[0].ndim)))
         return masked, broadcast(mask, masked), [broadcast(leaf, masked) for leaf in leaves]
@@ -32,7 +32,7 @@ def first_axis(axis: int | None, ndim: int) -> int:
 
 
 def labels_around(leaf: int, shared: Labels, first: int, ndim: int) -> Labels:
-    """`shared` from axis `first` on, among labels that are the leaf's own."""
+    """Put `shared` from axis `first` on, among labels that are the leaf's own."""
     own = [(leaf, axis) for axis in range(ndim - len(shared))]
     return (*own[:first], *shared, *own[first:])
 
@@ -42,21 +42,23 @@ def own_labels(labels: Labels) -> Labels:
 
 
 def hit_edges(grid: Grid, mask: Labelled, masked: Labels) -> list[Length]:
-    """The number of hits before each block of the masked axes, then the total."""
+    """List the number of hits before each block of the masked axes, then the total."""
     repeated = [label for label in masked if label not in mask.labels]
     return grid.graph.edges(
-        grid.call(count, place, mask, *(grid.lengths(label)[place[label]] for label in repeated))
-        for place in grid.places(masked)
+        grid.call(
+            count, block_id, mask, *(grid.lengths(label)[block_id[label]] for label in repeated)
+        )
+        for block_id in grid.block_ids(masked)
     )
 
 
 def mark_of(grid: Grid, mask: Any, masked: Labels) -> str:
-    """For the name of an array that has one chunk for the hits of each block."""
+    """Make a token for the name of an array that has one chunk for the hits of each block."""
     return tokenize(mask.name, repr(grid.chunks(masked)))
 
 
 def follows(array: Any, mark: str) -> bool:
-    """Whether it was made chunk by chunk from an array with this mark."""
+    """Tell whether an array was made chunk by chunk from one with this mark."""
     graph, names, seen = array.dask, [array.name], set()
     while names:
         if mark in (name := names.pop()):

@@ -60,7 +60,7 @@ def is_lazy(given: Any) -> bool:
 
 
 def subject(given: Any, name: str) -> Any:
-    """An array that a result takes after."""
+    """Make a Dask array of an operand that a result takes after."""
     chunk = meta_from_array(given) if is_lazy(given) else given
     if not _is_chunk(chunk):
         raise BadTypeError(
@@ -79,7 +79,7 @@ def ids(given: Any) -> Any:
 
 
 def values(given: Any, name: str, dtype: DType) -> Any:
-    """A scalar, or None, stays as it is."""
+    """Make a Dask array of values. A scalar, or None, stays as it is."""
     if given is None or isinstance(given, (*PYTHON_SCALARS, np.generic)):
         return given
     return source(given, name, dtype)
@@ -90,12 +90,12 @@ def source(given: Any, name: str, dtype: DType) -> Any:
 
 
 def for_leaves(tree: Any, given: Any, name: str) -> list[leaves.Leaf]:
-    """What `given` holds for each of tree's leaves."""
+    """List what `given` holds for each of the tree's leaves."""
     return leaves.one_or_mirror(_host(), tree, given, name)
 
 
 def _unpacked(given: Any) -> Any:
-    """A `Mask` as bools, since a table cannot be cut into chunks."""
+    """Turn a `Mask` into bools, since a table cannot be cut into chunks."""
     return given.ranks() >= 0 if isinstance(given, PackedMask) else given  # type: ignore[attr-defined]
 
 
@@ -112,7 +112,7 @@ def _lazy(given: Any, name: str, read: Callable[..., View], *options: Any) -> An
 
 
 def _one_chunk(array: Any) -> Any:
-    """Of a copy, which `from_array` makes, so later changes to the array do not reach it."""
+    """Make a Dask array of one chunk. It is a copy, so later changes do not reach it."""
     if is_cupy(array):  # hashing it would bring it to the host
         return da.from_array(array, chunks=-1, name=False, asarray=False)
     array = np.asarray(array)

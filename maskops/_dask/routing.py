@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 def recut(graph: Graph, row: Row, edges: Sequence[Length]) -> list[TaskRef]:
-    """The pieces between each two of `edges`. Those past the row's end are short."""
+    """Collect the pieces between each two of `edges`. Those past the row's end are short."""
     if len(row.blocks) == 1:
         cells = [graph.add(_whole, row.blocks[0], 0)]
     elif isinstance(row.edges[-1], int):
@@ -41,7 +41,7 @@ def recut(graph: Graph, row: Row, edges: Sequence[Length]) -> list[TaskRef]:
 
 
 def to_cells(graph: Graph, row: Row, width: Length, count: int) -> list[TaskRef]:
-    """The pieces of the first `count` cells.
+    """Collect the pieces of the first `count` cells.
 
     A task serves `span` neighbouring chunks, and keeps one in `span` of their cells.
     """
@@ -79,7 +79,7 @@ def _known_cells(graph: Graph, row: Row) -> list[TaskRef]:
 def _from_cells(
     graph: Graph, cells: list[TaskRef], edges: Sequence[Length], axis: int
 ) -> list[TaskRef]:
-    """The reverse of `to_cells`."""
+    """Collect the cells' pieces between each two of `edges`: the reverse of `to_cells`."""
     count, span = len(edges) - 1, FAN_IN
     while span < len(cells):
         span *= FAN_IN
@@ -131,6 +131,7 @@ def _pick(axis: int, width: int, span: int, turn: int, *sources: Pieces) -> Piec
 
 
 def clip(axis: int, low: int, high: int, *sources: Pieces) -> Pieces:
+    """Keep what the pieces hold from `low` to before `high`."""
     kept = [
         _cut(start, part, axis, low, high)
         for start, part in chain(*sources)
@@ -140,7 +141,7 @@ def clip(axis: int, low: int, high: int, *sources: Pieces) -> Pieces:
 
 
 def _cut(start: int, part: Any, axis: int, low: int, high: int) -> tuple[int, Any]:
-    """A copy, since a view would keep all of the chunk in memory without Dask knowing."""
+    """Cut a piece, as a copy: a view would keep all of the chunk in memory without Dask knowing."""
     if low <= start and start + part.shape[axis] <= high:
         return start, part
     low = max(low, start)

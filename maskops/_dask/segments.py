@@ -68,10 +68,10 @@ def segment_reduce(
         grid = Grid(graph, operands, reduced if op.startswith("arg") else ())
         own, blocks = hits.own_labels(labels), []
         parts = _part_dtypes(op, array.dtype, dtype, is_filled=fill is not None)
-        for lane in grid.places(own):
+        for row_id in grid.block_ids(own):
             partials = [
-                grid.call(_reduce, place | lane, *grid.operands, parts, axis=first, **options)
-                for place in grid.places(reduced)
+                grid.call(_reduce, block_id | row_id, *grid.operands, parts, axis=first, **options)
+                for block_id in grid.block_ids(reduced)
             ]
             while len(partials) > 1:
                 starts = range(0, len(partials), FAN_IN)

@@ -15,7 +15,7 @@ from maskops._core.errors import RefusalError
 from maskops._core.scalars import convert
 from maskops._dask import hits, intake, routing
 from maskops._dask.graph import Chunks, Graph, Length, is_known, library
-from maskops._dask.grid import Grid, Labelled, Labels, Place
+from maskops._dask.grid import BlockId, Grid, Labelled, Labels
 from maskops._ops.leaves import leaves_of
 
 
@@ -44,8 +44,8 @@ def select(
             batches, own = masked[:batch_dims], hits.own_labels(leaf.labels)
             options = {"size": size, "fill_value": graph.block(fill), "batch_dims": batch_dims}
             blocks = [
-                grid.call(functional.masked_select, place, leaf, flags, **options)
-                for place in grid.places(batches + own)
+                grid.call(functional.masked_select, block_id, leaf, flags, **options)
+                for block_id in grid.block_ids(batches + own)
             ]
             chunks = [*grid.chunks(batches), (size,), *grid.chunks(own)]
             results.append(graph.array(blocks, chunks, leaf.array))
@@ -54,8 +54,8 @@ def select(
     listing = _HitAxis(grid, mask, flags, masked, size, return_count)
     for leaf, fill in zip(leaves, fills, strict=True):
 
-        def block(place: Place, leaf: Labelled = leaf) -> TaskRef:
-            return grid.call(functional.masked_select, place, leaf, flags, axis=axis)
+        def block(block_id: BlockId, leaf: Labelled = leaf) -> TaskRef:
+            return grid.call(functional.masked_select, block_id, leaf, flags, axis=axis)
 
         own, first = hits.own_labels(leaf.labels), hits.first_axis(axis, leaf.array.ndim)
         blocks = listing.blocks(block, own, first, graph.block(fill))
@@ -92,16 +92,16 @@ def nonzero(
     if batch_dims:
         batches = masked[:batch_dims]
         blocks = [
-            grid.call(_in_batches, place, flags, padding, size, batch_dims)
-            for place in grid.places(batches)
+            grid.call(_in_batches, block_id, flags, padding, size, batch_dims)
+            for block_id in grid.block_ids(batches)
         ]
         found = graph.array(blocks, [*grid.chunks(batches), (size,), (rank,)], x, dtype)
         counts = _batch_counts(grid, flags, batch_dims, x, return_count)
     else:
 
-        def block(place: Place) -> TaskRef:
-            starts = [edges[label][place[label]] for label in masked]
-            return grid.call(_locate, place, flags, dtype, *starts)
+        def block(block_id: BlockId) -> TaskRef:
+            starts = [edges[label][block_id[label]] for label in masked]
+            return grid.call(_locate, block_id, flags, dtype, *starts)
 
         listing = _HitAxis(grid, x, flags, masked, size, return_count)
         blocks = listing.blocks(block, (), 0, padding)
@@ -117,22 +117,25 @@ class _HitAxis:
         self, grid: Grid, mask: Any, flags: Labelled, masked: Labels, size: int | None, counted: Any
     ) -> None:
         self._grid, self._size, self._counted = grid, size, bool(counted)
-        self._places = list(grid.places(masked))
+        self._block_ids = list(grid.block_ids(masked))
         self._edges = hits.hit_edges(grid, flags, masked) if counted or size is not None else []
-        self.chunks: Chunks = (math.nan,) * len(self._places)
+        self.chunks: Chunks = (math.nan,) * len(self._block_ids)
         self.mark = hits.mark_of(grid, mask, masked) if size is None else ""
         if size is not None:
             items = math.prod(max(own) if is_known(own) else 1 for own in grid.chunks(masked))
-            self._width = max(1, items, -(-size // len(self._places)))
+            self._width = max(1, items, -(-size // len(self._block_ids)))
             (self.chunks,) = normalize_chunks(self._width, (size,))
 
     def blocks(
-        self, select: Callable[[Place], TaskRef], own: Labels, axis: int, padding: Any
+        self, select: Callable[[BlockId], TaskRef], own: Labels, axis: int, padding: Any
     ) -> list[TaskRef]:
-        """In row-major order, where this axis stands at `axis` among the labels `own`."""
+        """Add a result's tasks, in row-major order. This axis stands at `axis` among `own`."""
         graph, found = self._grid.graph, {}
-        for lane in self._grid.places(own):
-            row, index = [select(place | lane) for place in self._places], [*lane.values()]
+        for row_id in self._grid.block_ids(own):
+            row, index = (
+                [select(block_id | row_id) for block_id in self._block_ids],
+                [*row_id.values()],
+            )
             if self._size is not None:
                 selected = routing.Row(row, self._edges, axis)
                 cells = routing.to_cells(graph, selected, self._width, len(self.chunks))
@@ -157,7 +160,7 @@ def _batch_counts(
     if not counted:
         return []
     batches, meta = mask.labels[:batch_dims], meta_from_array(like)
-    blocks = [grid.call(_count_rows, p, mask, batch_dims, meta) for p in grid.places(batches)]
+    blocks = [grid.call(_count_rows, p, mask, batch_dims, meta) for p in grid.block_ids(batches)]
     return [grid.graph.array(blocks, grid.chunks(batches), like, INT64)]
 
 

@@ -143,7 +143,7 @@ def test_a_stray_column_is_refused(block, stray):
 
 def test_column_updates_pass_over_the_table_once():
     table, index = np.zeros((1024, 1024), np.float32).T, random_indices(1024, 1024)
-    blocks = updates.Updates((index,), table, wraps=True).blocks_at(table)
+    blocks = updates.Updates((index,), table).blocks_at(table)
     rows = np.concatenate([places // 1024 for _, (places,), _ in blocks])
     assert_same_bits(rows, np.arange(1024).repeat(1024))
 

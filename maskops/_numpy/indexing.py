@@ -17,7 +17,6 @@ from maskops._numpy.arrays import (
     blank,
     deliver,
     flags,
-    has_memory,
     memory_of,
     raw,
     run,
@@ -27,25 +26,15 @@ from maskops._numpy.arrays import (
 from maskops._numpy.routines import indexing as routines
 from maskops._numpy.routines.combining import combine
 from maskops._numpy.routines.reductions import find_wins
-from maskops._numpy.routines.targets import Checker, Targets
+from maskops._numpy.routines.targets import find_targets
 from maskops._program.trace import Trace
 from maskops._symbolic.values import Value
 
 
 def gather(trace: Trace, reads: Sequence[Access], outs: Sequence[View]) -> None:
-    def checker(access: Access) -> Checker:
-        if access.where:  # a read visits every position, even one that it does not want
-            return "we"
-        bounds, all_take = access.plan.bounds, all(map(_source_for_take, reads))
-        if bounds.mode != "raise":
-            return "take" if all_take else "we"
-        if all_take and has_memory(outs[0]):  # a pass of ours spares a copy of the result
-            return "we"
-        return "NumPy" if bounds.wrap and _numpy_can_check(access.plan) else "we"
-
     for group in _with_same_updates(reads):
         with trace.releasing([outs[number] for number in group]):
-            targets = _targets(trace, reads[group[0]], checker(reads[group[0]]))
+            targets = _targets(trace, reads[group[0]])
             for number in group:
                 deliver(trace, outs[number], _gather(trace, reads[number], targets, outs[number]))
 
@@ -57,14 +46,10 @@ def update(
     unique: bool = False,
     in_place: bool = False,
 ) -> None:
-    def checker(access: Access, kind: str) -> Checker:
-        can_refuse_negatives = access.plan.bounds.wrap or kind != "set"
-        may_raise_late = not in_place and can_refuse_negatives
-        return "NumPy" if may_raise_late and _numpy_can_check(access.plan) else "we"
-
+    """Update each leaf. Its indices are checked before any write, which is all `in_place` asks."""
     for group in _with_same_updates([write.access for write in writes]):
         with trace.releasing([outs[number] for number in group]):
-            targets = _targets(trace, writes[group[0]].access, checker(*writes[group[0]]))
+            targets = _targets(trace, writes[group[0]].access)
             for number in group:
                 (access, kind), out = writes[number], with_memory(trace, outs[number])
                 with trace.releasing([out]):
@@ -76,7 +61,7 @@ def update(
 
 def check_indices(trace: Trace, access: Access) -> None:
     if access.plan.is_checked:
-        _targets(trace, access, "we")
+        _targets(trace, access)
 
 
 def _find_first_winners(
@@ -99,15 +84,6 @@ def _find_first_winners(
     )
 
 
-def _numpy_can_check(plan: IndexPlan) -> bool:
-    return (
-        plan.bounds.mode == "raise"
-        and plan.x.size > 0
-        and 0 not in plan.shape
-        and all(index.positions.dtype.kind == "i" for index in plan.indices)
-    )
-
-
 def _with_same_updates(accesses: Sequence[Access]) -> list[list[int]]:
     """Number the leaves, in runs that can share their targets."""
     groups: list[list[int]] = []
@@ -118,7 +94,7 @@ def _with_same_updates(accesses: Sequence[Access]) -> list[list[int]]:
     return groups
 
 
-def _targets(trace: Trace, access: Access, checker: Checker) -> Value | None:
+def _targets(trace: Trace, access: Access) -> Value | None:
     """None for a plain window."""
     plan = access.plan
     if not (plan.indices or access.where):
@@ -127,7 +103,7 @@ def _targets(trace: Trace, access: Access, checker: Checker) -> Value | None:
     wheres = [flags(trace, _by_update(access, mask, ())) for mask in access.where]
     axes = tuple((index.size, index.axis, index.constant) for index in plan.indices)
     window_axes = tuple(map(access.keyed.index, access.keyed_window_axes)) if given else ()
-    return run(trace, Targets, given, wheres, axes, window_axes, plan.bounds, checker)
+    return run(trace, find_targets, given, wheres, axes, window_axes, plan.bounds)
 
 
 def _gather(trace: Trace, access: Access, targets: Value | None, out: View) -> Value:

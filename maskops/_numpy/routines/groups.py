@@ -66,7 +66,7 @@ def repeat(x: Array, counts: Array, axis: int, shape: Shape, out: Array | None) 
     shared = np.asarray(counts[(0,) * (counts.ndim - 1)] if all(shape) else 0, np.intp)
     if out is not None and x.nbytes > _WIDE_ROW * x.shape[axis]:
         rows = np.arange(x.shape[axis]).repeat(shared)
-        return take_into(out, x, rows, axis, "clip").reshape(shape)
+        return take_into(out, x, rows, axis).reshape(shape)
     return np.ascontiguousarray(x.repeat(shared, axis)).reshape(shape)
 
 

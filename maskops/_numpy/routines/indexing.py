@@ -4,7 +4,7 @@ import numpy as np
 
 from maskops._core.shapes import Shape
 from maskops._numpy.routines.combining import combine, combine_at
-from maskops._numpy.routines.items import Array, Key, lean, take_into, without_repeats
+from maskops._numpy.routines.items import Array, take_into
 from maskops._numpy.routines.targets import Subset, Targets
 from maskops._numpy.routines.updates import Updates
 
@@ -24,22 +24,17 @@ def gather(
     out: Array | None,
 ) -> Array:
     """A row-major array of `shape`. With an `axis`, the table is dense and has its key's there."""
-    key, active = targets.key, targets.active
-    if active and targets.has_strays:  # reading the first row instead costs less than leaving gaps
+    key, active, is_in_range = targets
+    if active and not is_in_range:  # read row 0 for those, which the fill value then replaces
         key = tuple(positions * active.flags for positions in key)
-    try:
-        if active and not table.size:
-            result = np.empty(shape, table.dtype)
-        elif axis is not None:
-            positions = key[0].astype(np.intp, copy=False)
-            result = take_into(out, table, positions, axis, targets.take_mode).reshape(shape)
-        else:
-            rows = table[_lean_key(key)]
-            rows = np.moveaxis(rows, range(len(keyed)), keyed) if keyed else rows.reshape(shape)
-            result = np.asarray(rows, order="C")
-    except IndexError:
-        targets.resolve()
-        raise
+    if active and not table.size:
+        result = np.empty(shape, table.dtype)
+    elif axis is not None:
+        result = take_into(out, table, key[0].astype(np.intp, copy=False), axis).reshape(shape)
+    else:
+        rows = table[key]
+        rows = np.moveaxis(rows, range(len(keyed)), keyed) if keyed else rows.reshape(shape)
+        result = np.asarray(rows, order="C")
     if active:
         assert fills is not None
         by_update = np.moveaxis(result, keyed, range(len(keyed))) if keyed else result[None]
@@ -51,14 +46,13 @@ def update(kind: str, table: Array, targets: Targets, rows: Array, unique: bool)
     key, active = targets.key, targets.active
     if active:
         key, rows = tuple(map(active.of, key)), active.of(rows)
-    try:
-        if kind == "set":
-            table[_lean_key(key) if unique else _key_in_order(key)] = lean(rows)
-        elif rows.size:
-            combine_at(kind, table, Updates(key, rows, targets.wraps), unique)
-    except IndexError:
-        targets.resolve()
-        raise
+    if not rows.size:
+        return
+    if kind == "set":
+        for block, values in Updates(key, rows).blocks():
+            table[block] = values
+    else:
+        combine_at(kind, table, Updates(key, rows), unique)
 
 
 def update_window(kind: str, window: Array, targets: Targets, rows: Array) -> None:
@@ -69,22 +63,4 @@ def update_window(kind: str, window: Array, targets: Targets, rows: Array) -> No
 
 def _update_some(kind: str, window: Array, active: Subset, rows: Array) -> None:
     (table, index), rows = active.locate(window), active.of(rows)
-    table[index] = lean(rows) if kind == "set" else combine(kind, table[index], rows)
-
-
-def _lean_key(key: Key) -> Key:
-    """NumPy checks each position that it is given, however often a broadcast repeats it."""
-    parts = tuple(map(without_repeats, key))
-    return parts if np.broadcast(*parts).shape == key[0].shape else (key[0], *parts[1:])
-
-
-def _key_in_order(key: Key) -> Key:
-    """A lean key under which the last of repeated targets wins.
-
-    NumPy assigns in the order of its operands' memory, and may flip or swap axes for that. It does
-    neither against a row-major operand. Swaps do no harm where each array runs along one axis.
-    """
-    parts = _lean_key(key)
-    if all(part.size in part.shape for part in parts):
-        return tuple(map(np.ascontiguousarray, parts))
-    return np.ascontiguousarray(key[0]), *parts[1:]
+    table[index] = rows if kind == "set" else combine(kind, table[index], rows)

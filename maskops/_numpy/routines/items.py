@@ -1,6 +1,6 @@
 """Host arrays as raw items."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from maskops._core.view import CPU, View, empty_numpy
 
 Array = NDArray[Any]
 Key = tuple[Array, ...]  # index arrays of one shape
-TakeMode = Literal["raise", "clip", "wrap"]
 
 
 def memory_of(owner: Any, address: int, nbytes: int) -> Array:
@@ -83,14 +82,11 @@ def rows_at(table: Array, key: Key) -> Array:
     return table[key]
 
 
-def take_into(
-    out: Array | None, table: Array, positions: Array, axis: int, mode: TakeMode
-) -> Array:
-    """`out` is dense. To raise, `take` would fill a copy of it, so then it makes its own."""
-    if out is None or mode == "raise":
-        return table.take(positions, axis, mode=mode)
-    shape = (*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :])
-    return table.take(positions, axis, out.reshape(shape), mode)
+def take_into(out: Array | None, table: Array, positions: Array, axis: int) -> Array:
+    """Take positions that are in range, into a dense `out` or a new array."""
+    if out is not None:
+        out = out.reshape(*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :])
+    return table.take(positions, axis, out, "wrap")  # "raise" would fill a copy of `out`
 
 
 def least(integers: Array) -> int:

@@ -38,7 +38,7 @@ def select(items: Array, flags: Array, first: int, flat: bool, out: Array | None
     if items.ndim > flags.ndim and items.flags.c_contiguous:
         # Unlike indexing, this copies whole rows, and gives a row-major result at once.
         merged = items.reshape(*items.shape[:first], flags.size, *items.shape[first + flags.ndim :])
-        selected = take_into(out, merged, np.flatnonzero(flags), first, "clip")
+        selected = take_into(out, merged, np.flatnonzero(flags), first)
     else:
         selected = np.ascontiguousarray(items[_key(first, flags)])
     return selected.reshape(-1) if flat else selected

@@ -14,8 +14,6 @@ from maskops._core.shapes import Shape
 from maskops._numpy.routines.items import (
     Array,
     Key,
-    greatest,
-    least,
     rows_at,
 )
 from maskops._symbolic.integers import ceil_div
@@ -30,18 +28,23 @@ _SHORT_LOOP = 12  # starting one over fewer items costs more than a pass for eac
 class Updates(NamedTuple):
     key: Key
     rows: Array  # at least one item, with the key's axes first
-    wraps: bool  # or else a negative position raises IndexError, as one past the end does
 
-    def check(self, key: Key) -> None:
-        for positions in () if self.wraps else key:
-            if least(positions) < 0:
-                raise IndexError
+    def blocks(self) -> Iterator["Updates"]:
+        """Cut the updates into blocks, in order. A block's key is dense, and has one axis.
 
-    def blocks(self) -> Iterator[tuple[Key, Array]]:
-        """In order, and on one axis."""
-        for key, rows in _blocks(self.key, self.rows):
-            yield key, rows
-            self.check(key)  # only now is it in the cache, and a refused result is never seen
+        NumPy assigns in the order of its operands' memory, and may flip or swap axes for that.
+        Under such a key it does neither, so the last update of a target wins.
+        """
+        key, rows = self
+        ndim, step = key[0].ndim, BLOCK_ITEMS * len(rows) // rows.size
+        if ndim > 1 and not step:  # even one position on the first axis has too many items
+            for *own_key, own_rows in zip(*key, rows, strict=True):
+                yield from Updates(tuple(own_key), own_rows).blocks()
+            return
+        for start in range(0, len(rows), step or 1):
+            block = slice(start, start + (step or 1))
+            own_rows = rows[block].reshape(-1, *rows.shape[ndim:])
+            yield Updates(tuple(positions[block].ravel() for positions in key), own_rows)
 
     def blocks_at(self, table: Array) -> Iterator[Block]:
         if table.ndim > 1 and self.rows.size * _BLOCK_OVER_FEW > BLOCK_ITEMS:
@@ -54,12 +57,11 @@ class Updates(NamedTuple):
 
         Where the key repeats a row, the last copy gets the updates, and so wins when written back.
         """
-        self.check(self.key)
         key = tuple(positions.ravel() for positions in self.key)
         first_items: Any = (..., *[0] * (table.ndim - len(key)))
         touched = rows_at(table, key)
         places = _last_of_each(table[first_items].view(f"u{table.itemsize}"), key)
-        yield touched, Updates((places,), self.rows.reshape(touched.shape), wraps=True)
+        yield touched, Updates((places,), self.rows.reshape(touched.shape))
         table[key] = touched
 
     def _flat_blocks(self, table: Array) -> Iterator[Block]:
@@ -79,7 +81,7 @@ class Updates(NamedTuple):
         row, bases = (_grid(axes, shape, steps) for axes in (inner, outer))
         ahead, behind = ([axis - parts + listed for axis in axes] for axes in (outer, inner))
         values = self.rows.transpose(*ahead, *range(listed), *behind)[None]
-        for (own,), band in _blocks((bases[None] - lowest,), values):
+        for (own,), band in Updates((bases[None] - lowest,), values).blocks():
             by_update = band.transpose(*range(1, listed + 1), 0, *range(listed + 1, band.ndim))
             for key, rows in self._replace(rows=by_update).blocks():
                 starts = np.add.outer(own, _offsets(key, shape, steps))
@@ -123,30 +125,9 @@ def _last_of_each(cells: Array, key: Key) -> Array:
 
 
 def _offsets(key: Key, shape: Sequence[int], steps: Sequence[int]) -> Array:
-    """Reads negative and stray positions as NumPy's indexing does."""
+    """Give each target's offset in items. A negative index counts from the end."""
     terms = []
-    for given, size, step in zip(key, shape, steps, strict=False):
-        positions = given.astype(np.intp, copy=False)
-        if greatest(positions.view(np.uintp)) >= size:
-            positions = positions + size * (positions < 0)
-            if greatest(positions.view(np.uintp)) >= size:
-                raise IndexError
-        terms.append(positions if step == 1 else positions * step)
+    for index, size, step in zip(key, shape, steps, strict=False):
+        positions = index.astype(np.intp, copy=False)
+        terms.append((positions + size * (positions < 0)) * step)
     return reduce(np.add, terms)
-
-
-def _blocks(key: Key, rows: Array) -> Iterator[tuple[Key, Array]]:
-    ndim, step = key[0].ndim, BLOCK_ITEMS * len(rows) // rows.size
-    if ndim == 1 and step >= len(rows):
-        yield key, rows
-    elif ndim > 1 and not step:
-        for *own_key, own_rows in zip(*key, rows, strict=True):
-            yield from _blocks(tuple(own_key), own_rows)
-    else:
-        for start in range(0, len(rows), step or 1):
-            block = slice(start, start + (step or 1))
-            own_key, own_rows = [positions[block] for positions in key], rows[block]
-            if ndim > 1:
-                own_key = [positions.reshape(-1) for positions in own_key]
-                own_rows = own_rows.reshape(-1, *rows.shape[ndim:])
-            yield tuple(own_key), own_rows

@@ -143,8 +143,8 @@ def test_a_stray_column_is_refused(block, stray):
 
 def test_column_updates_pass_over_the_table_once():
     table, index = np.zeros((1024, 1024), np.float32).T, random_indices(1024, 1024)
-    blocks = updates.Updates((index,), table).blocks_at(table)
-    rows = np.concatenate([places // 1024 for _, (places,), _ in blocks])
+    blocks = updates.Updates((index,), table).flat_blocks(table)
+    rows = np.concatenate([offsets // 1024 for _, offsets, _ in blocks])
     assert_same_bits(rows, np.arange(1024).repeat(1024))
 
 

@@ -160,7 +160,7 @@ def _update(
 
 def _update_whole_window(trace: Trace, kind: str, access: Access, result: View) -> None:
     plan = access.plan
-    if is_left_blank := _is_large_box(plan):
+    if _is_large_box(plan):  # `at(x)[1:].set(0)` on 4M: so 0.3 ms, copying all of x 0.8
         for kept, part in zip(_around(plan, plan.x), _around(plan, result), strict=True):
             _copy(trace, kept, part)
     else:
@@ -168,8 +168,8 @@ def _update_whole_window(trace: Trace, kind: str, access: Access, result: View) 
     window = plan.window(result).view
     if kind == "set":
         _copy(trace, access.values, window)
-    else:  # in place is quicker, but an extreme may need the items again
-        items = plan.window(plan.x).view if is_left_blank or kind in ("min", "max") else window
+    else:
+        items = plan.window(plan.x).view
         trace.call(combine, kind, *(array(trace, view) for view in (items, access.values, window)))
 
 

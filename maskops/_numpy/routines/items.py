@@ -69,33 +69,11 @@ def without_repeats(items: Array) -> Array:
     return items[tuple([slice(None if stride else 1) for stride in items.strides])]
 
 
-def lean(values: Array) -> Array:
-    """`without_repeats`, and a single value as 0-d, for which NumPy has quicker loops."""
-    values = without_repeats(values)
-    return values.reshape(()) if values.size == 1 else values
-
-
-def rows_at(table: Array, key: Key) -> Array:
-    """`table[key]`. `take` is a quarter quicker, but would copy a strided table."""
-    if len(key) == 1 and table.flags.c_contiguous and key[0].dtype == np.intp:
-        return table.take(key[0], 0)
-    return table[key]
-
-
 def take_into(out: Array | None, table: Array, positions: Array, axis: int) -> Array:
     """Take positions that are in range, into a dense `out` or a new array."""
     if out is not None:
         out = out.reshape(*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :])
     return table.take(positions, axis, out, "wrap")  # "raise" would fill a copy of `out`
-
-
-def least(integers: Array) -> int:
-    """Of at least one. `argmin` starts several µs sooner than `min`, but copies a strided array."""
-    return int(integers.item(integers.argmin()) if integers.flags.c_contiguous else integers.min())
-
-
-def greatest(integers: Array) -> int:
-    return int(integers.item(integers.argmax()) if integers.flags.c_contiguous else integers.max())
 
 
 def stable_order(keys: Array, limit: int) -> Array:

@@ -12,7 +12,7 @@ from maskops._core.shapes import Shape
 from maskops._numpy.routines.combining import UFUNCS
 from maskops._numpy.routines.halves import converted
 from maskops._numpy.routines.items import Array, truth_of
-from maskops._numpy.routines.zeros import holds_zero, orders_zeros, sign_zeros, signed_bits
+from maskops._numpy.routines.zeros import holds_losing_zero, orders_zeros, sign_zeros, signed_bits
 
 Choice = Sequence[Array | None]  # as in `Segments`: the order, the indices and where
 
@@ -195,7 +195,7 @@ def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
                 found += found.dtype.type(0)  # so that a sum is never -0.0
         return found
     found = reduceat(items, starts)
-    if orders_zeros(kind, items) and holds_zero(found, negative=kind == "max"):
+    if orders_zeros(kind, items) and holds_losing_zero(kind, found):
         sign_zeros(found, reduceat(signed_bits(items), starts))
     return found
 

@@ -14,15 +14,13 @@ from maskops._core.shapes import Shape
 from maskops._numpy.routines.items import (
     Array,
     Key,
-    rows_at,
 )
 from maskops._symbolic.integers import ceil_div
 
-Block = tuple[Array, Key, Array]  # the operands of `ufunc.at`
-
 BLOCK_ITEMS = 2**16
-_BLOCK_OVER_FEW = 16  # so few items are done before their places would be worked out
-_SHORT_LOOP = 12  # starting one over fewer items costs more than a pass for each of them
+# An innermost loop over fewer items than this costs more than a pass for each of them.
+# Add to a column of 4M int32 in rows of 2: by passes 6.6 ms, by short loops 17.7.
+_SHORT_LOOP = 12
 
 
 class Updates(NamedTuple):
@@ -46,47 +44,42 @@ class Updates(NamedTuple):
             own_rows = rows[block].reshape(-1, *rows.shape[ndim:])
             yield Updates(tuple(positions[block].ravel() for positions in key), own_rows)
 
-    def blocks_at(self, table: Array) -> Iterator[Block]:
-        if table.ndim > 1 and self.rows.size * _BLOCK_OVER_FEW > BLOCK_ITEMS:
-            return self._flat_blocks(table)
-        return ((table, key, values) for key, values in self.blocks())
+    def flat_blocks(self, table: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Give the operands of `ufunc.at`, on one axis each: items, offsets among them, and values.
+
+        The blocks follow the table's memory: axes that are slower than the key's are cut into
+        bands, and a band takes all its updates while it is in the cache. Each item gets its own
+        updates in order.
+        """
+        if table.ndim == 1:
+            yield from ((table, key[0], values) for key, values in self.blocks())
+            return
+        # Add of rows of 64: on one axis 2.3 ms, on two 7.6. Of columns: in bands 2.1, without 15.5.
+        shape, steps = table.shape, [stride // table.itemsize for stride in table.strides]
+        items, origin = _spanned(table, steps)
+        outer, inner = _split_row(shape, steps, self.key)
+        bases, row = (_grid(axes, shape, steps) for axes in (outer, inner))
+        listed = self.key[0].ndim
+        ahead, behind = ([a - len(self.key) + listed for a in axes] for axes in (outer, inner))
+        values = self.rows.transpose(*ahead, *range(listed), *behind)
+        for (own_bases,), band in Updates((origin + bases[None],), values[None]).blocks():
+            for key, rows in Updates(self.key, np.moveaxis(band, 0, listed)).blocks():
+                starts = np.add.outer(own_bases, _offsets(key, shape, steps))
+                offsets = np.add.outer(starts, row) if inner else starts
+                yield items, offsets.ravel(), rows.swapaxes(0, 1).reshape(-1)
 
     @contextmanager
     def by_target(self, table: Array) -> Iterator[tuple[Array, "Updates"]]:
-        """A small table with a copy of each update's row, and the updates as of that table.
+        """Lend a small table with a copy of each update's target, and the updates aimed at that.
 
-        Where the key repeats a row, the last copy gets the updates, and so wins when written back.
+        Where the key repeats a target, the last copy gets the updates, and wins when written back.
         """
         key = tuple(positions.ravel() for positions in self.key)
         first_items: Any = (..., *[0] * (table.ndim - len(key)))
-        touched = rows_at(table, key)
-        places = _last_of_each(table[first_items].view(f"u{table.itemsize}"), key)
-        yield touched, Updates((places,), self.rows.reshape(touched.shape))
+        touched = table[key]
+        winners = _find_winners(table[first_items].view(f"u{table.itemsize}"), key)
+        yield touched, Updates((winners,), self.rows.reshape(touched.shape))
         table[key] = touched
-
-    def _flat_blocks(self, table: Array) -> Iterator[Block]:
-        """Items, places and values on one axis each, where `ufunc.at` is several times as quick.
-
-        They follow the table's memory: axes that are slower than the key's are cut into bands, and
-        a band takes all its updates while it is in the cache. Each item gets its own in order.
-        """
-        shape, steps = table.shape, [stride // table.itemsize for stride in table.strides]
-        reaches = [(extent - 1) * step for extent, step in zip(shape, steps, strict=True)]
-        lowest, span = sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + 1
-        ascending = table[tuple(slice(None, None, -1 if step < 0 else 1) for step in steps)]
-        raw = ascending.view(bits_dtype(table.dtype))  # which `as_strided` can describe
-        items = as_strided(raw, (span,), (table.itemsize,)).view(table.dtype)
-        parts, listed = len(self.key), self.key[0].ndim
-        outer, inner = _split_row(shape, steps, self.key)
-        row, bases = (_grid(axes, shape, steps) for axes in (inner, outer))
-        ahead, behind = ([axis - parts + listed for axis in axes] for axes in (outer, inner))
-        values = self.rows.transpose(*ahead, *range(listed), *behind)[None]
-        for (own,), band in Updates((bases[None] - lowest,), values).blocks():
-            by_update = band.transpose(*range(1, listed + 1), 0, *range(listed + 1, band.ndim))
-            for key, rows in self._replace(rows=by_update).blocks():
-                starts = np.add.outer(own, _offsets(key, shape, steps))
-                places = np.add.outer(starts, row) if inner else starts
-                yield items, (places.ravel(),), rows.swapaxes(0, 1).reshape(-1)
 
 
 def item_blocks(*arrays: Array) -> Any:
@@ -94,6 +87,15 @@ def item_blocks(*arrays: Array) -> Any:
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     access: Any = [["readonly"]] * (len(arrays) - 1) + [["readwrite"]]
     return np.nditer(arrays, flags, access, buffersize=BLOCK_ITEMS)
+
+
+def _spanned(table: Array, steps: Sequence[int]) -> tuple[Array, int]:
+    """View the memory that a table spans on one axis, and give the offset of the table's start."""
+    reaches = [(extent - 1) * step for extent, step in zip(table.shape, steps, strict=True)]
+    ascending = table[tuple(slice(None, None, -1 if step < 0 else 1) for step in steps)]
+    raw = ascending.view(bits_dtype(table.dtype))  # which `as_strided` can describe
+    items = as_strided(raw, (sum(map(abs, reaches)) + 1,), (table.itemsize,))
+    return items.view(table.dtype), -sum(reach for reach in reaches if reach < 0)
 
 
 def _split_row(shape: Shape, steps: Sequence[int], key: Key) -> tuple[list[int], list[int]]:
@@ -111,16 +113,17 @@ def _grid(axes: Sequence[int], shape: Shape, steps: Sequence[int]) -> Array:
     return reduce(np.add.outer, [np.arange(shape[a]) * steps[a] for a in axes] or [np.array(0)])
 
 
-def _last_of_each(cells: Array, key: Key) -> Array:
-    """For each update, the number of its target's last. Overwrites the targets' cells.
+def _find_winners(slots: Array, key: Key) -> Array:
+    """Give each update the number of its target's last. Overwrites the targets' slots.
 
-    All numbers are written there and read back, in as many digits as the narrow cells need.
+    All numbers are written there and read back, in as many digits as the narrow slots need.
     """
+    # Add of 256K into 4M: so 2.9 ms, by `np.unique` 7.4.
     numbers = np.arange(len(key[0]))
-    digits = numbers.view(cells.dtype).reshape(len(numbers), -1).T
-    for digit in digits[: ceil_div((len(numbers) - 1).bit_length(), 8 * cells.itemsize)]:
-        cells[key] = digit
-        digit[...] = rows_at(cells, key)
+    digits = numbers.view(slots.dtype).reshape(len(numbers), -1).T
+    for digit in digits[: ceil_div((len(numbers) - 1).bit_length(), 8 * slots.itemsize)]:
+        slots[key] = digit
+        digit[...] = slots[key]
     return numbers
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from maskops._core.dtypes import DType, has_signed_zeros
 from maskops._core.group_plan import identity
-from maskops._numpy.routines.items import Array, least
+from maskops._numpy.routines.items import Array
 from maskops._numpy.routines.updates import item_blocks
 
 
@@ -17,10 +17,15 @@ def signed_bits(items: Array) -> Array:
 
 
 def holds_zero(items: Array, *, negative: bool) -> bool:
-    """Either zero is the least of all bit patterns, read as signed or as unsigned."""
+    """Look for a zero of one sign. It is the least bit pattern, read as signed or as unsigned."""
     if negative:
-        return least(signed_bits(items)) == _sign_bit(items)
-    return least(items.view(f"u{items.itemsize}")) == 0
+        return int(signed_bits(items).min()) == _sign_bit(items)
+    return int(items.view(f"u{items.itemsize}").min()) == 0
+
+
+def holds_losing_zero(kind: str, extremes: Array) -> bool:
+    """Look for the zero that should lose a tie, which alone can be wrong."""
+    return holds_zero(extremes, negative=kind == "max")
 
 
 def sign_zeros(extremes: Array, signs: Array) -> None:

@@ -106,13 +106,6 @@ def memory_of(trace: Trace, out: View) -> Value | None:
     return raw(trace, out) if has_memory(out) else None
 
 
-def blank(trace: Trace, out: View) -> Value:
-    """Give `memory_of` to a routine that needs some."""
-    if has_memory(out):
-        return raw(trace, out)
-    return run(trace, empty_numpy, out.shape, bits_dtype(out.dtype), out.buffer.order)
-
-
 def deliver(trace: Trace, out: View, made: Value) -> None:
     """Make a routine's array the result, or copy it there. It lies as the result should."""
     made = run(trace, np.ndarray.view, made, out.dtype)

@@ -14,9 +14,8 @@ from maskops._core.shapes import is_contiguous
 from maskops._core.view import View
 from maskops._numpy.arrays import (
     array,
-    blank,
-    deliver,
     flags,
+    make,
     memory_of,
     raw,
     run,
@@ -36,7 +35,7 @@ def gather(trace: Trace, reads: Sequence[Access], outs: Sequence[View]) -> None:
         with trace.releasing([outs[number] for number in group]):
             targets = _targets(trace, reads[group[0]])
             for number in group:
-                deliver(trace, outs[number], _gather(trace, reads[number], targets, outs[number]))
+                _gather(trace, reads[number], targets, outs[number])
 
 
 def update(
@@ -72,8 +71,9 @@ def _find_first_winners(
     extremes = with_memory(trace, View.pending(out.shape, dtype))
     start = identity(kind, dtype).broadcast(out.shape)
     _update(trace, kind, False, access.with_x(start), targets, extremes)
-    best = _gather(trace, access.with_x(extremes), targets, View.pending(plan.shape, dtype))
-    given = array(trace, access.values), run(trace, np.ndarray.view, best, dtype)
+    best = View.pending(plan.shape, dtype)
+    _gather(trace, access.with_x(extremes), targets, best)
+    given = array(trace, access.values), array(trace, best)
     wheres = [flags(trace, where) for where in access.where]
     wins = run(trace, find_wins, *given, array(trace, extremes), wheres)
     shape = plan.shape[plan.first : plan.last]
@@ -106,23 +106,20 @@ def _targets(trace: Trace, access: Access) -> Value | None:
     return run(trace, find_targets, given, wheres, axes, window_axes, plan.bounds)
 
 
-def _gather(trace: Trace, access: Access, targets: Value | None, out: View) -> Value:
+def _gather(trace: Trace, access: Access, targets: Value | None, out: View) -> None:
     plan = access.plan
-    if not plan.indices:
-        window = raw(trace, plan.window(plan.x).view)
-        if targets is None:
-            trace.call(operator.setitem, result := blank(trace, out), ..., window)
-            return result
-        fills = raw(trace, access.values)
-        return run(trace, routines.read_window, window, targets, access.keyed_shape, fills)
-    source = _source_for_take(access)
-    table, axis = raw(trace, source or access.by_target(plan.x)), source and plan.first
-    may_skip = bool(access.where) or plan.bounds.mode == "drop"
-    given = raw(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
-    memory = memory_of(trace, out)
-    return run(
-        trace, routines.gather, table, axis, targets, plan.shape, access.keyed, given, memory
-    )
+    if targets is None:
+        _copy(trace, plan.window(plan.x).view, with_memory(trace, out))
+    elif not plan.indices:
+        window, values = raw(trace, plan.window(plan.x).view), raw(trace, access.values)
+        make(trace, out, routines.read_window, window, targets, access.keyed_shape, values)
+    else:
+        source = _source_for_take(access)
+        table, axis = raw(trace, source or access.by_target(plan.x)), source and plan.first
+        may_skip = bool(access.where) or plan.bounds.mode == "drop"
+        fills = raw(trace, _by_update(access, access.values, access.row_axes)) if may_skip else None
+        given = table, axis, targets, plan.shape, access.keyed, fills, memory_of(trace, out)
+        make(trace, out, routines.gather, *given)
 
 
 def _source_for_take(access: Access) -> View | None:

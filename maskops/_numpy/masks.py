@@ -7,7 +7,17 @@ import numpy as np
 from maskops._core.mask_plan import MaskPlan, Selection
 from maskops._core.rank_table import CHUNK_ENTRIES, chunk_count
 from maskops._core.view import View
-from maskops._numpy.arrays import array, blank, deliver, flags, halves, make, memory_of, raw, run
+from maskops._numpy.arrays import (
+    array,
+    deliver,
+    flags,
+    halves,
+    make,
+    memory_of,
+    raw,
+    run,
+    with_memory,
+)
 from maskops._numpy.routines import filling, masks, rank_tables
 from maskops._numpy.routines.items import copy_of
 from maskops._program.trace import Trace, Wait
@@ -26,9 +36,10 @@ def fill(trace: Trace, x: View, mask: View, value: View, out: View) -> None:
     with trace.releasing([out]):
         found = flags(trace, mask)
         if order and all(mask.strides) and mask.order != order:
-            found = run(trace, copy_of, found, order)  # cheaper than rearranging the result
-        given = raw(trace, x), blank(trace, out), order, found, raw(trace, value)
-        make(trace, out, filling.fill, *given)
+            # A transposed x under a row-major mask: with this copy 1.7 ms, without 14.
+            found = run(trace, copy_of, found, order)
+        given = raw(trace, x), raw(trace, with_memory(trace, out)), order, found, raw(trace, value)
+        trace.call(filling.fill, *given)
 
 
 def select(
@@ -44,11 +55,13 @@ def select(
 
 
 def scatter(trace: Trace, plan: MaskPlan, source: View, out: View) -> None:
-    given = raw(trace, plan.x), blank(trace, out), trace.once(flags, plan.mask), raw(trace, source)
+    items, result = raw(trace, plan.x), raw(trace, with_memory(trace, out))
+    trace.call(np.copyto, result, items)
+    given = result, trace.once(flags, plan.mask), raw(trace, source)
     if plan.batch_dims:
-        make(trace, out, masks.scatter_batches, *given, plan.batch_dims)
+        trace.call(masks.scatter_batches, *given, plan.batch_dims)
     else:
-        make(trace, out, masks.scatter, *given, plan.first, plan.flat)
+        trace.call(masks.scatter, *given, plan.first, plan.flat)
 
 
 def nonzero(
@@ -63,11 +76,8 @@ def nonzero(
 
 def pack(trace: Trace, given: Sequence[View], operator: str, out: View) -> None:
     batch = out.shape[:-1]
-    if (
-        len(given) == 2
-        and not batch
-        and all(mask.packed and mask.first_bit is None for mask in given)
-    ):
+    are_tables = all(mask.packed and mask.first_bit is None for mask in given)
+    if len(given) == 2 and are_tables and not batch:  # `a & b`: so 0.11 ms, unpacked 0.27
         entries = chunk_count(given[0].size) * CHUNK_ENTRIES
         joined = run(trace, _OPERATORS[operator], *(halves(trace, m, entries) for m in given))
         make(trace, out, rank_tables.table_of, joined)

@@ -42,19 +42,11 @@ def repeated(bits: int, dtype: DType, shape: Shape) -> Array:
     return np.ndarray(shape, dtype, item, 0, (0,) * len(shape))
 
 
-def copy_of(items: Array, order: Shape | None) -> Array:
-    """`order` lists the copy's axes from slowest to fastest; row-major if None."""
-    if order is None:
-        return items.copy()
+def copy_of(items: Array, order: Shape) -> Array:
+    """Copy items into the layout whose axes `order` lists, slowest first."""
     copy = empty_numpy(items.shape, items.dtype, order)
     copy[...] = items
     return copy
-
-
-def dense(items: Array, order: Shape | None) -> Array:
-    """`copy_of`, unless they lie so already."""
-    is_dense = (items.transpose(order) if order else items).flags.c_contiguous
-    return items if is_dense else copy_of(items, order)
 
 
 def apart_from(out: Array, items: Array) -> Array:

@@ -61,17 +61,9 @@ def resized(items: Array, axis: int, size: int, padding: Array) -> Array:
     return out
 
 
-def scatter(
-    items: Array,
-    out: Array,
-    flags: Array,
-    source: Array,
-    first: int,
-    flat: bool,
-) -> Array:
+def scatter(out: Array, flags: Array, source: Array, first: int, flat: bool) -> None:
     """Put the source's items under the hits. Those past its end keep their own."""
-    listed = (*items.shape[:first], count_all(flags), *items.shape[first + flags.ndim :])
-    out[...] = items
+    listed = (*out.shape[:first], count_all(flags), *out.shape[first + flags.ndim :])
     key, axis, shape = _key(first, flags), first, listed
     if flat:
         source, axis, shape = source.reshape(-1), 0, (math.prod(listed),)
@@ -79,16 +71,11 @@ def scatter(
         kept = out[key].reshape(shape)[_along(axis, source.shape[axis], None)]
         source = np.concatenate([source, kept], axis)
     out[key] = source[_along(axis, 0, shape[axis])].reshape(listed)
-    return out
 
 
-def scatter_batches(
-    items: Array, out: Array, flags: Array, source: Array, batch_dims: int
-) -> Array:
-    out[...] = items
+def scatter_batches(out: Array, flags: Array, source: Array, batch_dims: int) -> None:
     kept, taken = _within_batches(flags, batch_dims, source.shape[batch_dims])
     out[kept] = source[taken]
-    return out
 
 
 def nonzero(
@@ -104,15 +91,14 @@ def nonzero(
         columns = [np.full(taken.shape, value) for value in values]
         for column, positions in zip(columns, _positions(kept)[batch_dims:], strict=True):
             column[taken] = positions
+    elif paddings:
+        pairs = zip(_positions(flags), paddings, strict=True)
+        columns = [resized(column, 0, shape[0], value) for column, value in pairs]
     else:
         columns = _positions(flags)
-    if paddings and not batch_dims:
-        pairs = zip(columns, paddings, strict=True)
-        columns = [resized(column, 0, shape[0], value) for column, value in pairs]
     if len(shape) == batch_dims + 1:
         return [np.ascontiguousarray(column, dtype) for column in columns]
-    rows = columns[0][..., None] if len(columns) == 1 else np.stack(columns, axis=-1)
-    return [rows.astype(dtype, copy=False)]
+    return [np.stack(columns, axis=-1, dtype=dtype)]
 
 
 def _positions(flags: Array) -> list[Array]:

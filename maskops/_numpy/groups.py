@@ -33,7 +33,7 @@ def group(
     fields = [array(trace, with_memory(trace, out)) for out in outs]
     picks = reads and (array(trace, reads.plan.indices[0].positions), reads.targets)
     options = align, size, missing_rank
-    trace.call(groups.group, ids, access.plan.is_checked, wheres, picks, *options, fields)
+    trace.call(groups.group, ids, wheres, picks, *options, fields)
 
 
 def reduce(

@@ -75,7 +75,7 @@ def _find_first_winners(
     _gather(trace, access.with_x(extremes), targets, best)
     given = array(trace, access.values), array(trace, best)
     wheres = [flags(trace, where) for where in access.where]
-    wins = run(trace, find_wins, *given, array(trace, extremes), wheres)
+    wins = run(trace, find_wins, *given, wheres)
     shape = plan.shape[plan.first : plan.last]
     numbers = view_of(run(trace, np.arange, 0, math.prod(shape), 1, out.dtype), shape, out.dtype)
     positions = numbers.broadcast(plan.shape, plan.first)

@@ -15,7 +15,6 @@ _WIDE_ROW = 64  # bytes, from which an index for each costs less than a copy of 
 
 def group(
     all_ids: Array,
-    are_checked: bool,
     wheres: Sequence[Array],
     reads: tuple[Array, int] | None,
     align: int,
@@ -27,38 +26,34 @@ def group(
     *batches, groups = fields[-1].shape
     for batch in np.ndindex(*batches):
         order, *ranks, offsets, counts = (field[(*batch, ...)].reshape(-1) for field in fields)
-        ids = keys = all_ids[batch].reshape(-1)
-        if wheres or not are_checked:
-            is_kept = (ids >= 0) & (ids < groups)
-            for where in wheres:
-                is_kept &= where[batch].reshape(-1)
-            keys = ids.astype(np.intp)
-            keys[~is_kept] = groups
-        counts[...] = np.bincount(keys.astype(np.intp, copy=False), minlength=groups + 1)[:groups]
+        ids = all_ids[batch].reshape(-1)
+        is_kept = (ids >= 0) & (ids < groups)
+        for where in wheres:
+            is_kept &= where[batch].reshape(-1)
+        keys = ids.astype(np.intp)
+        keys[~is_kept] = groups  # which sorts them last
+        counts[...] = np.bincount(keys, minlength=groups + 1)[:groups]
         offsets[0] = 0
         offsets[1:] = np.cumsum(
             -(-counts // align) * align if size is None else np.full(groups, size)
         )
 
         positions = stable_order(keys, groups + 1)[: counts.sum()]
-        places = np.arange(len(positions))
-        if align > 1 or size is not None:
-            within = places - np.repeat(counts.cumsum() - counts, counts)
-            places = np.repeat(offsets[:-1], counts) + within
-            if size is not None:
-                positions, places = positions[within < size], places[within < size]
-            order[...] = len(ids)
-            order[places] = positions
-        else:
-            order[: len(positions)], order[len(positions) :] = positions, len(ids)
+        # Each group moves from where the sort left it to its offset.
+        slots = np.repeat(offsets[:-1] - (counts.cumsum() - counts), counts)
+        slots += np.arange(len(positions))
+        if size is not None:
+            fits = slots < np.repeat(offsets[1:], counts)
+            positions, slots = positions[fits], slots[fits]
+        order[...] = len(ids)
+        order[slots] = positions
         if missing_rank is not None:
-            if len(positions) < len(ids):
-                ranks[0][...] = missing_rank
-            ranks[0][positions] = places
+            ranks[0][...] = missing_rank
+            ranks[0][positions] = slots
         if reads:
             given, rows = reads[0][positions], reads[1]
-            order[places] = given
-            order[places[(given < -rows) | (given >= rows)]] = rows
+            order[slots] = given
+            order[slots[(given < -rows) | (given >= rows)]] = rows
 
 
 def repeat(x: Array, counts: Array, axis: int, shape: Shape, out: Array | None) -> Array:

@@ -58,16 +58,12 @@ def by_offsets(
         positions, rows, offsets = _chosen(choice, slice(first, length), offsets, len(source))
     starts, length = offsets[:-1], offsets.item(-1)
     (filled,) = (starts != offsets[1:]).nonzero()
-    if not (length and all(shape)):
-        return np.full(shape, empty, dtype)
-    are_all_filled = len(filled) == len(starts)
-    runs = _Runs(source, rows, starts if are_all_filled else starts[filled], length)
-    found = runs.reduce(kind)
-    found = runs.find_first(found, positions, entries) if is_arg else found
-    if are_all_filled:
-        return np.asarray(found.swapaxes(axis, 0), dtype, "C")
     totals = np.full(shape, empty, dtype)
-    totals.swapaxes(axis, 0)[filled] = found
+    if length and totals.size:
+        segments = _FilledSegments(source, rows, starts[filled], length)
+        found = segments.reduce(kind)
+        found = segments.find_first(found, positions, entries) if is_arg else found
+        totals.swapaxes(axis, 0)[filled] = found
     return totals
 
 
@@ -95,9 +91,9 @@ def lengths(offsets: Array, axis: int, ndim: int) -> Array:
     return np.asarray(offsets[..., 1:] - offsets[..., :-1]).reshape(shape)
 
 
-def find_wins(items: Array, best: Array, extremes: Array, wheres: Sequence[Array]) -> Array:
+def find_wins(items: Array, best: Array, wheres: Sequence[Array]) -> Array:
     """Flag the entries that take part and equal their segment's extreme, in row-major order."""
-    wins = _equals(items, best, extremes)
+    wins = _equals(items, best)
     for where in wheres:
         wins &= where
     return np.asarray(wins, order="C")
@@ -136,7 +132,7 @@ def _chosen(
 
 
 @dataclass
-class _Runs:
+class _FilledSegments:
     """The segments that are not empty. Their entries are gathered and widened a block at a time."""
 
     source: Array
@@ -152,7 +148,7 @@ class _Runs:
     def reduce(self, kind: str) -> Array:
         is_dense = isinstance(self.rows, slice) and self.source.strides[0] == self.source.itemsize
         if is_dense and self.source.itemsize >= 4:  # blocks would spare no scratch and no misses
-            return _reduce_runs(kind, self.read(slice(None)), self.starts)
+            return _reduce_segments(kind, self.read(slice(None)), self.starts)
         return self._reduce_blocks(kind, self.read)
 
     def _reduce_blocks(self, kind: str, read: Callable[[slice], Array]) -> Array:
@@ -161,9 +157,9 @@ class _Runs:
         for low in range(0, self.length, step):
             first, last = starts.searchsorted([low + 1, low + step])
             own = np.maximum(starts[first - 1 : last] - low, 0)
-            found = _reduce_runs(kind, read(slice(low, min(low + step, self.length))), own)
-            if starts[first - 1] < low:  # that run began in an earlier block
-                found[:1] = _reduce_runs(kind, np.stack([parts[-1][-1], found[0]]), own[:1])
+            found = _reduce_segments(kind, read(slice(low, min(low + step, self.length))), own)
+            if starts[first - 1] < low:  # that segment began in an earlier block
+                found[:1] = _reduce_segments(kind, np.stack([parts[-1][-1], found[0]]), own[:1])
                 parts[-1] = parts[-1][:-1].copy()
             parts.append(found)
         return np.concatenate(parts)
@@ -173,7 +169,7 @@ class _Runs:
         owners = np.arange(len(extremes)).repeat(np.diff(self.starts, append=self.length))
 
         def winners(block: slice) -> Array:
-            wins = _equals(self.read(block), extremes[owners[block]], extremes)
+            wins = _equals(self.read(block), extremes[owners[block]])
             return np.where(wins, numbers[block], entries)
 
         return self._reduce_blocks("min", winners)
@@ -186,7 +182,7 @@ def _widened(items: Array) -> Array:
     return converted(items, FLOAT32) if is_narrow_float(items.dtype) else items
 
 
-def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
+def _reduce_segments(kind: str, items: Array, starts: Array) -> Array:
     reduceat = UFUNCS[kind].reduceat
     if kind in ("add", "multiply"):
         with np.errstate(all="ignore"):
@@ -201,11 +197,8 @@ def _reduce_runs(kind: str, items: Array, starts: Array) -> Array:
 
 
 @np.errstate(invalid="ignore")
-def _equals(items: Array, best: Array, extremes: Array) -> Array:
+def _equals(items: Array, best: Array) -> Array:
     """Whether each item is `best`, its segment's extreme. A NaN always is, and -0.0 is not 0.0."""
     if not is_float(items.dtype):
         return np.asarray(items == best)
-    wins = np.asarray(signed_bits(items) == signed_bits(best))
-    if np.isnan(extremes).any():
-        wins |= np.isnan(items)
-    return wins
+    return np.asarray((signed_bits(items) == signed_bits(best)) | np.isnan(items))

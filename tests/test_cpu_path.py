@@ -493,7 +493,7 @@ def test_scratch_of_few_updates_is_small(kind, dtype):
     assert scratch(at(kind), x.reshape(M, 4), index, values) < M // 4
 
 
-@pytest.mark.parametrize("kind", ["add", "max"])
+@pytest.mark.parametrize("kind", ["set", "add", "max"])
 @pytest.mark.parametrize("dtype", ["bool", "float16", "float32"])
 def test_scratch_of_many_updates_is_small(monkeypatch, kind, dtype):
     monkeypatch.setattr(updates, "BLOCK_ITEMS", 2**12)

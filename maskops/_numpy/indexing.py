@@ -127,8 +127,6 @@ def _source_for_take(access: Access) -> View | None:
     plan = access.plan
     if len(plan.indices) != 1 or access.keyed != tuple(range(plan.first, plan.last)):
         return None
-    if plan.first and access.updates == 1:  # indexing copies that in one loop
-        return None
     table = access.by_target(plan.x)
     axes = (*range(1, plan.first + 1), 0, *range(plan.first + 1, len(table.shape)))
     source = table.permuted(axes)

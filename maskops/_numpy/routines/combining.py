@@ -118,4 +118,5 @@ def _widened_at(kind: str, table: Array, updates: Updates) -> None:
 
 def _apply_at(kind: str, table: Array, updates: Updates) -> None:
     for items, offsets, values in updates.flat_blocks(table):
-        UFUNCS[kind].at(items, offsets, converted(values, table.dtype))
+        # Add of one float16: converted once 0.9 ms, for each update 1.6.
+        UFUNCS[kind].at(items, offsets, converted(without_repeats(values), table.dtype))

@@ -136,7 +136,7 @@ def test_bands_keep_the_order_of_each_items_updates(block, layout, shape, listed
 
 @pytest.mark.parametrize("stray", [6, -7])
 def test_a_stray_column_is_refused(block, stray):
-    """As a place in memory, it would be an item of the next row."""
+    """As an offset in memory, it would be an item of the next row."""
     with pytest.raises(IndexError, match=f"index {stray} is out of range for axis 1"):
         maskops.at(np.zeros((300, 6)))[:, np.r_[[0] * 20, stray]].add(1)
 
@@ -400,13 +400,13 @@ def test_the_order_of_all_bit_patterns(dtype, kind):
     assert_same_bits(restored, floats)
 
 
-@pytest.mark.parametrize("place", [0, 50, -1])
+@pytest.mark.parametrize("position", [0, 50, -1])
 @pytest.mark.parametrize("shape", [(5,), (5, 2), (1000,), (5000,)], ids=str)
 @pytest.mark.parametrize("dtype", ["int32", "float16", "float32"])
 @pytest.mark.parametrize("unique", [False, True])
-def test_a_negative_index_that_must_not_wrap_is_refused(block, place, shape, dtype, unique):
+def test_a_negative_index_that_must_not_wrap_is_refused(block, position, shape, dtype, unique):
     key, options = np.zeros(400, int), {"wrap_negative_indices": False, "unique_indices": unique}
-    key[place] = -2
+    key[position] = -2
     for kind, value in ("add", 1), ("max", 0):
         with pytest.raises(IndexError, match="index -2 is out of range"):
             run(PATH, at(kind), np.zeros(shape, dtype), key, value, **options)

@@ -1,4 +1,4 @@
-"""Between a trace's views and the NumPy arrays that its program will hold.
+"""Turn a trace's views into the NumPy arrays that its program will hold.
 
 Each operand becomes a real array, its `Buffer`, when it is placed. A view's address then counts
 from the start of that, and NumPy refuses any view that leaves it.
@@ -67,7 +67,7 @@ def flags(trace: Trace, mask: View) -> Value:
 
 
 def constant_flags(mask: View) -> items.Array:
-    """Find at once where a mask is true, whose owner is a NumPy array."""
+    """Find where a mask is true, while tracing. Its owner is a NumPy array."""
     if mask.packed:
         return rank_tables.unpack(mask.owner.astype(np.uint16), mask.shape, mask.strides)
     return items.flags_of(mask.numpy())
@@ -95,7 +95,7 @@ def has_memory(out: View) -> bool:
 
 
 def with_memory(trace: Trace, out: View) -> View:
-    """Give a result its array now, for a routine that fills it in parts."""
+    """Give a result its array now, for a routine that writes into it."""
     if not has_memory(out):
         out.buffer.array = run(trace, empty_numpy, out.buffer.shape, out.dtype, out.buffer.order)
     return out

@@ -1,4 +1,4 @@
-"""The NumPy routine of each primitive, by the names that `_primitives` uses."""
+"""List the NumPy routine of each primitive, by the names that `_primitives` uses."""
 
 from maskops._numpy.arrays import check_fit, constant_flags, place
 from maskops._numpy.groups import count_outside, finish, group, reduce, repeat, sum_counts

@@ -36,7 +36,7 @@ def fill(trace: Trace, x: View, mask: View, value: View, out: View) -> None:
     with trace.releasing([out]):
         found = flags(trace, mask)
         if order and all(mask.strides) and mask.order != order:
-            # A transposed x under a row-major mask: with this copy 1.7 ms, without 14.
+            # A transposed x under a row-major mask: with this copy 1.5 ms, without 13.
             found = run(trace, copy_of, found, order)
         given = raw(trace, x), raw(trace, with_memory(trace, out)), order, found, raw(trace, value)
         trace.call(filling.fill, *given)
@@ -77,7 +77,7 @@ def nonzero(
 def pack(trace: Trace, given: Sequence[View], operator: str, out: View) -> None:
     batch = out.shape[:-1]
     are_tables = all(mask.packed and mask.first_bit is None for mask in given)
-    if len(given) == 2 and are_tables and not batch:  # `a & b`: so 0.11 ms, unpacked 0.27
+    if len(given) == 2 and are_tables and not batch:  # `a & b`: packed 0.12 ms, unpacked 0.27
         entries = chunk_count(given[0].size) * CHUNK_ENTRIES
         joined = run(trace, _OPERATORS[operator], *(halves(trace, m, entries) for m in given))
         make(trace, out, rank_tables.table_of, joined)

@@ -1,1 +1,1 @@
-"""What a CPU program calls. These see NumPy arrays and plain numbers, never a view or a plan."""
+"""Do a CPU program's work, on NumPy arrays and plain numbers. No routine sees a view or a plan."""

@@ -45,7 +45,8 @@ def combine(kind: str, items: Array, values: Array, out: Array | None = None) ->
     # With values of their own dtype, narrow floats work in float32 and round once anyway.
     wide = None if values.dtype == items.dtype else FLOAT32
     ufunc(items, values, out=out, dtype=wide, casting="unsafe")
-    # `at(x)[:].max(0)`: with these scans 0.35 ms, always signing 5.1.
+    # `at(x)[:].min(0)`: with the first scan 0.37 ms, without 5.3. `max(0)` of an x that holds -0.0:
+    # with the second 0.41, without 4.3.
     if orders and out.size and _zeros_may_tie(items, values) and holds_losing_zero(kind, out):
         sign_zeros(out, ufunc(signed_bits(items), signed_bits(values)))
     return out
@@ -57,13 +58,14 @@ def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     is_narrow = is_narrow_float(table.dtype)
     is_long_sum = kind in ("add", "subtract") and not unique
     if unique and (table.ndim > len(updates.key) or is_narrow):
-        # Add of unique rows of 64: so 0.43 ms, by `ufunc.at` 1.5. Narrow floats round once.
+        # Add of unique rows of 64: read and written 0.57 ms, by `ufunc.at` 1.5. That would also
+        # round a narrow float twice.
         for key, rows in updates.blocks():
             table[key] = combine(kind, table[key], rows)
-    elif table.dtype == BOOL:  # add: as bytes 1.3 ms, as bools 8.4
+    elif table.dtype == BOOL:  # add: as bytes 1.5 ms, as bools 8.5
         _apply_at("max" if kind in ("add", "max") else "min", table.view(np.uint8), updates)
     elif orders_zeros(kind, table) and _zeros_may_tie(table, updates.rows):
-        # Max of 450,000 into 4M, with no zeros: by `_apply_at` 1.2 ms, ordered 3.2.
+        # Max of 450,000 into 4M, with no zeros: by `_apply_at` 1.6 ms, ordered 4.1.
         _ordered_at(kind, table, updates)
     elif is_long_sum and table.dtype in COMPLEX:
         for part in (np.real, np.imag):

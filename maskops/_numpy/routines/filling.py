@@ -1,4 +1,4 @@
-"""`masked_fill`: write the hits into a copy, or blend every item, whichever is less work."""
+"""Fill by writing the hits into a copy, or by blending every item, whichever is less work."""
 
 import itertools
 import math
@@ -10,8 +10,8 @@ from maskops._core.shapes import Shape
 from maskops._numpy.routines.items import Array, apart_from
 from maskops._numpy.routines.updates import item_blocks
 
-# What these cost, in blended items. Fill of one column of 8: written 0.12 ms, blended 0.67. Of half
-# of 1024 columns: written 4.4, blended 0.35.
+# What these cost, in blended items. Fill of one column of 8: written 0.12 ms, blended 0.66. Of half
+# of 1024 columns: written 4.3, blended 0.34.
 _HIT = 32  # of a bool index
 _LONE_WRITE = 6  # of an item without its neighbours
 _LOOP = 20  # starting NumPy's innermost one
@@ -22,7 +22,7 @@ def fill(items: Array, out: Array, order: Shape | None, flags: Array, value: Arr
     if items.size and not any(value.strides) and (key := _quicker_key(flags, order)):
         out[...] = items
         out[key] = value.flat[0]
-    elif items.itemsize <= 8:  # half true: blended 0.38 ms, by `np.where` 3.8
+    elif items.itemsize <= 8:  # half true: blended 0.38 ms, by `np.copyto` 4.2
         _blend(items, flags, value, out)
     else:  # no integer is as wide as these items
         out[...] = items

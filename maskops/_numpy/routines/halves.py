@@ -1,4 +1,7 @@
-"""Widen float16 by a table. NumPy does it bit by bit, which takes 2.6 times as long."""
+"""Widen float16 by a table, where NumPy would branch on the bits of each item.
+
+Segment sum of float16, half of it zeros: by the table 0.66 ms, by `astype` 4.5.
+"""
 
 import numpy as np
 
@@ -11,7 +14,7 @@ with np.errstate(invalid="ignore"):  # some processors flag a signalling NaN
 
 
 def converted(items: Array, dtype: DType) -> Array:
-    """`astype`, which copies only for another dtype."""
+    """Convert items as `astype` does. Those that have the dtype are not copied."""
     if items.dtype == FLOAT16 != dtype:
         halves, items = items, np.empty_like(items, FLOAT32)
         with item_blocks(halves.view(np.uint16), items) as blocks:

@@ -1,4 +1,4 @@
-"""Indexed reads and updates. A table has an axis for each part of the key, and then the row."""
+"""Read and update by a key. A table has an axis for each part of the key, and then the row's."""
 
 import numpy as np
 
@@ -23,7 +23,10 @@ def gather(
     fills: Array | None,
     out: Array | None,
 ) -> Array:
-    """A row-major array of `shape`. With an `axis`, the table is dense and has its key's there."""
+    """Read the targets into a row-major array of `shape`, with `fills` for those left out.
+
+    With an `axis`, the table is dense, and the key indexes that axis. The result may then be `out`.
+    """
     key, active, is_in_range = targets
     if active and not is_in_range:  # read row 0 for those, which the fill value then replaces
         key = tuple(positions * active.flags for positions in key)
@@ -56,7 +59,7 @@ def update(kind: str, table: Array, targets: Targets, rows: Array, unique: bool)
 
 
 def update_window(kind: str, window: Array, targets: Targets, rows: Array) -> None:
-    """Both arrays have the keyed axes first, so no target repeats."""
+    """Update the active rows of a window. Both arrays have the keyed axes first."""
     assert targets.active
     _update_some(kind, window, targets.active, rows)
 

@@ -1,4 +1,4 @@
-"""Rank tables. A table's *halves* are the low ones of its entries, which hold the mask's bits."""
+"""Pack and unpack rank tables. *Halves* are the low ones of the entries, which hold the bits."""
 
 import math
 
@@ -25,7 +25,7 @@ def _bits_in(words: Array) -> Array:
 
 
 def pack(flags: Array, batch: Shape) -> Array:
-    """A table for each position on the leading axes, `batch`."""
+    """Build a table for each position on the leading axes, `batch`."""
     length = math.prod(flags.shape[len(batch) :])
     octets = np.zeros((*batch, 2 * chunk_count(length) * CHUNK_ENTRIES), np.uint8)
     octets[..., : -(-length // 8)] = np.packbits(flags.reshape(*batch, length), -1, "little")

@@ -1,4 +1,4 @@
-"""`segment_reduce`. Under vmap, every array has the batch's axes in front."""
+"""Reduce segments, and finish their totals. Under vmap, each array has the batch's axes first."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,10 +31,10 @@ def count_outside(starts: Array, ends: Array, low: int, high: int) -> int:
 
 
 def repaired(offsets: Array, entries: int) -> Array:
-    """Make offsets rise, and lie within the entries. Sound ones stay as they are."""
+    """Make offsets rise, and lie within the entries."""
     is_within = offsets.ndim == 1 and offsets.item(0) >= 0 and offsets.item(-1) <= entries
     if is_within and not (offsets[1:] < offsets[:-1]).any():
-        return offsets
+        return offsets  # sum of segments of one entry: as they are 5.5 ms, repaired 9.5
     return np.maximum.accumulate(offsets.astype(np.float64).clip(0, entries), -1).astype(np.intp)
 
 
@@ -47,13 +47,14 @@ def by_offsets(
     shape: Shape,
     how: Reducing,
 ) -> Array:
-    """The offsets are sound."""
+    """Reduce the segments of one example, whose offsets are `repaired`."""
     kind, is_arg, dtype, empty = how
     empty = entries if is_arg else empty
     source, offsets = x.swapaxes(axis, 0), offsets.astype(np.intp, copy=False)
     first, length = offsets.item(0), offsets.item(-1)
+    # Max of 1000 segments: read by a slice 0.10 ms, by positions 1.0.
     positions: Array | slice = slice(first, length)
-    rows, offsets = positions, offsets - first if first else offsets
+    rows, offsets = positions, offsets - first
     if choice:
         positions, rows, offsets = _chosen(choice, slice(first, length), offsets, len(source))
     starts, length = offsets[:-1], offsets.item(-1)
@@ -85,7 +86,7 @@ def by_offsets_in_batches(
 
 
 def lengths(offsets: Array, axis: int, ndim: int) -> Array:
-    """Of the segments, laid along `axis` of a result with `ndim` axes."""
+    """Give the segments' lengths, laid along `axis` of a result with `ndim` axes."""
     *batch, ends = offsets.shape
     shape = (*batch, *[1] * (axis - len(batch)), ends - 1, *[1] * (ndim - axis - 1))
     return np.asarray(offsets[..., 1:] - offsets[..., :-1]).reshape(shape)
@@ -117,7 +118,7 @@ def finish(
 def _chosen(
     choice: Choice, covered: slice, offsets: Array, size: int
 ) -> tuple[Array, Array, Array]:
-    """The positions of the entries that take part, their rows of x, and the offsets among them."""
+    """Find the entries that take part: their positions, their rows of x, and their offsets."""
     order, indices, where = choice
     rows = positions = np.arange(covered.start, covered.stop) if order is None else order[covered]
     is_kept = np.ones(len(positions), bool)
@@ -126,7 +127,7 @@ def _chosen(
     if indices is not None:
         rows = indices[positions]
         is_kept &= (rows >= -size) & (rows < size)
-    if is_kept.all():
+    if is_kept.all():  # sum by indices: as they are 2.8 ms, filtered 5.6
         return positions, rows, offsets
     return positions[is_kept], rows[is_kept].astype(np.intp), np.r_[0, is_kept.cumsum()][offsets]
 
@@ -147,7 +148,8 @@ class _FilledSegments:
 
     def reduce(self, kind: str) -> Array:
         is_dense = isinstance(self.rows, slice) and self.source.strides[0] == self.source.itemsize
-        if is_dense and self.source.itemsize >= 4:  # blocks would spare no scratch and no misses
+        if is_dense and self.source.itemsize >= 4:
+            # This needs no scratch, and a sum is pairwise throughout a segment.
             return _reduce_segments(kind, self.read(slice(None)), self.starts)
         return self._reduce_blocks(kind, self.read)
 
@@ -176,7 +178,7 @@ class _FilledSegments:
 
 
 def _widened(items: Array) -> Array:
-    """Narrow floats as float32, and bools as 0 or 1."""
+    """Convert narrow floats to float32, and bools to 0 or 1."""
     if items.dtype == BOOL:
         return truth_of(items)
     return converted(items, FLOAT32) if is_narrow_float(items.dtype) else items
@@ -191,6 +193,7 @@ def _reduce_segments(kind: str, items: Array, starts: Array) -> Array:
                 found += found.dtype.type(0)  # so that a sum is never -0.0
         return found
     found = reduceat(items, starts)
+    # Max of 100,000 segments: with the scan for a zero 2.1 ms, always signing 3.9.
     if orders_zeros(kind, items) and holds_losing_zero(kind, found):
         sign_zeros(found, reduceat(signed_bits(items), starts))
     return found
@@ -198,7 +201,7 @@ def _reduce_segments(kind: str, items: Array, starts: Array) -> Array:
 
 @np.errstate(invalid="ignore")
 def _equals(items: Array, best: Array) -> Array:
-    """Whether each item is `best`, its segment's extreme. A NaN always is, and -0.0 is not 0.0."""
+    """Flag the items that equal `best`, their extreme. A NaN always does, and -0.0 is not 0.0."""
     if not is_float(items.dtype):
         return np.asarray(items == best)
     return np.asarray((signed_bits(items) == signed_bits(best)) | np.isnan(items))

@@ -38,7 +38,7 @@ class Subset:
 
     @cached_property
     def _hits(self) -> Array:
-        # Add by a bool key: by positions 1.2 ms, by the flags 9.1.
+        # Add by a bool key: by these positions 1.1 ms, by the flags 8.4.
         return np.flatnonzero(self.flags)
 
 
@@ -95,7 +95,7 @@ def _resolve(index: Array, size: int, bounds: Bounds) -> tuple[Array, Array | No
     valid = None
     if bounds.mode == "wrap" and size:
         wide = distinct if index.dtype == np.uint64 else distinct.astype(np.int64, copy=False)
-        whole = wide // size  # vectorised, unlike %
+        whole = wide // size  # get by indices of both signs: by dividing 1.4 ms, by % 6.5
         whole *= size
         positions = np.subtract(wide, whole, out=whole).view(np.int64)
     else:

@@ -1,4 +1,4 @@
-"""A reduction's updates, in blocks whose scratch stays in the cache."""
+"""Cut updates into blocks, whose scratch stays in the cache."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from maskops._symbolic.integers import ceil_div
 
 BLOCK_ITEMS = 2**16
 # An innermost loop over fewer items than this costs more than a pass for each of them.
-# Add to a column of 4M int32 in rows of 2: by passes 6.6 ms, by short loops 17.7.
+# Two adds to a column of 4M int32 in rows of 2: by passes 9.7 ms, by short loops 18.
 _SHORT_LOOP = 12
 
 
@@ -51,10 +51,10 @@ class Updates(NamedTuple):
         bands, and a band takes all its updates while it is in the cache. Each item gets its own
         updates in order.
         """
-        if table.ndim == 1:
+        if table.ndim == 1:  # add into 256 int32: by the key 0.93 ms, by offsets 2.0
             yield from ((table, key[0], values) for key, values in self.blocks())
             return
-        # Add of rows of 64: on one axis 2.3 ms, on two 7.6. Of columns: in bands 2.1, without 15.5.
+        # Max of rows: on one axis 2.0 ms, on two 15. Add of columns: in bands 2.3, without 15.
         shape, steps = table.shape, [stride // table.itemsize for stride in table.strides]
         items, origin = _spanned(table, steps)
         outer, inner = _split_row(shape, steps, self.key)
@@ -83,7 +83,7 @@ class Updates(NamedTuple):
 
 
 def item_blocks(*arrays: Array) -> Any:
-    """A context that yields the arrays' items a block at a time. The last array may be written."""
+    """Open an iterator over the arrays' items, a block at a time. The last may be written."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     access: Any = [["readonly"]] * (len(arrays) - 1) + [["readwrite"]]
     return np.nditer(arrays, flags, access, buffersize=BLOCK_ITEMS)
@@ -99,7 +99,7 @@ def _spanned(table: Array, steps: Sequence[int]) -> tuple[Array, int]:
 
 
 def _split_row(shape: Shape, steps: Sequence[int], key: Key) -> tuple[list[int], list[int]]:
-    """The axes to loop over outside the updates, and inside. A short innermost loop is avoided."""
+    """Split a row's axes into those to loop over outside the updates, and those inside."""
     axes, slowest = [*range(len(key), len(shape))], max(map(abs, steps[: len(key)]))
     outer = [axis for axis in axes if abs(steps[axis]) > slowest]
     inner = [axis for axis in axes if axis not in outer]
@@ -109,7 +109,7 @@ def _split_row(shape: Shape, steps: Sequence[int], key: Key) -> tuple[list[int],
 
 
 def _grid(axes: Sequence[int], shape: Shape, steps: Sequence[int]) -> Array:
-    """The offset of each place on these axes."""
+    """Give the offset of each position on these axes."""
     return reduce(np.add.outer, [np.arange(shape[a]) * steps[a] for a in axes] or [np.array(0)])
 
 
@@ -118,7 +118,7 @@ def _find_winners(slots: Array, key: Key) -> Array:
 
     All numbers are written there and read back, in as many digits as the narrow slots need.
     """
-    # Add of 256K into 4M: so 2.9 ms, by `np.unique` 7.4.
+    # Add of 256K into 4M: by the slots 2.8 ms, by `np.unique` 7.1.
     numbers = np.arange(len(key[0]))
     digits = numbers.view(slots.dtype).reshape(len(numbers), -1).T
     for digit in digits[: ceil_div((len(numbers) - 1).bit_length(), 8 * slots.itemsize)]:

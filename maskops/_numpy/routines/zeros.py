@@ -29,19 +29,19 @@ def holds_losing_zero(kind: str, extremes: Array) -> bool:
 
 
 def sign_zeros(extremes: Array, signs: Array) -> None:
-    """`signs` are the same extremes of the operands' `signed_bits`."""
+    """Give each zero its sign from `signs`, the same extremes of the operands' `signed_bits`."""
     np.copyto(signed_bits(extremes), signs & _sign_bit(extremes), where=extremes == 0)
 
 
 class Ordering:
-    """Integers that compare as the floats do. Any NaN wraps around to the end that wins.
+    """A map from floats to integers that compare alike. A NaN wraps to the end that wins.
 
     No two floats share an integer, so the way back restores any bits.
     """
 
     def __init__(self, kind: str, dtype: DType) -> None:
         integer = np.dtype(f"i{dtype.itemsize}").type
-        self._sign_place = integer(8 * dtype.itemsize - 1)
+        self._sign_position = integer(8 * dtype.itemsize - 1)
         self._magnitude = integer(np.iinfo(integer).max)
         nans_of_each_sign = self._magnitude - identity("min", dtype).address
         self._shift = nans_of_each_sign if kind == "min" else -nans_of_each_sign
@@ -63,8 +63,8 @@ class Ordering:
                 self._flipped(bits, out=bits)
 
     def _flipped(self, bits: Array, out: Array | None = None) -> Array:
-        """With the magnitude inverted where the sign bit is set."""
-        flips = np.asarray(bits >> self._sign_place)
+        """Invert the magnitude where the sign bit is set."""
+        flips = np.asarray(bits >> self._sign_position)
         flips &= self._magnitude
         return np.asarray(np.bitwise_xor(bits, flips, out=flips if out is None else out))
 

@@ -30,9 +30,9 @@ def main() -> int:
     for name in ("numpy", "torch", *["cupy"] * bool(gpus), "jax", "triton"):
         if importlib.util.find_spec(name):
             try:
-                for place, move in _paths(importlib.import_module(name)):
+                for device, move in _paths(importlib.import_module(name)):
                     _check(move)
-                    print(f"{name} on {place}: ok")
+                    print(f"{name} on {device}: ok")
             except Exception as error:  # whatever went wrong is the report
                 failures += 1
                 print(f"{name}: FAILED, {type(error).__name__}: {error}")

@@ -336,3 +336,10 @@ def test_one_result_in_100_runs(path, shape):
     np.testing.assert_allclose(path.numpy(sums[0]), expected, atol=2e-3)
     for other in sums:
         assert_same_bits(path.numpy(other), path.numpy(sums[0]))
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("bad", [2, -100])
+def test_an_id_that_is_switched_off_is_not_checked(path, op, bad):
+    ids, where = np.array([0, bad, 0]), np.array([True, False, True])
+    check(path, np.array([1.0, 5.0, 3.0]), op, ids=ids, num_segments=2, where=where)

@@ -49,7 +49,7 @@ def _library() -> ctypes.CDLL:
 
 @cache
 def _queries() -> ctypes.PyDLL:
-    """For calls that never block. They keep the GIL, which costs more to hand over."""
+    """Open the driver for calls that never block. They keep the GIL, which is quicker."""
     return ctypes.PyDLL("libcuda.so.1", handle=_library()._handle)
 
 
@@ -167,7 +167,7 @@ def device_names() -> list[str]:
 
 
 def cuda_version() -> tuple[int, int]:
-    """The newest that the driver supports."""
+    """Give the newest version of CUDA that the driver supports."""
     major, rest = divmod(_fetch(c_int, "cuDriverGetVersion"), 1000)
     return major, rest // 10
 
@@ -187,13 +187,13 @@ def synchronize(stream: int) -> None:
 
 
 def allocate_pinned(nbytes: int) -> int:
-    """Host memory that every GPU can write at the same address. It is never freed."""
+    """Allocate host memory that every GPU can write at the same address, for good."""
     flags = c_uint(_HOST_ALLOC_PORTABLE_AND_MAPPED)
     return int(_fetch(c_void_p, "cuMemHostAlloc", c_size_t(nbytes), flags))
 
 
 def allocate_zeroed(nbytes: int, stream: int) -> int:
-    """Memory on the current device, ready for any stream. It is never freed."""
+    """Allocate zeros on the current device, ready for any stream, for good."""
     address = int(_fetch(c_uint64, "cuMemAlloc_v2", c_size_t(nbytes)))
     _call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(nbytes), c_void_p(stream))
     synchronize(stream)
@@ -201,7 +201,7 @@ def allocate_zeroed(nbytes: int, stream: int) -> int:
 
 
 def upload(address: int, pageable: bytes, stream: int) -> None:
-    """The driver has read `pageable` when this returns. With pinned memory it would not have."""
+    """Copy to the device. The driver has read `pageable` on return, unlike pinned memory."""
     nbytes = c_size_t(len(pageable))
     _call("cuMemcpyHtoDAsync_v2", c_uint64(address), pageable, nbytes, c_void_p(stream))
 
@@ -213,7 +213,7 @@ def download(pageable: NDArray[Any], address: int, stream: int) -> None:
 
 
 def record_event(ordinal: int, stream: int | None) -> c_void_p:
-    """The point that `stream`, or with None every stream, has reached. Wait for it just once."""
+    """Mark the point that `stream`, or with None every stream, has reached. Wait just once."""
     try:
         event = _free_events[ordinal].pop()
     except IndexError:
@@ -245,7 +245,7 @@ def order_after_device(ordinal: int, stream: int) -> None:
 
 
 def current_capture(stream: int) -> tuple[int, c_void_p]:
-    """Its number, which the process never gives to another, and its graph."""
+    """Give a capture's number, which the process never uses again, and its graph."""
     number, graph = c_uint64(), c_void_p()
     answers = byref(c_int()), byref(number), byref(graph), None, None
     _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), *answers)
@@ -253,7 +253,7 @@ def current_capture(stream: int) -> tuple[int, c_void_p]:
 
 
 def call_when_graph_ends(graph: c_void_p, function: Any, argument: c_void_p) -> None:
-    """`function` is C's, and must not call CUDA."""
+    """Have a C function called when the graph is destroyed. It must not call CUDA."""
     handle = _fetch(c_void_p, "cuUserObjectCreate", argument, function, 1, _NO_DESTRUCTOR_SYNC)
     _call("cuGraphRetainUserObject", graph, c_void_p(handle), 1, _MOVE_REFERENCE)
 

@@ -16,7 +16,7 @@ _held: dict[int, tuple[ctypes.c_void_p, list[Any]]] = {}  # by capture: a semaph
 
 
 def hold_for_graph(owner: Any, stream: int) -> None:
-    """If `stream` is being captured, `owner` lives as long as that graph and all copies of it."""
+    """Keep `owner` alive for any graph that `stream` is capturing, and all copies of it."""
     if not driver.is_capturing(stream):
         return
     capture, graph = driver.current_capture(stream)

@@ -29,7 +29,7 @@ class Cell:
         self.address, self.counter = ctypes.addressof(word), counter
 
     def wait_for_report(self, stream: int) -> int:
-        """For a kernel in which one thread always stores a non-negative number."""
+        """Wait for a kernel in which one thread always stores a non-negative number."""
         word, deadline = self._word, 0.0
         while (value := word.value) == _PENDING:
             now = time.perf_counter()
@@ -40,7 +40,7 @@ class Cell:
         return value
 
     def wait_for_flag(self, ordinal: int, event: ctypes.c_void_p | None) -> int:
-        """For kernels in which any thread may store a 1. `event` follows the last of them."""
+        """Wait for `event`, which follows kernels in which any thread may store a 1."""
         if event:
             driver.wait_for_event(ordinal, event)
         is_set = self._word.value != _PENDING
@@ -49,7 +49,7 @@ class Cell:
 
 
 def take_cell(device: Device, stream: int) -> tuple[Cell, int, int]:
-    """A cell, its address and its counter."""
+    """Borrow a cell, and give its address and its counter's too."""
     pool = _free_cells[device]
     try:
         cell = pool.pop()

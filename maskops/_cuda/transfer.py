@@ -27,7 +27,7 @@ def upload(target: int, source: int, nbytes: int, stream: int) -> None:
 def download(
     address: int, shape: Shape, strides: Strides, dtype: DType, device: Device, stream: int
 ) -> NDArray[Any]:
-    """A row-major copy of the items. For a GPU's, the host waits."""
+    """Copy the items to a row-major NumPy array. For a GPU's, the host waits."""
     if device == CPU or 0 in shape:
         return np.array(View(address, shape, strides, dtype, CPU).numpy(), order="C")
     reaches = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]

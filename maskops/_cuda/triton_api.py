@@ -72,7 +72,7 @@ def compile_variant(variant: Variant, architecture: int) -> Binary:
 
 
 def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int | None]) -> Binary:
-    """For a launcher that can pass only whole buffers, each once. They come first, 16-byte aligned.
+    """Build for a launcher that passes only whole, 16-byte aligned buffers, which come first.
 
     Parameter `i` is then an offset in bytes from buffer `bases[i]`, unless that is None.
     """
@@ -99,7 +99,7 @@ def compile_for_buffers(variant: Variant, architecture: int, bases: Sequence[int
 
 
 def bare_ptx(binary: Binary) -> str:
-    """Without comments and line numbers, which are most of it."""
+    """Strip the PTX of comments and line numbers, which are most of it."""
     code = re.split(r"^\s*\.(?:file|section)\b", binary.stages["ptx"], maxsplit=1, flags=re.M)[0]
     return re.sub(r"//.*|^\s*\.loc\b.*", "", code, flags=re.M)
 
@@ -151,7 +151,7 @@ def settings() -> Any:
 
 
 def interpreter_value(value: int, type_name: str) -> Any:
-    """A scalar or pointer argument for `interpret`."""
+    """Make a scalar or pointer argument for `interpret`."""
     kind = tl.str_to_ty(type_name, None)
     storage = np.uint64 if kind.is_ptr() else f"{type_name[0]}{kind.primitive_bitwidth // 8}"
     data = np.array([value % 2**64], np.uint64).astype(storage)
@@ -202,24 +202,24 @@ def _call_rewritten(function: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _sum(reduction: Any, terms: Any) -> Any:
-    """NumPy starts from 0.0, so negative zeros would not sum to -0.0 as they do on a GPU."""
+    """Sum from -0.0, so that negative zeros sum to it as on a GPU. NumPy starts from 0.0."""
     data = terms.handle.data
     total = data.sum(reduction.axis, keepdims=reduction.keep_dims, initial=data.dtype.type(-0.0))
     return reduction.to_tensor(total, terms.dtype)
 
 
 def _broadcast(_builder: Any, handle: Any, shape: Sequence[int]) -> Any:
-    """A real copy: the interpreter's atomics read a broadcast view as if it were contiguous."""
+    """Broadcast by copying. The interpreter's atomics would read a view as contiguous."""
     return interpreter.TensorHandle(np.broadcast_to(handle.data, shape).copy(), handle.dtype.scalar)
 
 
 def _splat(builder: Any, block_type: Any, handle: Any) -> Any:
-    """The interpreter would give a scalar comparison's result the dtype of its operands."""
+    """Spread a scalar. The interpreter would give a comparison the dtype of its operands."""
     return _broadcast(builder, handle, block_type.shape)
 
 
 def _popcount(words: Any) -> Any:
-    """The interpreter cannot call an intrinsic."""
+    """Count bits in NumPy, since the interpreter cannot call an intrinsic."""
     counts = np.bitwise_count(words.handle.data.view(np.uint32)).astype(np.int32)
     return tl.tensor(interpreter.TensorHandle(counts, tl.int32), words.type)
 

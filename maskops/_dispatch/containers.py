@@ -69,12 +69,12 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def exports_dlpack(kind: type) -> bool:
-    """Dynamo cannot ask the first kinds for an attribute."""
+    """Tell whether a type is an array's. Dynamo cannot ask the first kinds for an attribute."""
     return kind is np.ndarray or (not issubclass(kind, CONTAINERS) and hasattr(kind, "__dlpack__"))
 
 
 def matched_by_name(tree: Any, mirror: Any, name: str, depth: int = 0) -> Any:
-    """`mirror`, with its children in the order of tree's wherever both have names for them."""
+    """Put `mirror`'s children in the order of tree's, wherever both have names for them."""
     if (given := split(mirror)) is None or (own := split(tree)) is None:
         return mirror
     check_depth(depth)
@@ -101,7 +101,7 @@ def _split_into_plain(node: Any) -> Parts | None:
 
 
 def _names_in(node: Any, children: Any) -> list[Any]:
-    """Its children's, in order. Empty if they have only positions."""
+    """List its children's names, or nothing if they have only positions."""
     if type(children) is dict:
         return list(children)
     if isinstance(node, tuple) and hasattr(node, "_fields"):
@@ -116,7 +116,7 @@ def _names_in(node: Any, children: Any) -> list[Any]:
 
 
 def _mapping_like(node: Any, items: dict[Any, Any]) -> Any:
-    """A plain dict, unless the class can be made from one."""
+    """Make a mapping of node's class from the items, if that can be done, or else keep the dict."""
     kind = type(node)
     if kind is defaultdict:
         return defaultdict(node.default_factory, items)
@@ -137,7 +137,7 @@ def _own_names(kind: type) -> list[str]:
 
 
 def _fields_of(node: Any) -> dict[str, Any]:
-    """Without those that the class derives, unless they are arrays."""
+    """Read a dataclass's fields, less those that it derives and that are no arrays."""
     fields = [(field, getattr(node, field.name, None)) for field in dataclasses.fields(node)]
     return {f.name: item for f, item in fields if f.init or _is_array(type(item))}
 
@@ -156,7 +156,7 @@ def _dataclass_like(node: Any, items: dict[str, Any]) -> Any:
 
 
 def _is_leaf(node: Any) -> bool:
-    """Settled early, since Dynamo cannot ask these for an attribute."""
+    """Recognise the commonest leaves, which Dynamo cannot ask for an attribute."""
     return (
         isinstance(node, _SIMPLE)
         or node is None

@@ -52,12 +52,12 @@ class Allocator:
     def empty(
         self, shape: Shape, strides: Strides, dtype: DType, order: Shape | None, device: Device
     ) -> tuple[Any, int]:
-        """A result and its address, which is a multiple of 16."""
+        """Allocate a result, and give its address too, which is a multiple of 16."""
         array = empty_numpy(shape, dtype, order)
         return array, address_of(array)
 
     def scratch(self, nbytes: int, stream: int, device: Device) -> tuple[Any, int]:
-        """Memory whose owner may be dropped as soon as its last use is on the stream."""
+        """Allocate memory whose owner may be dropped as soon as its last use is on the stream."""
         return self.empty((nbytes,), (1,), UINT8, None, device)
 
     def hold_for_graph(self, owner: Any, stream: int) -> None:

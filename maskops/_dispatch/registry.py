@@ -36,7 +36,7 @@ def add_framework(kind: type, framework: Framework) -> None:
 
 @lru_cache(maxsize=256)
 def framework_for(kind: type) -> Framework | None:
-    """None if it is no array type."""
+    """Find a type's framework, or None if it is no array type."""
     for base in kind.__mro__:
         if base in _registered:
             return _registered[base]
@@ -50,7 +50,7 @@ def framework_for(kind: type) -> Framework | None:
 
 
 def framework_of(value: Any) -> Framework | None:
-    """As `framework_for`, and also for what only an instance shows to be an array."""
+    """Find a value's framework, even where only the instance shows it to be an array."""
     if framework := framework_for(kind := cast(Any, type(value))):
         return framework
     if kind in _NEVER_ARRAYS or isinstance(value, str | PackedMask) or split(value):
@@ -63,7 +63,7 @@ def framework_of(value: Any) -> Framework | None:
 
 
 def is_any_capturing(device: Device) -> bool:
-    """Whether a framework's current stream, on this thread, is being captured into a graph."""
+    """Tell whether a framework's current stream is being captured into a graph."""
     return any(
         driver.is_capturing(_load(adapter).current_stream(device))
         for module, adapter in (("torch", "adapters._torch"), ("cupy", "adapters._cupy"))

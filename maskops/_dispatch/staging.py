@@ -91,9 +91,9 @@ class StagedCall:
             return replace(leaf, type=leaf.type._replace(device=device))
 
         signature, values = split_call(self.variant, map_operands(moved, self.arguments))
-        places = [i + 1 for i, value in enumerate(values) if type(value) is StagedArray]
-        for place, address in zip(places, addresses, strict=True):
-            values[place] = address
+        positions = [i + 1 for i, value in enumerate(values) if type(value) is StagedArray]
+        for position, address in zip(positions, addresses, strict=True):
+            values[position] = address
         return signature, values
 
 

@@ -43,9 +43,8 @@ def update(
     writes: Sequence[Write],
     outs: Sequence[View],
     unique: bool = False,
-    in_place: bool = False,
 ) -> None:
-    """Update each leaf. Its indices are checked before any write, which is all `in_place` asks."""
+    """Update each leaf. Its indices are checked before any write, so the result may be x itself."""
     for group in _with_same_updates([write.access for write in writes]):
         with trace.releasing([outs[number] for number in group]):
             targets = _targets(trace, writes[group[0]].access)
@@ -53,7 +52,7 @@ def update(
                 (access, kind), out = writes[number], with_memory(trace, outs[number])
                 with trace.releasing([out]):
                     if kind in ("argmin", "argmax"):
-                        _find_first_winners(trace, OPERATORS[kind], access, targets, out)
+                        _find_first_extremes(trace, OPERATORS[kind], access, targets, out)
                     else:
                         _update(trace, kind, unique, access, targets, out)
 
@@ -63,7 +62,7 @@ def check_indices(trace: Trace, access: Access) -> None:
         _targets(trace, access)
 
 
-def _find_first_winners(
+def _find_first_extremes(
     trace: Trace, kind: str, access: Access, targets: Value | None, out: View
 ) -> None:
     """Find each target's extreme, and then the least position among the updates that equal it."""

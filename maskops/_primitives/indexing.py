@@ -49,4 +49,4 @@ class Update(Primitive):
         gpu.update(trace, self.writes, outs, self.unique, self.deterministic, self.in_place)
 
     def on_cpu(self, trace: Trace, outs: Sequence[View]) -> None:
-        cpu.update(trace, self.writes, outs, self.unique, self.in_place)
+        cpu.update(trace, self.writes, outs, self.unique)

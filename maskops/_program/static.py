@@ -38,7 +38,7 @@ class StaticTrace(Trace):
     stream = 0
 
     def __init__(self, device: Device, operands: int, in_place: bool) -> None:
-        """If `in_place`, the first result lies in the first operand."""
+        """Begin a trace. If `in_place`, the first result lies in the first operand."""
         super().__init__(device, {}, 0)
         self._in_place, self._count = in_place, operands
         self.launches: list[StaticLaunch] = []

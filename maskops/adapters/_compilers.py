@@ -10,7 +10,7 @@ from maskops._dispatch.containers import plain_tree
 
 
 def torch_is_tracing(arguments: Any) -> bool:
-    """Whether Dynamo, or a dispatch mode such as `make_fx`'s, must see the call as a torch op."""
+    """Tell whether Dynamo, or a mode such as `make_fx`'s, must see the call as a torch op."""
     torch = sys.modules.get("torch")
     if torch is None:
         return False

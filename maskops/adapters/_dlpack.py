@@ -89,7 +89,7 @@ def array_type(device_type: int, ordinal: int, code: int, bits: int, lanes: int)
 
 
 def address_of(buffer: Any) -> int:
-    """The quickest way to the data of a buffer whose layout is known and that is ready."""
+    """Read just the address of a buffer whose layout is known and that is ready."""
     capsule = buffer.__dlpack__()
     address: int = sum(
         _DATA_AND_OFFSET.unpack_from(_MEMORY, _capsule_pointer(capsule, b"dltensor"))
@@ -98,7 +98,7 @@ def address_of(buffer: Any) -> int:
 
 
 def write(view: View, versioned: bool, is_copy: bool = False) -> Any:
-    """A capsule that keeps the view's owner alive.
+    """Make a capsule that keeps the view's owner alive.
 
     NumPy makes it, for an array that is never read, and it is then relabelled. That gives it a
     deleter in C, which is safe on any thread and while an exception is in flight.
@@ -125,7 +125,7 @@ def _code_of(dtype: DType) -> int:
 
 
 def _tensor_in(capsule: Any) -> int:
-    """The address of the capsule's DLTensor."""
+    """Find the address of the capsule's DLTensor."""
     name = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name not in (b"dltensor", b"dltensor_versioned"):
         raise BadTypeError(

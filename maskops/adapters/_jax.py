@@ -53,7 +53,7 @@ class _JaxBlock:
 
 @cache
 def _allocator(nbytes: int, ordinal: int) -> Any:
-    """JAX has no other way to memory than a compiled program, so sizes come in few classes."""
+    """Compile a program that allocates, which is JAX's only way. So sizes come in few classes."""
     (device,) = (d for d in jax.local_devices(backend="gpu") if d.local_hardware_id == ordinal)
     shape, count = (nbytes // _SMALLEST_STEP, _SMALLEST_STEP), min(_BYTES_AT_ONCE // nbytes, 16)
 
@@ -113,7 +113,7 @@ class Jax(Producer):
 
 
 def is_random_key(leaf: Any) -> bool:
-    """No other array has a dtype that is not NumPy's."""
+    """Tell whether it holds typed random keys, whose dtype alone is not NumPy's."""
     return isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype)
 
 

@@ -37,7 +37,7 @@ def fenced(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
 
 
 def by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **options: Any) -> Any:
-    """A function of the operands. On a GPU, the program runs on XLA's stream."""
+    """Make a function that runs the call in a callback, and on a GPU on XLA's stream."""
     environment = _float_environment()
 
     @cache
@@ -71,7 +71,7 @@ def by_callback(call: StagedCall, shapes: Any, keeps_results: bool = True, **opt
 
 
 def _float_environment() -> Any:
-    """This thread's modes of rounding and flushing."""
+    """Read this thread's modes of rounding and flushing."""
     _libc.fegetenv(environment := _FloatEnvironment())
     return environment
 

@@ -33,7 +33,7 @@ def move(run: Callable[..., list[Any]], operation: Operation, arguments: Argumen
     keys = {id(leaf): jax.random.key_data(leaf) for leaf in leaves if is_random_key(leaf)}
 
     def with_word(word: int) -> Any:
-        """The first call moves the other leaves too. In later ones they are None."""
+        """Move one word of each key. The first call moves the other leaves too."""
 
         def part(leaf: Any) -> Any:
             if id(leaf) not in keys:
@@ -44,9 +44,9 @@ def move(run: Callable[..., list[Any]], operation: Operation, arguments: Argumen
 
     words = max(data.shape[-1] for data in keys.values())
     results, *later = (run(operation, x=with_word(word), **rest) for word in range(words))
-    for place, leaf in enumerate(leaves):
+    for position, leaf in enumerate(leaves):
         if id(leaf) in keys:
             others = [moved.pop(0) for moved in later[: keys[id(leaf)].shape[-1] - 1]]
-            data = jnp.stack([results[place], *others], -1)
-            results[place] = jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+            data = jnp.stack([results[position], *others], -1)
+            results[position] = jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
     return results

@@ -31,7 +31,7 @@ _ANY_GPU = Device("cuda")  # a trace does not know its device, so it keeps to th
 
 
 def staged_arguments(arguments: Arguments) -> tuple[Arguments, list[Any]]:
-    """The arguments with a stand-in for each JAX array, and those arrays."""
+    """Put a stand-in for each JAX array among the arguments, and list those arrays."""
     operands: list[Any] = []
 
     def stand_in(leaf: Any) -> Any:
@@ -46,7 +46,7 @@ def staged_arguments(arguments: Arguments) -> tuple[Arguments, list[Any]]:
 
 
 def _table_in_jax(leaf: Any) -> Any:
-    """A NumPy x gives a JAX result, as in `jnp.take`. But no integer wraps as JAX narrows it."""
+    """Move a NumPy x to JAX, as `jnp.take` does, unless an integer would wrap as JAX narrows it."""
     if type(leaf) is not np.ndarray or not leaf.ndim:
         return leaf
     if is_time(leaf.dtype):
@@ -67,7 +67,7 @@ def _refuse_symbolic(value: Any) -> None:
 
 
 def _known_integer(leaf: Any) -> Any:
-    """A 0-d integer array that is not traced may be a size or a bound."""
+    """Read a 0-d integer array that is not traced, which may be a size or a bound."""
     is_integer = getattr(leaf, "shape", None) == () and "int" in str(getattr(leaf, "dtype", ""))
     if not is_integer or isinstance(leaf, jax.core.Tracer | np.ndarray | np.generic):
         return leaf
@@ -85,7 +85,7 @@ class _Frozen:
 
 
 def _constant(leaf: Any) -> Any:
-    """What the program keeps of an argument that is no JAX array."""
+    """Give what the program keeps of an argument that is no JAX array."""
     _refuse_symbolic(leaf)
     if isinstance(leaf, np.ndarray):
         return leaf.copy()

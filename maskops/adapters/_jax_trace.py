@@ -47,7 +47,7 @@ def _outline(call: StagedCall) -> Outline:
 
 
 def _for_operands(call: StagedCall, depth: int, operands: Sequence[Any]) -> StagedCall:
-    """The call for all examples."""
+    """Make the call for all examples."""
     shapes = (operand.shape for operand in operands)
 
     def mapped(leaf: Any) -> Any:
@@ -117,7 +117,7 @@ def _lower(
 
 
 def _raise_if(failures: Sequence[Any], call: StagedCall, operands: Sequence[Any]) -> None:
-    """Only then does Python run: it makes the call again, to word the error."""
+    """Have Python make the call again if a check has failed, to word the error."""
     unused = [jax.ShapeDtypeStruct((), BOOL)]
     again = by_callback(call, unused, keeps_results=False, has_side_effect=True)
     jax.lax.cond(jnp.stack(failures).any(), lambda: again(*operands)[0], lambda: False)

@@ -74,7 +74,7 @@ FRAMEWORK = Producer()
 
 
 def shape_of(array: Any) -> tuple[int, ...]:
-    """Of an array that an operation has accepted. A bare DLPack producer has no `shape`."""
+    """Read the shape of an accepted array. A bare DLPack producer has no `shape`."""
     if hasattr(array, "shape"):
         return tuple(array.shape)
     return tuple(cast(Framework, framework_of(array)).read(array, PLAIN)[3])

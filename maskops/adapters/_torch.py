@@ -78,15 +78,15 @@ class Torch(Framework):
         if dtype not in _NAMES:
             raise unsupported(dtype)
         if device.type == "cuda" and torch.version.hip is None:
-            place = Device("cuda", device.index)
+            own = Device("cuda", device.index)
         elif device.type == "cpu":
-            place = CPU
+            own = CPU
         elif device.type == "meta":
             raise TorchOpNeeded
         else:
             name = "an AMD GPU" if device.type == "cuda" else f"device {device}"
             raise BadValueError(f"is on {name}; expected the CPU or an NVIDIA GPU")
-        return ArrayType(by_name(_NAMES[dtype]), place, has_gradient, uint8_may_be_a_mask=True)
+        return ArrayType(by_name(_NAMES[dtype]), own, has_gradient, uint8_may_be_a_mask=True)
 
     def current_stream(self, device: Device) -> int:
         return current_raw_stream(device.ordinal)
@@ -113,7 +113,7 @@ class Torch(Framework):
 
 
 def carries_gradient(tensor: torch.Tensor) -> bool:
-    """Under vmap, only the tensor inside can say."""
+    """Tell whether a result would need a gradient. Under vmap, only the tensor inside can say."""
     if is_batched(tensor):
         return False
     return has_tangent(tensor) or (tensor.requires_grad and torch.is_grad_enabled())
@@ -130,14 +130,14 @@ def to_torch(dtype: DType) -> torch.dtype:
 
 
 def _ask_for_huge_pages(address: int, nbytes: int) -> None:
-    """Small ones, each with a fault at its first write, make a copy take five times as long."""
+    """Ask for huge pages. Small ones each fault at their first write, for five times the time."""
     skipped = -address % mmap.PAGESIZE
     span = ctypes.c_void_p(address + skipped), ctypes.c_size_t(nbytes - skipped)
     _madvise(*span, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is harmless
 
 
 def _plain_tensor(tensor: Any) -> Any:
-    """The tensor that holds the items of a subclass's."""
+    """Find the tensor that holds the items of a subclass's."""
     if type(tensor).__name__ == "DTensor":
         raise BadValueError(
             "is a DTensor; call maskops on each shard, through local_map or to_local()"

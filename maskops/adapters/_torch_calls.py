@@ -105,7 +105,7 @@ def run_in_place(
 def examine(
     name: str, recipe: str, tensors: list[torch.Tensor], integers: list[int]
 ) -> tuple[Outline, Any]:
-    """The call's outline, and its arguments with a stand-in for each tensor."""
+    """Give the call's outline, and its arguments with a stand-in for each tensor."""
     operation, (build, kinds, depth, _) = _torch_formats.read(name, recipe)
     wrap = _wrapper()
 
@@ -134,7 +134,7 @@ def examine(
 
 
 def is_worth_reusing_x(name: str, recipe: str, arguments: Any, tensors: list[torch.Tensor]) -> bool:
-    """This ties a graph to a range of sizes, so an exported program must not ask."""
+    """Tell whether to update in place. This ties a graph to some sizes, so export must not ask."""
     sizes = [tensor.numel() for tensor in tensors]
     if _torch_formats.read(name, recipe)[1].depth or free_unbacked_symbols(sizes):
         return False
@@ -163,13 +163,13 @@ def _no_results() -> list[torch.Tensor]:
 
 
 def _wrapper() -> Callable[[Any], Any]:
-    """A function that makes an `Unknown` of what the data decide; the same one for equal ones."""
+    """Make a function that turns a size from the data into an `Unknown`, one for each symbol."""
     made: dict[str, Unknown] = {}
     return lambda n: made.setdefault(str(n), Unknown(n)) if free_unbacked_symbols(n) else n
 
 
 def _strides_of(tensor: torch.Tensor) -> Strides:
-    """A result's layout depends only on their order, which large lengths show."""
+    """Give strides in the tensor's order, which is all that a result's layout depends on."""
     if not free_unbacked_symbols(strides := tensor.stride()):
         return strides
     expressions: list[Any] = [n.node.expr if isinstance(n, torch.SymInt) else n for n in strides]

@@ -102,7 +102,7 @@ def _vmap(
 
 
 def _refuse_tangents(keys: Any, name: str, recipe: str, tensors: Any, integers: list[int]) -> Any:
-    """torch's own rule for a custom op raises in a backward pass, but would drop a tangent."""
+    """Refuse forward-mode gradients, which torch's own rule for a custom op would drop."""
     transformed = filter(_torch_private.is_transformed, tensors)
     _refuse_gradient(
         name, any(map(has_tangent, tensors)) or any(map(carries_gradient, transformed))
@@ -115,7 +115,7 @@ def _as_update(function: Any) -> Any:
 
 
 def _define(name: str, schema: str, tags: Any, run: Any, fake: Any) -> None:
-    """Only compiled graphs call these, and `custom_op` would double their time."""
+    """Define an op that only compiled graphs call. `custom_op` would double its time."""
     _library.define(name + schema, tags=tags)
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"maskops::{name}", fake, lib=_library)

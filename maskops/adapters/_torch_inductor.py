@@ -29,7 +29,7 @@ def _may_reuse_x(update: Node) -> bool:
 
 
 def _is_copied_back(update: Node, x: Node) -> bool:
-    """Whether the result becomes x's content, at once or through updates that cannot raise."""
+    """Tell whether the result becomes x's content, at once or by updates that cannot raise."""
     users = [*update.users]
     if len(users) == 1 and _cannot_raise(users[0]) and users[0].args[_X] is update:
         return _is_copied_back(users[0], x)
@@ -40,7 +40,7 @@ def _is_copied_back(update: Node, x: Node) -> bool:
 
 
 def _cannot_raise(node: Any) -> bool:
-    """Whether it is an update with no check, and with no number that might not fit when it runs."""
+    """Tell whether it is an update with no check, and with no number that might not fit."""
     return (
         node.target is _ops.update.default
         and all(type(number) is int for number in node.args[_INTEGERS])
@@ -49,7 +49,7 @@ def _cannot_raise(node: Any) -> bool:
 
 
 def _layout(node: Node) -> str:
-    """Its readers may count on the result's. As text, which ties the graph to no size."""
+    """Describe a layout as text, which ties the graph to no size."""
     value = node.meta["val"]
     return str((value.stride(), value.storage_offset()))
 

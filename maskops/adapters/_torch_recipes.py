@@ -70,7 +70,7 @@ def _write(value: Any, tensors: list[torch.Tensor], integers: list[Any]) -> str:
 
 
 def mapped(recipe: str) -> str:
-    """The same call under one more vmap."""
+    """Put the call under one more vmap."""
     return f"('vmap', {recipe})"
 
 

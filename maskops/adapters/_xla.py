@@ -27,7 +27,7 @@ _WORD = np.dtype(np.uint32)  # of scratch, whose bytes might be too many for a 3
 
 
 def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any]) -> Any:
-    """The results, and for each check whether it failed.
+    """Stage the launches, and give the results and whether each check has failed.
 
     None if the host needs a count, or if this jaxlib has no such custom call.
     """

@@ -15,9 +15,9 @@ class Groups(NamedTuple, Generic[ArrayT]):
     NumPy: `np.argsort(ids, kind="stable")`, its inverse, and `np.bincount`. Nothing here waits.
 
     Attributes:
-        order: The flat position of the id at each place, and n where a place is empty.
-        ranks: Each id's place, and `fill_value` if it has none.
-        offsets: Each group's first place, then the end of the last one, padding included.
+        order: The flat position of the id at each slot, and n where a slot is empty.
+        ranks: Each id's slot, and `fill_value` if it has none.
+        offsets: Each group's first slot, then the end of the last one, padding included.
         counts: The number of ids in each group, even beyond `size`.
 
     >>> import numpy as np
@@ -51,9 +51,9 @@ def group_by(
         ids: Integers or bools, of any shape.
         num_groups: The ids run from 0 to before this.
         align: Start each group at a multiple of this, as grouped matrix products want.
-        size: Give each group this many places, for its first ids. Excludes `align`.
-        fill_value: The rank of an id that has no place. By default -2**31, which is never a valid
-            index; or -2**63 if there are 2**31 places or more.
+        size: Give each group this many slots, for its first ids. Excludes `align`.
+        fill_value: The rank of an id that has no slot. By default -2**31, which is never a valid
+            index; or -2**63 if there are 2**31 slots or more.
         dtype: int32 or int64, for all four results.
         mode: What an id out of range does: "raise" an IndexError, or "drop" out of the groups.
 
@@ -100,7 +100,7 @@ def segment_reduce(
         op: "sum", "prod", "mean", "min", "max", "argmin", "argmax" or "count".
         ids: Each entry's segment, in any order. They match x's axes from `axis` on.
         num_segments: Needed with `ids`.
-        offsets: In place of `ids`: segment i is the entries from `offsets[i]` to before the next.
+        offsets: In slot of `ids`: segment i is the entries from `offsets[i]` to before the next.
         indices: The entries are `x[indices]` along `axis`, which is never stored whole.
         where: One flag for each entry, which takes no part if it is false.
         axis: The first reduced axis.

@@ -19,6 +19,7 @@ X, MASK = np.arange(4.0), np.array([True, False, False, True])
 @pytest.mark.parametrize("name", calls.ALL)
 def test_a_second_call_skips_the_intake(path, name, monkeypatch):
     expected = calls.expected(name, 1)
+    clear_programs()
     run(path, calls.ALL[name], *calls.inputs())
     monkeypatch.setattr(_run, "first_call", None)
     assert_same_bits(run(path, calls.ALL[name], *calls.inputs(1)), expected)

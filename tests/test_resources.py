@@ -29,7 +29,7 @@ FEW_KEYS = {
     ),
     *("is_float", "to_torch", "_code_of", "bits_dtype", "truth_bits", "register_pytree"),
     *("scalar_encoder", "_libc", "identity", "has_infinities", "_allocator"),
-    "hardware",
+    *("hardware", "_load"),
 }
 
 

@@ -100,7 +100,7 @@ def segment_reduce(
         op: "sum", "prod", "mean", "min", "max", "argmin", "argmax" or "count".
         ids: Each entry's segment, in any order. They match x's axes from `axis` on.
         num_segments: Needed with `ids`.
-        offsets: In slot of `ids`: segment i is the entries from `offsets[i]` to before the next.
+        offsets: In place of `ids`: segment i is the entries from `offsets[i]` to before the next.
         indices: The entries are `x[indices]` along `axis`, which is never stored whole.
         where: One flag for each entry, which takes no part if it is false.
         axis: The first reduced axis.

@@ -49,6 +49,8 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(params=ALL_PATHS)
 def path(request, monkeypatch):
+    if "torch" in request.param.name:
+        pytest.importorskip("torch")  # before its allocations are watched
     if request.config.getoption("sanitized"):
         pytest.importorskip("cupy").cuda.set_allocator(None)
         monkeypatch.setattr("maskops._program.emit.SHARES_SCRATCH", False)

@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import math
 import sys
+import weakref
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -19,14 +20,14 @@ POISON = 0xA5
 
 
 def watch_allocations(monkeypatch, notify):
-    """Call `notify(framework, device, address, nbytes)` for each result and piece of scratch."""
+    """Call `notify(framework, device, address, nbytes, owner)` for each result and all scratch."""
 
     def watch(kind, name, count_bytes):
         original = vars(kind)[name]
 
         def method(framework, *arguments):
             owner, address = original(framework, *arguments)
-            notify(framework, arguments[-1], address, count_bytes(*arguments))
+            notify(framework, arguments[-1], address, count_bytes(*arguments), owner)
             return owner, address
 
         monkeypatch.setattr(kind, name, method)
@@ -45,7 +46,7 @@ def watch_allocations(monkeypatch, notify):
             watch(kind, "scratch", lambda nbytes, *_: nbytes)
 
 
-def poison(framework, device, address, nbytes):
+def poison(framework, device, address, nbytes, _owner):
     """Allocators hand back the last result's memory, which would hide a missing write."""
     if nbytes and device.kind == "cpu":
         ctypes.memset(address, POISON, nbytes)
@@ -79,6 +80,9 @@ def confine_interpreter(monkeypatch):
         cells.extend((at, at + 8) for cell in found for at in (cell.address, cell.counter))
         return found
 
+    def note_allocation(_framework, _device, address, nbytes, owner):
+        allocations.append((weakref.ref(owner), (address, address + nbytes)))
+
     def run_within_bounds(tree, values, allocator=None):
         arrays = inputs_in(arguments_of(tree.signature, values))
         _inputs[:] = [byte_bounds(array.view.numpy()) for array in arrays if array.view.size]
@@ -88,7 +92,7 @@ def confine_interpreter(monkeypatch):
     note_cells(readback._free_cells[CPU])
     monkeypatch.setattr(readback, "_new_cells", lambda *given: note_cells(new_cells(*given)))
     monkeypatch.setattr(ProgramTree, "run", run_within_bounds)
-    watch_allocations(monkeypatch, lambda _, __, at, n: allocations.append((at, at + n)))
+    watch_allocations(monkeypatch, note_allocation)
 
     def confine(name, pointer_at, mask_at, writes):
         original = getattr(InterpreterBuilder, name)
@@ -99,7 +103,8 @@ def confine_interpreter(monkeypatch):
             addresses, mask = np.broadcast_arrays(pointers.data, arguments[mask_at].data)
             outside = addresses[mask]
             assert not (outside % width).any(), "misaligned access"
-            for low, high in allocations + cells + ([] if writes else _inputs):
+            alive = [bounds for owner, bounds in allocations if owner() is not None]
+            for low, high in alive + cells + ([] if writes else _inputs):
                 outside = outside[(outside < low) | (outside + width > high)]
             assert outside.size == 0, f"{name} outside the call's buffers"
             return original(self, *arguments)

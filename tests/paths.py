@@ -107,6 +107,14 @@ class TorchPath:
         return hasattr(torch, np.dtype(dtype).name)
 
 
+class InterpretedTorchPath(TorchPath):
+    interpreted = True
+
+    def __init__(self):
+        super().__init__("cpu")
+        self.name = "interpreted-torch"
+
+
 class CuPyPath:
     name = "cupy"
     on_gpu = True
@@ -207,8 +215,8 @@ class JaxPath:
         return True
 
 
-def _param(path, module):
-    absent = pytest.mark.skipif(not installed(module), reason=f"needs {module}")
+def _param(path, *modules):
+    absent = pytest.mark.skipif(not all(map(installed, modules)), reason=f"needs {modules}")
     return pytest.param(path, id=path.name, marks=absent)
 
 
@@ -217,6 +225,7 @@ GPU_PATHS = [_param(CuPyPath(), "cupy"), _param(TorchPath("cuda"), "torch")] if 
 TORCH_PATHS = [_param(TorchPath("cpu"), "torch"), *GPU_PATHS[1:]]
 KERNEL_PATHS = INTERPRETED + GPU_PATHS[:1]
 ALL_PATHS = [_param(NumPyPath(), "numpy"), TORCH_PATHS[0], *INTERPRETED, *GPU_PATHS]
+JIT_PATHS = [*INTERPRETED, _param(InterpretedTorchPath(), "torch", "triton"), *GPU_PATHS]
 DLPACK_PATHS = [
     _param(BarePath(CuPyPath()), "cupy") if has_gpu() else _param(BarePath(NumPyPath()), "numpy"),
     _param(JaxPath(), "jax"),

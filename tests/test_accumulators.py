@@ -164,7 +164,7 @@ def test_narrow_integers_of_any_layout(path, force, key, layout):
 def test_scratch_follows_the_updates(path, tune, monkeypatch, operation):
     tune(SMALL_TABLE_ITEMS=0)
     x, sizes = path.array(random_bits(2**17, "int8")), []
-    guards.watch_allocations(monkeypatch, lambda *given: sizes.append(given[-1]))
+    guards.watch_allocations(monkeypatch, lambda *given: sizes.append(given[3]))
     at(operation)(x, path.array(np.array([5, 9, 5, 2**16])), 3)
     assert sum(sizes) - 2**17 < 2**14
 

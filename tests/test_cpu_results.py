@@ -50,7 +50,7 @@ def test_a_tensor_is_no_copy_of_numpys_result(name):
 def test_jax_adopts_the_memory_that_was_written(jax, monkeypatch, name):
     operands, addresses = jax.device_put(OPERANDS), []
     CALLS[name](*operands)
-    guards.watch_allocations(monkeypatch, lambda _, __, address, ___: addresses.append(address))
+    guards.watch_allocations(monkeypatch, lambda _, __, address, *___: addresses.append(address))
     result, held = second_call(CALLS[name], *operands)
     assert_same_bits(np.asarray(result), CALLS[name](*OPERANDS))
     assert result.unsafe_buffer_pointer() in addresses

@@ -105,6 +105,11 @@ class Access:
         """Apply the same key and values to another array of x's shape."""
         return replace(self, plan=replace(self.plan, x=x))
 
+    def without_operands(self) -> "Access":
+        """Keep only the key's memory alive, for a check that outlasts x and the values."""
+        x, values = (replace(view, owner=None) for view in (self.plan.x, self.values))
+        return replace(self.with_x(x), values=values)
+
     def unchecked(self) -> "Access":
         """Leave out an index that is out of range, rather than raise."""
         if self.plan.bounds.mode != "raise":

@@ -96,7 +96,8 @@ class View:
     @property
     def is_constant(self) -> bool:
         """Whether a compiler's trace can read the items: they are a NumPy array's."""
-        return isinstance(self.owner, np.ndarray) and not is_unknown(*self.shape)
+        is_plain = isinstance(self.owner, np.ndarray) and self.first_bit is None
+        return is_plain and not is_unknown(*self.shape)
 
     @property
     def item_strides(self) -> Strides:

@@ -106,8 +106,9 @@ def bare_ptx(binary: Binary) -> str:
 
 def _compile(source: Any, variant: Variant, architecture: int, **options: Any) -> Binary:
     target = GPUTarget("cuda", architecture, 32)
-    # Without fusion a complex product rounds at each step, whatever Triton's default.
-    options |= {"num_warps": variant.warps, "maxnreg": variant.registers, "enable_fp_fusion": False}
+    options |= {"num_warps": variant.warps, "maxnreg": variant.registers}
+    # Each step rounds, and keeps subnormals, whatever Triton's defaults.
+    options |= {"enable_fp_fusion": False, "enable_reflect_ftz": False}
     compiled = triton.compile(source, target=target, options=options)
     metadata = compiled.metadata
     if getattr(metadata, "global_scratch_size", 0) or getattr(metadata, "profile_scratch_size", 0):
@@ -184,6 +185,7 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         builder = interpreter.interpreter_builder
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
+        scope.set_attr(intrinsics, "math", _math)
         scope.set_attr(subnormals, "restore", lambda *_: None)  # its atomics lose nothing
         memory = _SharedMemory()
         for name in ("put", "put_hits", "put_positions", "get", "count_off"):
@@ -222,6 +224,13 @@ def _popcount(words: Any) -> Any:
     """Count bits in NumPy, since the interpreter cannot call an intrinsic."""
     counts = np.bitwise_count(words.handle.data.view(np.uint32)).astype(np.int32)
     return tl.tensor(interpreter.TensorHandle(counts, tl.int32), words.type)
+
+
+def _math(name: Any, *operands: Any) -> Any:
+    """Take libdevice's function from NumPy."""
+    function = getattr(np, getattr(name, "value", name))
+    items = function(*(operand.handle.data for operand in operands[: function.nin]))
+    return tl.tensor(interpreter.TensorHandle(items, operands[0].dtype), operands[0].type)
 
 
 _REDUCTIONS: dict[str, np.ufunc] = {

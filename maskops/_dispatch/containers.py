@@ -6,9 +6,9 @@ torch.compile traces this file.
 import dataclasses
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,6 +44,17 @@ def split(node: Any) -> Parts | None:
     else:
         return None
     return None if hasattr(kind, "__array__") else parts
+
+
+def structure_of(node: Any) -> Hashable:
+    """Give all that decides how a container is rebuilt, besides its type and its children."""
+    if type(node) not in (*CONTAINERS, OrderedDict, defaultdict) and _is_pytree(type(node)):
+        structure: Hashable = sys.modules["jax"].tree.structure(
+            node, lambda child: child is not node
+        )
+        return structure
+    children = cast(Parts, split(node))[0]
+    return *keys_of(children), getattr(node, "default_factory", None)
 
 
 def plain_tree(tree: Any) -> Any:

@@ -1,7 +1,8 @@
 """Find the programs for a call that no entry takes, and keep their number bounded."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from maskops._core.locks import REGISTRIES
@@ -36,15 +37,26 @@ def first_call(operation: Operation, arguments: Arguments) -> list[Any]:
     recorder.known(recorder.call(len, given))
     probes = match_mirrors(operation, {name: given[name] for name in arguments}, recorder)
     signature, values = split_call(operation, probes, recorder)
+    return enter(operation, recorder, signature, values)
+
+
+def enter(
+    key: Hashable,
+    recorder: Recorder,
+    signature: Signature,
+    values: Sequence[Any],
+    new_tree: Callable[..., ProgramTree] | None = None,
+) -> list[Any]:
+    """Make a call whose intake has been recorded, and keep that among the entries of `key`."""
     examples = [*map(example_of, values)]
-    tree = _tree_for(signature, examples)
+    tree = _tree_for(signature, examples, new_tree)
     if tree.device == CPU:
         recorder.known(recorder.call(interpreting))
     with REGISTRIES:
         if entries.count() >= MAX_PROGRAMS:
             entries.clear()
         if recorder.is_general:
-            entries.add(operation, recorder, tree, values)
+            entries.add(key, recorder, tree, values)
     return tree.run(examples)
 
 
@@ -73,12 +85,15 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
-def _tree_for(signature: Signature, values: Sequence[Any]) -> ProgramTree:
+def _tree_for(
+    signature: Signature, values: Sequence[Any], new_tree: Callable[..., ProgramTree] | None = None
+) -> ProgramTree:
     key = signature, interpreting()
     if (tree := _trees.get(key)) is None:
-        subject = subject_of(signature[0], arguments_of(signature, values))
-        uses_kernels = key[1] or subject.view.device != CPU
-        tree = _trees[key] = ProgramTree(signature, subject, values, uses_kernels, _evict)
+        if new_tree is None:
+            subject = subject_of(signature[0], arguments_of(signature, values))
+            new_tree = partial(ProgramTree, subject=subject)
+        tree = _trees[key] = new_tree(signature, values, key[1], _evict)
         _evict()
     return tree
 

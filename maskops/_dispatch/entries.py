@@ -11,15 +11,14 @@ from typing import Any
 from maskops._core.locks import REGISTRIES
 from maskops._dispatch.program_tree import ProgramTree
 from maskops._dispatch.reader import Recorder
-from maskops._ops.operation import Arguments, Operation
 
-Entry = Callable[[Arguments], Any]  # gives a list of results, another entry, or None
+Entry = Callable[[Any], Any]  # gives a list of results, another entry, or None
 
-FIRST: dict[Operation, Entry] = {}  # the one to try first
+FIRST: dict[Hashable, Entry] = {}  # the one to try first, for an operation or a jitted function
 _guards: dict[Entry, Sequence[tuple[Hashable, dict[Hashable, Any]]]] = {}  # of every entry
 
 
-def add(operation: Operation, recorder: Recorder, tree: ProgramTree, values: Sequence[Any]) -> None:
+def add(key: Hashable, recorder: Recorder, tree: ProgramTree, values: Sequence[Any]) -> None:
     """Finish a recorded intake, whose parameter is `arguments`, and hang it in its tree."""
     source = recorder.source
     given = [source.let(text) if "." in text else text for text in map(recorder.text, values)]
@@ -31,7 +30,7 @@ def add(operation: Operation, recorder: Recorder, tree: ProgramTree, values: Seq
     ]
     tree.write_call(source, given)
     _guards[entry := source.compile(["arguments"])] = recorder.guards
-    other = FIRST.setdefault(operation, entry)
+    other = FIRST.setdefault(key, entry)
     while other is not entry:
         pairs = zip(_guards[other], recorder.guards, strict=False)
         fork = next(((others, own) for (theirs, others), (own, _) in pairs if own != theirs), None)

@@ -10,6 +10,7 @@ from maskops._core.dtypes import UINT8, DType
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device, address_of, empty_numpy
 from maskops._cuda import transfer
+from maskops._dispatch.dialect import Dialect
 from maskops._dispatch.reader import Reader
 from maskops._ops.inputs import ArrayType
 from maskops._ops.operation import Arguments, Operation
@@ -43,6 +44,14 @@ class DaskFound(TypeError):
         return NO_GRAPH
 
 
+class JitFound(Exception):
+    """Likewise for an array or a number of a function that `jit` is tracing."""
+
+    def __init__(self, stage: Callable[[Operation, Arguments], list[Any]]) -> None:
+        super().__init__(stage)
+        self.stage = stage
+
+
 class Allocator:
     """A stream, and memory that is ready for it. The GPU methods run with `device` current."""
 
@@ -74,6 +83,7 @@ class Framework(Allocator, ABC):
     has_own_stream = True
     adopts_numpy_arrays = True
     determinism_switch: Callable[[], bool] | None = None
+    dialect = Dialect()
 
     def read(self, array: Any, reader: Reader) -> Reading:
         """Describe `array` without copying it. Every call pays for this, so it decodes nothing.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
-from maskops._core.errors import RefusalError
+from maskops._core.errors import BadTypeError, RefusalError
 from maskops._core.view import CPU
 from maskops._cuda import driver
 from maskops._dispatch.framework import Allocator, Framework
@@ -20,7 +20,7 @@ from maskops._ops.context import CpuContext, GpuContext
 from maskops._ops.inputs import Input
 from maskops._ops.operation import Operation
 from maskops._program.emit import Exits, emit, variables_in
-from maskops._program.program import Log, Program
+from maskops._program.program import Log, Program, grafted
 from maskops._program.source import Source
 from maskops._program.trace import Trace
 
@@ -46,14 +46,15 @@ class ProgramTree:
     def __init__(
         self,
         signature: Signature,
-        subject: Input,
         values: Sequence[Any],
-        uses_kernels: bool,
+        is_interpreted: bool,
         on_growth: Callable[[], None],
+        subject: Input,
     ) -> None:
         """Trace the first program, for these `values`."""
         self.signature, self.device, self.programs = signature, subject.view.device, 1
-        self._framework, self._uses_kernels = cast(Framework, subject.framework), uses_kernels
+        self._framework = cast(Framework, subject.framework)
+        self._uses_kernels = is_interpreted or self.device != CPU
         self._on_growth, self._inputs = on_growth, len(values)
         self._lenders = {
             cast(Framework, array.framework)
@@ -98,13 +99,28 @@ class ProgramTree:
     def _branch(self, parent: _Node, start: int, variables: dict[str, Any]) -> tuple[Any, ...]:
         """Trace the program for a call that has failed a condition, and go on in that."""
         if (node := parent.exits.get(start)) is None:
-            program = self._trace(variables_in(variables))
-            assert program.instructions[:start] == parent.program.instructions[:start]
+            known = variables_in(variables)
+            if (program := grafted(self._trace(known), parent.program, start)) is None:
+                return self._start_over(variables)
             node = parent.exits.setdefault(start, self._emit(_Node(program, start)))
             self.programs += 1
             self._on_growth()
         self._emit(parent)
         return node.run, *(variables[name] for name in node.parameters)
+
+    def _start_over(self, variables: dict[str, Any]) -> tuple[Any, ...]:
+        """Replace all programs, since a jitted function no longer traces as it did."""
+        inputs = {n: value for n, value in variables_in(variables).items() if n < self._inputs}
+        program, again = self._trace(inputs), self._trace(inputs)
+        if grafted(again, program, len(program.instructions)) is None:
+            raise BadTypeError(
+                "the function does something else each time that it is traced; "
+                "pass what changes as an argument"
+            )
+        root, self.programs = self._root, 1
+        new = self._emit(_Node(program, 0))
+        root.program, root.exits, root.run = program, new.exits, new.run  # entries hold the node
+        return root.run, *(variables[name] for name in root.parameters)
 
     def _trace(self, known: Mapping[int, Any]) -> Program:
         operation: Operation = self.signature[0]
@@ -120,12 +136,13 @@ class ProgramTree:
                 raise
             return program
         results = [view.buffer.array if view.owner is None else view.owner for view in views]
-        if self.device == CPU or not self._framework.has_own_stream:
-            export, owner = self._framework.export, subject.view.owner
-            results = [
-                trace.call(export, result, owner, trace.stream, like=None) for result in results
-            ]
-        return trace.finish(results)
+        return trace.finish([self._exported(trace, subject, result) for result in results])
+
+    def _exported(self, trace: Trace, subject: Input, result: Any) -> Any:
+        if self.device != CPU and self._framework.has_own_stream:
+            return result
+        export, owner = self._framework.export, subject.view.owner
+        return trace.call(export, result, owner, trace.stream, like=None)
 
     def _emit(self, node: _Node) -> _Node:
         exits = Exits(node.exits.copy(), partial(self._branch, node))

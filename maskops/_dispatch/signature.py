@@ -28,7 +28,7 @@ Signature = tuple[Any, ...]  # the operation, its arguments' names, and then wha
 
 _STATIC = frozenset([NoneType, EllipsisType, bool, str])
 _PLAIN_NUMBERS = frozenset([int, float])
-_OPAQUE = object()  # in a signature, before the type of a value that only run time looks at
+OPAQUE = object()  # in a signature, before the type of a value that only run time looks at
 
 
 def match_mirrors(operation: Operation, arguments: Arguments, reader: Reader = PLAIN) -> Arguments:
@@ -84,7 +84,7 @@ def flatten(
                 key, owner, address, shape, strides = framework.read(item, reader)
             except RefusalError as refusal:  # the operation will raise it, with the argument's name
                 reader.give_up()
-                signature += _OPAQUE, type(refusal)
+                signature += OPAQUE, type(refusal)
                 values.append(refusal.with_traceback(None))
             else:
                 signature += framework, key, len(shape)
@@ -96,7 +96,7 @@ def flatten(
             signature += known(parts[0]), known(parts[1])
             flatten(reader.items(parts[2]), signature, values, reader, depth + 1)
         else:
-            signature += _OPAQUE, kind
+            signature += OPAQUE, kind
             values.append(item)
 
 
@@ -155,7 +155,7 @@ def _join(token: Any, tokens: Iterator[Any], values: Iterator[Any]) -> Any:
     if token is int or token is float:
         return next(values)
     label = next(tokens)
-    if token is _OPAQUE:
+    if token is OPAQUE:
         return next(values)
     if isinstance(token, Framework):
         return _join_array(token, label, next(tokens), values)

@@ -7,8 +7,8 @@ import triton.language as tl
 
 from maskops._kernels import intrinsics, shared
 from maskops._kernels.pack import Items, bits_of_bytes, strided_bits
+from maskops._kernels.positions import dot, unravel
 from maskops._kernels.ranks import ENTRY_BITS, ENTRY_SHIFT
-from maskops._kernels.tiles import dot, unravel
 
 
 class Column(NamedTuple):

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from maskops._kernels.expressions import fetch
+from maskops._kernels.positions import dot, unravel
 from maskops._kernels.ranks import RankTable, rank_of, ranks_in_tile, total_hits
 from maskops._kernels.tiles import (
     Operand,
     Space,
     Strides,
     Tile,
-    dot,
     in_bounds,
     load,
     offsets,
@@ -20,7 +21,6 @@ from maskops._kernels.tiles import (
     read,
     read_vectors,
     read_where,
-    unravel,
     visit_own_tile,
     write,
 )
@@ -83,7 +83,7 @@ def select_leaves(
 @triton.jit
 def _select_words(table: RankTable, rows: tl.tensor, leaf: SelectedLeaf, word: tl.tensor) -> None:
     row = (word.to(tl.uint32) // leaf.width.to(tl.uint32)).to(tl.int32)
-    values = tl.load(leaf.x + word, mask=row < rows)
+    values = fetch(leaf.x, word, row < rows)
     hit, rank = rank_of(table, row, row < rows)
     destination = word - (row - rank) * leaf.width
     tl.store(leaf.out + destination, values, mask=hit & (destination < leaf.limit))

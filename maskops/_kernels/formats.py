@@ -36,25 +36,6 @@ class Conversion(NamedTuple):
 
 
 @triton.jit
-def load_converted(
-    base: tl.tensor, offset: tl.tensor, wanted: tl.tensor, conversion: Conversion
-) -> tl.tensor:
-    """Load items and convert them. `offset` counts the words of an array of the target dtype."""
-    if conversion.JOINS:
-        offset *= 1 if conversion.ADDS_ZEROS else 2
-        real = _convert(tl.load(base + offset, mask=wanted), conversion)
-        bits = real.to(tl.uint32).to(tl.int64)
-        if not conversion.ADDS_ZEROS:
-            bits |= _convert(tl.load(base + offset + 1, mask=wanted), conversion).to(tl.int64) << 32
-    elif conversion.ADDS_ZEROS:
-        real = _convert(tl.load(base + (offset >> 1), mask=wanted), conversion)
-        bits = tl.where(offset & 1 == 0, real, tl.zeros_like(real))
-    else:
-        bits = _convert(tl.load(base + offset, mask=wanted), conversion)
-    return bits
-
-
-@triton.jit
 def to_number(bits: tl.tensor, form: Format) -> tl.tensor:
     """Read bits as a number. Narrow floats become float32. Bits of 32 or 64 are a float already."""
     WIDTH: tl.constexpr = bits.dtype.primitive_bitwidth
@@ -81,6 +62,13 @@ def to_bits(number: tl.tensor, form: Format, BITS: tl.constexpr) -> tl.tensor:
     if form.KIND == BOOL:
         bits = (number != 0).to(BITS)
     elif form.KIND == SIGNED or form.KIND == UNSIGNED:
+        if number.dtype.is_floating():  # out of a narrow type's range, it would be undefined
+            if form.KIND == UNSIGNED and tl.int64 == BITS:
+                number = number.to(tl.uint64)
+            else:
+                number = number.to(
+                    tl.int32 if form.KIND == SIGNED and tl.int64 != BITS else tl.int64
+                )
         bits = number.to(BITS)
     elif form.KIND == FLOAT:
         bits = number.to(tl.float32 if tl.int32 == BITS else tl.float64).to(BITS, bitcast=True)
@@ -97,7 +85,8 @@ def to_bits(number: tl.tensor, form: Format, BITS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _convert(bits: tl.tensor, conversion: Conversion) -> tl.tensor:
+def convert(bits: tl.tensor, conversion: Conversion) -> tl.tensor:
+    """Turn items of one dtype into those of another."""
     BITS: tl.constexpr = tl.core.get_int_dtype(conversion.WIDTH, True)
     number = to_number(bits, conversion.source)
     converted = to_bits(number, conversion.target, BITS)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from maskops._kernels.expressions import fetch
 from maskops._kernels.keys import Key, locate
 from maskops._kernels.tiles import Operand, Space, in_bounds, offsets, own_tile, read, write
 
@@ -24,7 +25,7 @@ def gather(space: Space, key: Key, x: Operand, fill_value: Operand, out: Operand
     tile = own_tile(space)
     offset, active = locate(tile, key)
     offset, active = tl.broadcast(offset + offsets(tile, x.strides), active)
-    values = tl.load(x.base + offset, mask=active)
+    values = fetch(x.base, offset, active)
     write(tile, out, tl.where(active, values, read(tile, fill_value)), in_bounds(tile))
 
 

@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import shared
+from maskops._kernels.expressions import fetch
+from maskops._kernels.positions import Extent, divide, dot, unravel
 from maskops._kernels.ranks import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
@@ -17,7 +19,7 @@ from maskops._kernels.ranks import (
     chunk_start,
     rank_of,
 )
-from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
+from maskops._kernels.tiles import STREAMED
 
 
 class Batches(NamedTuple):
@@ -85,7 +87,7 @@ def select_by_hit(
         if len(slabs) > 0:
             position, out_word = position + slab * slabs.x_words, out_word + slab * slabs.out_words
         offset = dot(unravel(position, extents), strides)
-        values = tl.load(x + offset, mask=wanted, eviction_policy=STREAMED)
+        values = fetch(x, offset, wanted, EVICTION=STREAMED)
         tl.store(out + out_word, values, mask=wanted, eviction_policy=STREAMED)
         done += step
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from maskops._kernels.positions import row_among, widen
 from maskops._kernels.report import Report, report_sum
 from maskops._kernels.tiles import (
     Operand,
@@ -139,23 +140,3 @@ def read_updates(tile: Tile, key: Key, values: Operand) -> tl.tensor:
 @triton.jit
 def picked_row(tile: Tile, pick: IndexArray) -> tl.tuple:
     return row_among(read(tile, pick.positions), pick.size)
-
-
-@triton.jit
-def row_among(given: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """Find the row that an index names, and whether it exists. Negatives count from the end."""
-    row = widen(given, size)
-    row = tl.where(row < 0, row + size, row)
-    return row.to(size.dtype), (row >= 0) & (row < size)
-
-
-@triton.jit
-def widen(given: tl.tensor, size: tl.tensor) -> tl.tensor:
-    """Convert an index to a signed type that holds both it and the size."""
-    if given.dtype == tl.uint64:
-        position = tl.minimum(given, 2**63 - 1).to(tl.int64)
-    elif given.dtype == tl.uint32 or given.dtype == tl.int64:
-        position = given.to(tl.int64)
-    else:
-        position = given.to(size.dtype)
-    return position

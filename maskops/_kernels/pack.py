@@ -5,7 +5,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import intrinsics
+from maskops._kernels import intrinsics, shared
+from maskops._kernels.expressions import Expression, fetch
+from maskops._kernels.positions import Extent, divide, dot, unravel
 from maskops._kernels.ranks import (
     CHUNK_BITS,
     CHUNK_ENTRIES,
@@ -16,7 +18,7 @@ from maskops._kernels.ranks import (
 )
 from maskops._kernels.report import Report, report_sum
 from maskops._kernels.scan import scan_in_place
-from maskops._kernels.tiles import STREAMED, Extent, divide, dot, unravel
+from maskops._kernels.tiles import STREAMED
 
 SECTOR_BYTES = tl.constexpr(32)
 
@@ -32,7 +34,16 @@ class Items(NamedTuple):
     TRUTH_BITS: tl.constexpr  # signed; None if every item is true
     PAIRS: tl.constexpr  # an item is two words
     CONTIGUOUS: tl.constexpr  # and fit for wide loads
-    PACKED: tl.constexpr  # False
+    FORM: tl.constexpr = "items"
+
+
+class Predicate(NamedTuple):
+    """An expression whose non-zero items are hits."""
+
+    expression: Expression
+    length: tl.tensor
+    ENTRIES: tl.constexpr  # to evaluate at a time
+    FORM: tl.constexpr = "predicate"
 
 
 class Bits(NamedTuple):
@@ -47,7 +58,7 @@ class Bits(NamedTuple):
     WHOLE_ENTRIES: tl.constexpr  # each entry's bits are consecutive in the source too
     CONTIGUOUS: tl.constexpr  # all are, from a 16-byte boundary on
     INVERT: tl.constexpr
-    PACKED: tl.constexpr  # True
+    FORM: tl.constexpr = "bits"
 
 
 class Stack(NamedTuple):
@@ -67,7 +78,7 @@ class Upcoming(NamedTuple):
 
 @triton.jit
 def pack(
-    source: Items | Bits,
+    source: Items | Predicate | Bits,
     other: Bits,
     table: RankTable,
     stack: Stack,
@@ -89,8 +100,10 @@ def pack(
     else:
         chunk = table.chunks - 1 - tl.program_id(0)  # backwards, so that readers start in the L2
         first, end = chunk * CHUNK_BITS, source.length
-    if source.PACKED:
+    if source.FORM == "bits":
         bits = _from_bits(source, first, end)
+    elif source.FORM == "predicate":
+        bits = _from_predicate(source, first)
     else:
         bits = _from_items(source, first, end)
     if OPERATOR != "":
@@ -128,6 +141,23 @@ def _from_items(source: Items, first: tl.tensor, end: tl.tensor) -> tl.tensor:
     else:
         bits = strided_bits(source, entry_starts, end)
     return bits
+
+
+@triton.jit
+def _from_predicate(source: Predicate, first: tl.tensor) -> tl.tensor:
+    """Pack a chunk piece by piece, since all of it would not fit the registers."""
+    bit, entry = tl.arange(0, ENTRY_BITS)[:, None], tl.arange(0, source.ENTRIES)
+    for done in range(0, CHUNK_ENTRIES, source.ENTRIES):
+        position = first + (done + entry[None, :]) * ENTRY_BITS + bit
+        if first + (done + source.ENTRIES) * ENTRY_BITS <= source.length:
+            hit = fetch(source.expression, position, tl.full([1, 1], 1, tl.int1)) != 0
+        else:
+            hit = (fetch(source.expression, position, position < source.length) != 0) & (
+                position < source.length
+            )
+        shared.put(done + entry, tl.sum(hit.to(tl.int32) << bit, 0), True, CHUNK_ENTRIES)
+    tl.debug_barrier()
+    return shared.get(tl.arange(0, CHUNK_ENTRIES), tl.int32, CHUNK_ENTRIES)
 
 
 @triton.jit

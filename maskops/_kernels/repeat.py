@@ -6,13 +6,13 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import shared
+from maskops._kernels.expressions import fetch
+from maskops._kernels.positions import Extent, divide
 from maskops._kernels.search import Line, count_below, line_start, read_line
 from maskops._kernels.tiles import (
-    Extent,
     Operand,
     Space,
     Strides,
-    divide,
     in_bounds,
     offsets,
     offsets_in_bounds,
@@ -58,7 +58,7 @@ def repeat(
         ends = line_start(tile, runs.ends)
         owner = count_below(ends, 1, destination + 1, least, most, tl.max(most - least))
     offset, is_item = tl.broadcast(offsets(tile, x.strides) + owner * step, owner < length)
-    values = tl.load(x.base + offset, mask=in_bounds(tile) & is_item)
+    values = fetch(x.base, offset, in_bounds(tile) & is_item)
     if len(fill_value) > 0:
         values = tl.where(is_item, values, read(tile, fill_value))
     write(tile, out, values, in_bounds(tile))

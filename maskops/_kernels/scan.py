@@ -10,8 +10,7 @@ import triton
 import triton.language as tl
 
 from maskops._core import limits
-from maskops._kernels.keys import widen
-from maskops._kernels.tiles import dot, unravel
+from maskops._kernels.positions import dot, unravel, widen
 
 MAX_TOTAL = tl.constexpr(limits.MAX_TOTAL)  # sums stop here, so that none overflows
 

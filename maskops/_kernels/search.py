@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.keys import widen
+from maskops._kernels.positions import widen
 from maskops._kernels.tiles import (
     Operand,
     Space,

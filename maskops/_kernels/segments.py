@@ -15,23 +15,19 @@ import triton.language as tl
 
 from maskops._kernels.codecs import Codec, combine, combine_pairs, encode_update, reduce
 from maskops._kernels.finish import Ending, write_finished, write_multiplied, write_updated
-from maskops._kernels.keys import row_among, widen
+from maskops._kernels.positions import Extent, divide, dot, row_among, unravel, widen
 from maskops._kernels.search import Line, read_line
 from maskops._kernels.tiles import (
-    Extent,
     Flags,
     Operand,
     Space,
     Strides,
     Tile,
-    divide,
-    dot,
     in_bounds,
     load,
     load_flags,
     offsets,
     read,
-    unravel,
     whole_tile,
 )
 

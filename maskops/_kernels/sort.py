@@ -13,7 +13,8 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import shared
-from maskops._kernels.keys import Key, check_all, locate_target, resolve, row_among
+from maskops._kernels.keys import Key, check_all, locate_target, resolve
+from maskops._kernels.positions import row_among
 from maskops._kernels.report import Report, report_sum
 from maskops._kernels.tiles import STREAMED, Space, Strides, offsets, own_tile, whole_tile
 

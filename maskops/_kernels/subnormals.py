@@ -8,7 +8,7 @@ zero included, a thread reads back what it added to, and puts in again whatever 
 import triton
 import triton.language as tl
 
-from maskops._kernels.tiles import any_in_vector
+from maskops._kernels.positions import any_in_vector
 
 SAFE_TERM = tl.constexpr(2.0**-100)
 

@@ -12,17 +12,11 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.formats import Conversion, load_converted
+from maskops._kernels.expressions import Expression, fetch
+from maskops._kernels.formats import Conversion, convert
+from maskops._kernels.positions import Extent, any_in_vector, divide, unravel
 
 STREAMED = tl.constexpr("evict_first")  # the L2 should give up these lines first
-
-
-class Extent(NamedTuple):
-    """A length, with the multiplier and shift that divide by it."""
-
-    size: tl.tensor
-    multiplier: tl.tensor
-    shift: tl.tensor
 
 
 class Space(NamedTuple):
@@ -64,7 +58,7 @@ class Strides(NamedTuple):
 
 
 class Operand(NamedTuple):
-    base: tl.tensor  # a pointer; or, if `strides` is empty, the value itself
+    base: tl.tensor | Expression  # a pointer; or, if `strides` is empty, the value itself
     strides: Strides | tl.tuple
     conversion: Conversion | tl.tuple  # empty if the items are read as they are
 
@@ -72,39 +66,11 @@ class Operand(NamedTuple):
 class Flags(NamedTuple):
     """A mask that is an operand."""
 
-    base: tl.tensor
+    base: tl.tensor | Expression
     strides: Strides
     # With these two the strides count bits, as in `pack.Bits`. Both are 0 for whole items.
     first_bit: tl.tensor
     UNIT_SHIFT: tl.constexpr
-
-
-@triton.jit
-def divide(number: tl.tensor, extent: Extent) -> tl.tuple:
-    """Divide a non-negative number, with a remainder, by Granlund and Montgomery's method."""
-    unsigned = number.to(extent.multiplier.dtype)
-    quotient = ((tl.umulhi(unsigned, extent.multiplier) + unsigned) >> extent.shift).to(
-        number.dtype
-    )
-    return quotient, number - quotient * extent.size
-
-
-@triton.jit
-def unravel(number: tl.tensor, extents: tl.tuple) -> tl.tuple:
-    """Find row-major coordinates. `extents` leaves out the first axis, which needs no division."""
-    coordinates = ()  # type: tuple[tl.tensor, ...]
-    for axis in tl.static_range(len(extents) - 1, -1, -1):
-        number, coordinate = divide(number, extents[axis])
-        coordinates = (coordinate,) + coordinates
-    return (number,) + coordinates
-
-
-@triton.jit
-def dot(coordinates: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    total = coordinates[0] * strides[0]
-    for axis in tl.static_range(1, len(strides)):
-        total += coordinates[axis] * strides[axis]
-    return total
 
 
 @triton.jit
@@ -208,13 +174,32 @@ def load(
 ) -> tl.tensor:
     """Load and convert items, with `other` where not `wanted`. ONCE: the lines are `STREAMED`."""
     if len(operand.conversion) > 0:
-        values = load_converted(operand.base, offset, wanted, operand.conversion)
+        values = _load_converted(operand.base, offset, wanted, operand.conversion)
         if other is not None:
             values = tl.where(wanted, values, other)
     else:
         EVICTION: tl.constexpr = STREAMED if ONCE else ""
-        values = tl.load(operand.base + offset, wanted, other, eviction_policy=EVICTION)
+        values = fetch(operand.base, offset, wanted, other, EVICTION)
     return values
+
+
+@triton.jit
+def _load_converted(
+    base: tl.tensor, offset: tl.tensor, wanted: tl.tensor, conversion: Conversion
+) -> tl.tensor:
+    """Load items and convert them. `offset` counts the words of an array of the target dtype."""
+    if conversion.JOINS:
+        offset *= 1 if conversion.ADDS_ZEROS else 2
+        real = convert(fetch(base, offset, wanted), conversion)
+        bits = real.to(tl.uint32).to(tl.int64)
+        if not conversion.ADDS_ZEROS:
+            bits |= convert(fetch(base, offset + 1, wanted), conversion).to(tl.int64) << 32
+    elif conversion.ADDS_ZEROS:
+        real = convert(fetch(base, offset >> 1, wanted), conversion)
+        bits = tl.where(offset & 1 == 0, real, tl.zeros_like(real))
+    else:
+        bits = convert(fetch(base, offset, wanted), conversion)
+    return bits
 
 
 @triton.jit
@@ -252,16 +237,6 @@ def read_vectors(
 
 
 @triton.jit
-def any_in_vector(flags: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """Tell for each item of a tile whether a flag is set in its vector."""
-    if VECTOR > 1:
-        vectors = tl.reshape(flags.to(tl.int32), [flags.shape[0] // VECTOR, VECTOR, flags.shape[1]])
-        spread = tl.broadcast_to(tl.max(vectors, 1, keep_dims=True), vectors.shape)
-        flags = tl.max_constancy(tl.reshape(spread, flags.shape) != 0, [VECTOR, 1])
-    return flags
-
-
-@triton.jit
 def read_flags(tile: Tile, flags: Flags) -> tl.tensor:
     return load_flags(flags, offsets(tile, flags.strides), offsets_in_bounds(tile, flags.strides))
 
@@ -269,7 +244,7 @@ def read_flags(tile: Tile, flags: Flags) -> tl.tensor:
 @triton.jit
 def load_flags(flags: Flags, offset: tl.tensor, guard: tl.tensor) -> tl.tensor:
     if flags.UNIT_SHIFT == 0:
-        items = tl.load(flags.base + offset, mask=guard)
+        items = fetch(flags.base, offset, guard)
     else:
         offset += flags.first_bit
         unit = tl.load(flags.base + (offset >> flags.UNIT_SHIFT), mask=guard).to(tl.int32)

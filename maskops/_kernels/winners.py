@@ -14,20 +14,19 @@ from maskops._kernels.blocking import CacheBlocks, among, visit_in_blocks
 from maskops._kernels.codecs import Codec, combine_stored
 from maskops._kernels.conflicts import merge_items
 from maskops._kernels.keys import Key, check_all, read_updates, resolve
+from maskops._kernels.positions import dot, unravel
 from maskops._kernels.ranks import RankTable, rank_of, ranks_in_tile, total_hits
 from maskops._kernels.tiles import (
     Operand,
     Space,
     Strides,
     Tile,
-    dot,
     in_bounds,
     load,
     offsets,
     offsets_in_bounds,
     read,
     read_where,
-    unravel,
     visit_own_tile,
     whole_tile,
     write,

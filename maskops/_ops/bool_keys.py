@@ -1,6 +1,7 @@
 """Reads and updates by a key whose only array is a bool one. One scan serves all leaves."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from maskops._core.access import Write, plan_access
@@ -10,10 +11,10 @@ from maskops._core.mask_plan import Selection, plan_fill, plan_mask
 from maskops._core.view import View
 from maskops._ops.context import Context
 from maskops._ops.keys import masks_to_positions
-from maskops._ops.masks import count_misfits
+from maskops._ops.masks import misfits
+from maskops._primitives.base import Question
 from maskops._primitives.indexing import Update
 from maskops._primitives.masks import Fill, HowManyHits, Scatter, Select
-from maskops._program.trace import Wait
 
 
 class Change(NamedTuple):
@@ -48,9 +49,13 @@ def update(
         )
     if may_fail := bool(counts) and mode == "raise":
         context.will_wait('pass mode="drop"')
-    wait = _ask_for_count(context, mask, counts) if may_fail and not context.is_abstract else None
-    if wait and context.in_place:  # a call that raises must leave x as it is
-        _check_count(context, wait(), counts)
+    if may_fail and not context.is_abstract:
+        question = _count_question(context, mask, counts)
+        look = partial(_check_count, context.is_batched, counts)
+        if context.in_place:  # a call that raises must leave x as it is
+            look(context.ask(question)())
+        else:
+            context.check(question, look)
 
     writes, written, listed_key, listed = [], [], key, -1
     for (plan, values, where), statement, out in zip(changes, stated, outs, strict=True):
@@ -73,23 +78,20 @@ def update(
     if writes:
         context.run(Update(writes, unique=True, in_place=context.in_place), written)
 
-    if wait and not context.in_place:
-        _check_count(context, wait(), counts)
 
-
-def _ask_for_count(context: Context, mask: View, stated: Sequence[tuple[str, int]]) -> Wait:
+def _count_question(context: Context, mask: View, stated: Sequence[tuple[str, int]]) -> Question:
     """Ask for the mask's count or, under vmap, how many examples have a wrong one."""
     if not context.is_batched:
-        return context.ask(HowManyHits(mask))
+        return HowManyHits(mask)
     counts = [count for _, count in stated]
-    return count_misfits(context, mask, 0, max(counts), min(counts))
+    return misfits(context, mask, 0, max(counts), min(counts))
 
 
-def _check_count(context: Context, answer: int, stated: Sequence[tuple[str, int]]) -> None:
+def _check_count(is_batched: bool, stated: Sequence[tuple[str, int]], answer: int) -> None:
     for name, given in stated:
-        if context.is_batched and answer:
+        if is_batched and answer:
             fault = f"{given} given, and {answer} of the examples need another number"
-        elif not context.is_batched and answer != given:
+        elif not is_batched and answer != given:
             fault = f"{answer} needed, {given} given"
         else:
             continue

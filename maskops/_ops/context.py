@@ -1,7 +1,7 @@
 """What an operation runs in. A context decides which of a primitive's rules applies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -44,6 +44,10 @@ class Context(ABC):
     def ask(self, question: Question) -> Wait:
         """Start on a question, and return the function that waits for its answer."""
 
+    def check(self, question: Question, look: Callable[[int], None]) -> None:
+        """Start on a question. By the end of the call `look` gets the answer, and may raise."""
+        return
+
     @abstractmethod
     def place(self, view: View, name: str) -> View:
         """Make an operand readable by primitives, which may take a copy."""
@@ -77,12 +81,14 @@ class GpuContext(Context):
     def ask(self, question: Question) -> Wait:
         return question.on_gpu(self._trace)
 
+    def check(self, question: Question, look: Callable[[int], None]) -> None:
+        self._trace.defer(self.ask(question), look)
+
     def place(self, view: View, name: str) -> View:
         return gpu.place(self._trace, view, name)
 
     def will_wait(self, advice: str) -> None:
-        reason = f"the host cannot wait for the GPU during graph capture; {advice}"
-        self._trace.refuse_capture(reason)
+        self._trace.refuse_waiting(advice)
 
     def would_sort(self, write: Write, deterministic: bool) -> bool:
         return gpu.would_sort(self._trace, write, deterministic)
@@ -105,6 +111,9 @@ class CpuContext(Context):
 
     def ask(self, question: Question) -> Wait:
         return question.on_cpu(self._trace)
+
+    def check(self, question: Question, look: Callable[[int], None]) -> None:
+        self._trace.defer(self.ask(question), look)
 
     def place(self, view: View, name: str) -> View:
         return cpu.place(self._trace, view)
@@ -176,6 +185,9 @@ class BatchingContext(Context):
 
     def ask(self, question: Question) -> Wait:
         return self._inner.ask(question.batched(self._batch))
+
+    def check(self, question: Question, look: Callable[[int], None]) -> None:
+        self._inner.check(question.batched(self._batch), look)
 
     def place(self, view: View, name: str) -> View:
         if not view.batch:

@@ -45,9 +45,9 @@ from maskops._ops.options import (
     position_dtype,
     result_size,
 )
+from maskops._primitives.base import Question
 from maskops._primitives.checks import HowManyOutside
 from maskops._primitives.masks import Count, Fill, HowManyHits, Nonzero, Scatter, Select
-from maskops._program.trace import Wait
 from maskops._symbolic.integers import maximum
 from maskops._symbolic.values import example_of
 
@@ -88,7 +88,7 @@ def select(
 
 def pads_each(x: Any, source: Any, plain: Callable[[Any], Any] = lambda tree: tree) -> bool:
     """Tell whether x is one scalar for all of source's leaves, so the result mirrors source."""
-    if type(example_of(x)) in PYTHON_SCALARS:
+    if example_of(x).__class__ in PYTHON_SCALARS:  # which a number under `jit` answers too
         return True
     if isinstance(x, CONTAINERS) or getattr(x, "shape", None) != ():
         return False
@@ -137,32 +137,43 @@ def scatter(
     )
     if may_fail:
         context.will_wait('pass mode="drop"')
-    checked = may_fail and not context.is_abstract
-    in_batches, per_hit = bool(batch_dims) or context.is_batched, plans[0].items_per_hit
-    if checked and in_batches:
-        shortest = min(range(len(lengths)), key=lengths.__getitem__)
-        wait = count_misfits(context, plans[0].mask, batch_dims, 0, lengths[shortest] // per_hit)
-    elif checked:
-        wait = context.ask(HowManyHits(plans[0].mask))
+    if may_fail and not context.is_abstract:
+        _check_lengths(context, plans[0], [leaf.name for leaf in sources], lengths)
 
     # The writes are safe with any source, so they need not wait for the check.
     results = []
     for plan, supply in zip(plans, supplies, strict=True):
         supply = operands.flattened(context, supply) if plan.flat and context.is_batched else supply
         results += context.bind(Scatter(plan, supply))
-    if checked and in_batches and (batches := wait()):
-        raise BadValueError(
-            f"{sources[shortest].name} is too short for the mask: {lengths[shortest]} given for "
-            f'each batch, and {batches} of them need more; lengthen it, or pass mode="drop"'
-        )
-    if checked and not in_batches:
-        needed = wait() * per_hit
-        for (name, _), given in zip(sources, lengths, strict=True):
-            if needed > given:
+    return results
+
+
+def _check_lengths(
+    context: Context, plan: MaskPlan, names: Sequence[str], lengths: Sequence[int]
+) -> None:
+    """Raise, by the end of the call, if a source has fewer items than the mask takes."""
+    per_hit = plan.items_per_hit
+
+    def look_at_count(count: int) -> None:
+        for name, given in zip(names, lengths, strict=True):
+            if (needed := count * per_hit) > given:
                 raise BadValueError(
                     f"{name} is too short for the mask: {needed} needed, {given} given"
                 )
-    return results
+
+    def look_at_misfits(batches: int) -> None:
+        if batches:
+            raise BadValueError(
+                f"{names[shortest]} is too short for the mask: {lengths[shortest]} given for "
+                f'each batch, and {batches} of them need more; lengthen it, or pass mode="drop"'
+            )
+
+    if plan.batch_dims or context.is_batched:
+        shortest = min(range(len(lengths)), key=lengths.__getitem__)
+        most = lengths[shortest] // per_hit
+        context.check(misfits(context, plan.mask, plan.batch_dims, 0, most), look_at_misfits)
+    else:
+        context.check(HowManyHits(plan.mask), look_at_count)
 
 
 @operation("masked_fill", first_of_tree, "value")
@@ -219,10 +230,10 @@ def nonzero(
     return results
 
 
-def count_misfits(context: Context, mask: View, batch_dims: int, least: int, most: int) -> Wait:
-    """Ask how many of a mask's batches have fewer or more hits."""
+def misfits(context: Context, mask: View, batch_dims: int, least: int, most: int) -> Question:
+    """Put the question of how many of a mask's batches have fewer or more hits."""
     (counts,) = context.bind(Count(mask, INT64, batch_dims), temporary=True)
-    return context.ask(HowManyOutside(counts, counts, least, most))
+    return HowManyOutside(counts, counts, least, most)
 
 
 def _count_dtype(context: Context, plan: MaskPlan) -> DType:

@@ -31,6 +31,7 @@ from maskops._ops.context import Context
 from maskops._ops.inputs import Input, is_torch_symbol
 from maskops._primitives.checks import CheckFit
 from maskops._primitives.indexing import Gather
+from maskops._program.lazy import Lazy
 from maskops._symbolic.values import example_of
 
 REQUIRES_GRAD = (
@@ -144,7 +145,6 @@ def bits(context: Context, words: View, length: int, offset: int) -> View:
         shape=(*words.shape[:-1], length),
         strides=(*(8 * stride for stride in words.strides[:-1]), 1),
         dtype=BOOL,
-        owner=None,
         packed=True,
         first_bit=offset % 8,
         batch=tuple(8 * stride for stride in words.batch),
@@ -162,8 +162,10 @@ def is_traced(context: Context, given: Any) -> bool:
     """Tell whether it is an array that the host cannot look at."""
     if type(given) is not Input:
         return False
-    return bool(given.view.batch) or (
-        context.is_abstract and given.framework is context.subject.framework
+    return (
+        bool(given.view.batch)
+        or type(given.view.owner) is Lazy
+        or (context.is_abstract and given.framework is context.subject.framework)
     )
 
 
@@ -194,7 +196,7 @@ def _array_of_values(
     converted = converts(view.dtype, dtype, is_weak) and not is_numpy_scalar
     if converted and accumulator and view.dtype != dtype and not is_weak:
         dtype = accumulator
-    if view.device == CPU and not (view.shape or view.batch):
+    if view.device == CPU and not (view.shape or view.batch or type(view.owner) is Lazy):
         if is_traced(context, given):
             return View.of_bits(0, dtype)
         converted = converted and not is_weak

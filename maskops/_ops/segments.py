@@ -40,7 +40,6 @@ from maskops._primitives.base import ArraySpec
 from maskops._primitives.checks import CheckIndices, HowManyOutside
 from maskops._primitives.groups import Finish, Reduce, Sort
 from maskops._primitives.indexing import Update
-from maskops._program.trace import Wait
 from maskops._symbolic.integers import maximum, minimum
 
 
@@ -187,16 +186,10 @@ def _by_ids(
 def _by_offsets(
     context: Context, columns: Sequence[_Column], entries: _Entries, offsets: View
 ) -> list[View]:
-    is_checked = entries.mode == "raise" and not context.is_abstract
-    count_bad = _count_bad_offsets(context, offsets, entries.shape[0]) if is_checked else int
+    if entries.mode == "raise" and not context.is_abstract:
+        _check_offsets(context, offsets, entries.shape[0])
     _check_indices(context, entries)
-    outs = _reduce(context, columns, entries, Segments(offsets, entries.indices, entries.where))
-    if bad := count_bad():
-        raise BadValueError(
-            f"offsets must never decrease, and must lie from 0 to the {entries.shape[0]} entries; "
-            f"{bad} of the segments break that"
-        )
-    return outs
+    return _reduce(context, columns, entries, Segments(offsets, entries.indices, entries.where))
 
 
 def _reduce(
@@ -306,12 +299,20 @@ def _id_bounds(entries: _Entries) -> Bounds:
     return Bounds(entries.mode, wrap=False, are_ids=True)
 
 
-def _count_bad_offsets(context: Context, offsets: View, entries: int) -> Wait:
-    """Ask how many segments are reversed or out of range. A lone offset counts as an empty one."""
+def _check_offsets(context: Context, offsets: View, entries: int) -> None:
+    """Refuse segments that are reversed or out of range. A lone offset counts as an empty one."""
+
+    def look(bad: int) -> None:
+        if bad:
+            raise BadValueError(
+                f"offsets must never decrease, and must lie from 0 to the {entries} entries; "
+                f"{bad} of the segments break that"
+            )
+
     (length,), (stride,) = offsets.shape, offsets.strides
     starts = offsets.along(0, maximum(length - 1, 1), stride)
     ends = starts.with_axes(starts.shape, starts.strides, stride * minimum(length - 1, 1))
-    return context.ask(HowManyOutside(starts, ends, 0, entries))
+    context.check(HowManyOutside(starts, ends, 0, entries), look)
 
 
 def _as_terms(op: str, x: View, dtype: DType) -> View:

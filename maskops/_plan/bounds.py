@@ -89,10 +89,13 @@ class BoundsCheck:
         """Have the call wait for the check at its end, and raise if it has failed."""
         assert not self._is_due
         if self._wait:
-            self._trace.defer(self._wait, self._raise_first)
+            look = partial(_raise_if, self._trace, self._access.without_operands())
+            self._trace.defer(self._wait, look)
 
-    def _raise_first(self) -> None:
-        trace, access = self._trace, self._access
+
+def _raise_if(trace: Trace, access: Access, failures: int) -> None:
+    """Find the first bad index, if the check has met any, and raise for it."""
+    if failures:
         numbers = counting_strides(access.keyed_shape, access.keyed)
         tiling, first = target_tiling(access, [numbers]), trace.scratch(8)
         set_words(trace, first, 1, 8, _NONE_FOUND)

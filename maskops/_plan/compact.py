@@ -9,6 +9,7 @@ from maskops._core.shapes import Strides, classified, counting_strides, dense_st
 from maskops._core.view import View
 from maskops._kernels import compact as kernels
 from maskops._plan import tuning
+from maskops._plan.expressions import base_of
 from maskops._plan.fill import in_memory
 from maskops._plan.launch import (
     Constant,
@@ -84,7 +85,7 @@ def select_together(
     for (plan, padding), out in selections:
         x, word = as_words(plan.x), word_type(out.dtype.itemsize)
         width, limit = math.prod(x.shape[plan.last :]), as_words(out).size
-        arrays = pointer(x.address, word), pointer(out.address, word)
+        arrays = base_of(x, word, wide=False), pointer(out.address, word)
         fill_value = Number(padding.address, word) if padding else Constant(0)
         arguments.append(kernels.SelectedLeaf(*arrays, width, limit, fill_value))
         words += maximum(x.size, limit) if padding else x.size

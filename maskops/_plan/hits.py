@@ -10,6 +10,7 @@ from maskops._core.view import View
 from maskops._kernels import hits
 from maskops._plan import tuning
 from maskops._plan.compact import pad
+from maskops._plan.expressions import base_of
 from maskops._plan.launch import (
     Constant,
     as_words,
@@ -77,7 +78,7 @@ def select_by_hit(trace: Trace, table: View, plan: MaskPlan, x: View, out: View)
         warps=config.warps,
         wide=wide,
         table=table_argument(table),
-        x=pointer(x.address, word),
+        x=base_of(x, word, wide),
         extents=extents,
         strides=strides,
         out=pointer(out.address, word),

@@ -13,7 +13,7 @@ from maskops._core.rank_table import ENTRY_SHIFT
 from maskops._core.shapes import Shape, Strides, is_contiguous, merge_axes
 from maskops._core.view import View
 from maskops._cuda.variant import Path, Variant
-from maskops._kernels import tiles
+from maskops._kernels.positions import Extent
 from maskops._kernels.report import Report
 from maskops._plan import tuning
 from maskops._program.trace import Trace
@@ -75,16 +75,16 @@ def is_row_major(view: View) -> bool:
     return is_contiguous(view.shape, view.item_strides)
 
 
-def extent(size: int, wide: bool) -> tiles.Extent:
+def extent(size: int, wide: bool) -> Extent:
     """State a length with the numbers that divide by it."""
     size = size or 1
     shift = (size - 1).bit_length()
     multiplier = (((1 << shift) - size) << (64 if wide else 32)) // size + 1
-    return tiles.Extent(size, Number(multiplier, "uindex"), Number(shift, "uindex"))
+    return Extent(size, Number(multiplier, "uindex"), Number(shift, "uindex"))
 
 
-def extents(shape: Sequence[int], wide: bool) -> tuple[tiles.Extent, ...]:
-    """State the argument with which `tiles.unravel` finds coordinates in `shape`."""
+def extents(shape: Sequence[int], wide: bool) -> tuple[Extent, ...]:
+    """State the argument with which `unravel` finds coordinates in `shape`."""
     return tuple(extent(size, wide) for size in shape[1:])
 
 

@@ -3,7 +3,8 @@
 from maskops._plan.bounds import check_indices
 from maskops._plan.checks import check_fit, count_outside
 from maskops._plan.compact import scatter
-from maskops._plan.fill import fill, place
+from maskops._plan.elementwise import Total, running_sums, store, total
+from maskops._plan.fill import copy, fill, place
 from maskops._plan.finish import finish
 from maskops._plan.gather import gather
 from maskops._plan.groups import group
@@ -16,6 +17,11 @@ from maskops._plan.select import select
 from maskops._plan.update import update, would_sort
 
 __all__ = [
+    "Total",
+    "copy",
+    "running_sums",
+    "store",
+    "total",
     "check_fit",
     "check_indices",
     "count",

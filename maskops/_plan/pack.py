@@ -18,6 +18,7 @@ from maskops._kernels import pack as kernels
 from maskops._kernels import ranks
 from maskops._kernels.report import Report
 from maskops._plan import tuning
+from maskops._plan.expressions import Expression
 from maskops._plan.fill import set_words
 from maskops._plan.launch import (
     Constant,
@@ -31,6 +32,7 @@ from maskops._plan.launch import (
     word_type,
 )
 from maskops._plan.scan import scan_rows
+from maskops._program.lazy import formula_in_order
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, minimum
 
@@ -72,9 +74,16 @@ def build_table(
     # In bits, bytes or words, as the kernel counts them.
     reaches = [span(view.shape, view.strides) // min(view.dtype.itemsize, 8) for view in masks]
     wide = needs_wide_offsets(mask.size, *reaches, *[batches * words] * bool(batch_dims))
-    sources = [
-        _source(view, wide, operator == "not", length if batch_dims else None) for view in masks
-    ]
+    warps, sources = tuning.PACK_WARPS[mask.dtype.itemsize], list[Any]()
+    if not batch_dims and mask.dtype == BOOL and mask.size > 1 and formula_in_order(mask):
+        expression, config = Expression([mask]), tuning.PREDICATE
+        warps, wide = config.warps, wide or expression.is_wide
+        items = min(config.threads * expression.items_per_thread(config.per_thread), CHUNK_BITS)
+        stated = expression.argument(wide, expression.vector)
+        sources.append(kernels.Predicate(stated, length, Constant(items // ENTRY_BITS)))
+    else:
+        for view in masks:
+            sources.append(_source(view, wide, operator == "not", length if batch_dims else None))
     # A report tells which program is the last, and that one can scan the chunks' counts.
     scans = report is not None and length < tuning.LONG_MASK
     # Items arrive with a thread's entries far apart, where wide stores would need a shuffle.
@@ -83,7 +92,7 @@ def build_table(
         trace,
         kernels.pack,
         grid=batches * chunks,
-        warps=tuning.PACK_WARPS[mask.dtype.itemsize],
+        warps=warps,
         wide=wide,
         source=sources[0],
         other=sources[1] if sources[1:] else (),
@@ -130,7 +139,6 @@ def items_argument(mask: View, wide: bool) -> kernels.Items:
         TRUTH_BITS=Constant(truth),
         PAIRS=itemsize == 16,
         CONTIGUOUS=aligned or shifted,
-        PACKED=False,
     )
 
 
@@ -160,7 +168,6 @@ def _bits(mask: View, wide: bool, invert: bool) -> kernels.Bits:
         WHOLE_ENTRIES=in_order and (len(axes) <= 1 or extents[-1] % ENTRY_BITS == 0),
         CONTIGUOUS=contiguous,
         INVERT=invert,
-        PACKED=True,
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from maskops._core.dtypes import BOOL
 from maskops._core.limits import REPORT_BITS
 from maskops._core.shapes import dense_strides, is_contiguous
 from maskops._core.view import View
@@ -19,6 +20,7 @@ from maskops._plan.launch import (
 )
 from maskops._plan.pack import build_table, new_table, table_argument
 from maskops._plan.tiles import Tiling
+from maskops._program.lazy import formula_in_order
 from maskops._program.trace import Trace, Wait
 from maskops._symbolic.integers import ceil_div
 from maskops._symbolic.values import example_of
@@ -70,6 +72,8 @@ def _scan(
     table = new_table(trace, mask.shape)
     report = report if report and mask.size < 2**REPORT_BITS else None
     build_table(trace, [mask], table.address, report=report, upcoming=upcoming)
+    if mask.dtype == BOOL and (formula := formula_in_order(mask)) and mask.size == formula.out.size:
+        formula.table = table
     return table, report
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from maskops._core.shapes import Strides
 from maskops._core.view import View
 from maskops._kernels import search, tiles
+from maskops._plan.expressions import base_of
 from maskops._plan.formats import conversion_of, stored_size
 from maskops._plan.launch import (
     Constant,
@@ -19,7 +20,9 @@ from maskops._plan.launch import (
     word_type,
 )
 from maskops._plan.tile_shape import TileShape
+from maskops._program.lazy import formula_under
 from maskops._program.trace import Trace
+from maskops._symbolic.integers import are_known_equal
 
 
 class Tiling(TileShape):
@@ -48,11 +51,14 @@ class Tiling(TileShape):
         if view.immediate:
             return tiles.Operand(Number(view.address, item_type), (), ())
         strides = view.item_strides
-        vectorised = self.vector > 1 and self.column_stride(strides) == 1
-        base = pointer(view.address, item_type, self.vector * itemsize if vectorised else 1)
+        vector = self.vector if self.column_stride(strides) == 1 else 1
+        base = base_of(view, item_type, self.wide, vector)
         return tiles.Operand(base, self.strides(strides, addresses=True), conversion_of(view))
 
     def flags(self, mask: View) -> tiles.Flags:
+        formula = formula_under(mask)
+        if formula and formula.table and are_known_equal(mask.address, formula.out.address):
+            mask = formula.table.with_axes(mask.shape, mask.strides)
         if not mask.packed:
             return tiles.Flags(*self.operand(mask)[:2], Constant(0), Constant(0))
         unit, shift = bit_unit(mask)

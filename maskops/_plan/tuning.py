@@ -267,3 +267,13 @@ VECTOR_PARTIALS = TileConfig(4, 2)  # for the later levels, which have few segme
 # Told no limit, the assembler saves registers by issuing these loads one at a time.
 # The second level of Zipf edges, on an H200 and the GPU alone: 255 registers 23, no limit 89.
 VECTOR_SEGMENT_REGISTERS = 255
+
+
+# Expressions. In these, `per_thread` counts the bytes that a thread loads.
+
+STORE = TileConfig(4, 64)
+TOTAL = TileConfig(8, 128)
+PREDICATE = TileConfig(16, 128)
+# A thread's items times an expression's steps, and those items, at most. They bound compile time.
+UNROLLED_STEPS, MOST_UNROLLED = 256, 16
+TILE_SIDES = (4, 32, 256)  # for totals over a short axis, or beside short ones

@@ -5,11 +5,13 @@ come first, and then one allocation serves all scratch, and the kernels can be c
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from maskops._core.locks import IMPORTS
 from maskops._core.view import CPU
 from maskops._cuda import driver, readback, transfer
+from maskops._cuda.variant import Variant
 from maskops._program import program as ir
 from maskops._program.arithmetic import Arithmetic
 from maskops._program.source import Source
@@ -20,7 +22,7 @@ from maskops._symbolic.scope import Define, Require
 SHARES_SCRATCH = True
 
 _SCRATCH_ALIGNMENT = 256
-_FOR_THE_DEVICE = (ir.Scratch, ir.Launch, ir.Upload, ir.RecordEvent, ir.HoldForGraph)
+_FOR_THE_DEVICE = (ir.Allocate, ir.Scratch, ir.Launch, ir.Upload, ir.RecordEvent, ir.HoldForGraph)
 _STREAM = Polynomial.of({(ir.STREAM,): 1})
 
 
@@ -61,6 +63,7 @@ class _Writer:
         self._program, self._target, self._exits = program, source, exits
         self._defined = ["allocator", "stream", *(f"v{n}" for n in range(program.inputs))]
         self._put_off: list[Any] = []
+        self._awaited: set[int] = set()  # the variables that this work defines
         self._begin(Source(), is_written=False)
 
     def write(self, start: int, log: ir.Log | None) -> list[str]:
@@ -89,11 +92,10 @@ class _Writer:
         match instruction:
             case _ if isinstance(instruction, _FOR_THE_DEVICE):
                 self._put_off.append(instruction)
+                self._awaited.update(getattr(instruction, "variables", ()))
             case Require():
                 failed = self._arithmetic.negation(instruction)
                 self._source.lines.append(f"if {failed}: return {self._exit(number)}")
-            case ir.Allocate(variables, shape, strides, dtype, order):
-                self._call(variables, "allocator.empty", shape, strides, dtype, order, device)
             case ir.TakeCell(variables):
                 self._call(variables, readback.take_cell, device, _STREAM)
             case ir.WaitForReport(variables, cell):
@@ -110,8 +112,10 @@ class _Writer:
                 if _STREAM in arguments:  # it reads the device's memory
                     self._catch_up()
                 self._call(variables, function, *arguments, unpacks=unpacks)
-            case ir.Release(unneeded):
-                self._source.lines.append(" = ".join([*(f"v{n}" for n in unneeded), "None"]))
+            case ir.Release():
+                self._put_off.append(instruction)
+                if len(self._put_off) == 1:
+                    self._catch_up()
 
     def _exit(self, number: int) -> str:
         if number in self._exits.known:
@@ -121,13 +125,26 @@ class _Writer:
 
     def _catch_up(self) -> None:
         """Write the work that has been put off."""
-        work, self._put_off, device = self._put_off, [], self._program.device
-        self._allocate([step for step in work if type(step) is ir.Scratch])
-        launches = [step for step in work if type(step) is ir.Launch]
+        work, self._put_off, self._awaited = self._put_off, [], set()
+        together = [step.variant for step in work if type(step) is ir.Launch]
+        ends = [number + 1 for number, step in enumerate(work) if type(step) is ir.Release]
+        for first, end in pairwise([0, *ends, len(work)]):
+            self._write_work(work[first:end], together)
+
+    def _write_work(self, work: Sequence[Any], together: Sequence[Variant]) -> None:
+        """Write steps of which only the last may be a release."""
+        device, pieces = self._program.device, [step for step in work if type(step) is ir.Scratch]
+        freed = getattr(work[-1], "unneeded", ()) if work else ()
+        self._allocate([piece for piece in pieces if piece.variables[0] not in freed])
+        self._allocate([piece for piece in pieces if piece.variables[0] in freed])
         for step in work:
             match step:
+                case ir.Allocate(variables, shape, strides, dtype, order):
+                    self._call(variables, "allocator.empty", shape, strides, dtype, order, device)
+                case ir.Release(unneeded):
+                    self._source.lines.append(" = ".join([*(f"v{n}" for n in unneeded), "None"]))
                 case ir.Launch() if self._is_written:
-                    self._launch(step, launches)
+                    self._launch(step, together)
                 case ir.Upload(target, source, nbytes):
                     self._call((), transfer.upload, target, source, nbytes, _STREAM)
                 case ir.RecordEvent(variables):
@@ -151,18 +168,18 @@ class _Writer:
             end = f"{starts[-1]} + {self._operand(piece.nbytes)}"
         call = f"allocator.scratch({end}, stream, {self._source.constant(device)})"
         self._assign(pieces[0].variables, call)
+        owner, address = pieces[0].variables
         for piece, start in zip(pieces[1:], starts, strict=True):
-            self._assign(piece.variables[1:], f"v{pieces[0].variables[1]} + {start}", unpacks=False)
+            self._assign(piece.variables, f"v{owner}, v{address} + {start}")
 
-    def _launch(self, launch: ir.Launch, together: Sequence[ir.Launch]) -> None:
+    def _launch(self, launch: ir.Launch, together: Sequence[Variant]) -> None:
         with IMPORTS:  # a program without launches needs no Triton
             from maskops._cuda import launcher
 
         varying = [*dict.fromkeys(p for p in launch.parameters if type(p) is Polynomial)]
         slots = [varying.index(p) if type(p) is Polynomial else None for p in launch.parameters]
-        variants = [other.variant for other in together]
         bound = launcher.bind(
-            launch.variant, self._program.device, launch.parameters, slots, variants
+            launch.variant, self._program.device, launch.parameters, slots, together
         )
         self._call((), bound, launch.grid, _STREAM, *varying)
 
@@ -190,7 +207,7 @@ class _Writer:
         return self._source.constant(operand)
 
     def _name(self, variable: int) -> str:
-        if any(variable in getattr(step, "variables", ()) for step in self._put_off):
+        if variable in self._awaited:
             self._catch_up()
         return "stream" if variable == ir.STREAM else f"v{variable}"
 
@@ -206,5 +223,5 @@ class _ListingWriter(_Writer):
     def _exit(self, number: int) -> str:
         return f"exit {number}"
 
-    def _launch(self, launch: ir.Launch, together: Sequence[ir.Launch]) -> None:
+    def _launch(self, launch: ir.Launch, together: Sequence[Variant]) -> None:
         self._call((), f"{launch.variant.name}[{self._operand(launch.grid)}]", *launch.parameters)

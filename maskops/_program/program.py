@@ -4,7 +4,7 @@ An operand is a `Polynomial` of variables, a tuple, list or dict of operands, or
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from maskops._core.dtypes import DType
@@ -29,7 +29,7 @@ class Allocate:
 
 @dataclass(frozen=True, slots=True)
 class Scratch:
-    """Allocate memory that lasts until the call returns, and so for all its launches."""
+    """Allocate memory that lasts until it is released, or the call returns."""
 
     variables: tuple[int, ...]  # its owner and its address
     nbytes: Any
@@ -110,7 +110,7 @@ class Compute:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """Let go of what earlier functions returned."""
+    """Let go of memory, or of what earlier functions returned."""
 
     unneeded: tuple[int, ...]
 
@@ -154,3 +154,17 @@ class Program:
     def kernels(self) -> str:
         launches = (step for step in self.instructions if isinstance(step, Launch))
         return ", ".join(launch.variant.name for launch in launches) or "none"
+
+
+def grafted(program: Program, parent: Program, start: int) -> Program | None:
+    """Put the parent's first instructions, which have run, in place of the program's own.
+
+    Gives None if the two differ. Releases may, since Python's collector has a say in those.
+    """
+    shared = [step for step in parent.instructions[:start] if type(step) is not Release]
+    numbered = [pair for pair in enumerate(program.instructions) if type(pair[1]) is not Release]
+    own = [step for _, step in numbered[: len(shared)]]
+    if own != shared and repr(own) != repr(shared):  # a constant may be NaN
+        return None
+    rest = program.instructions[numbered[len(shared) - 1][0] + 1 if shared else 0 :]
+    return replace(program, instructions=parent.instructions[:start] + rest)

@@ -49,7 +49,7 @@ class Trace(Host):
         self._known = known
         self._first_guess: int | None = None
         self._returned: list[int] = []  # by calls, and no integers
-        self._checks: list[tuple[Wait, Callable[[], None]]] = []
+        self._checks: list[tuple[Wait, Callable[[int], None]]] = []
         self._derived: list[tuple[Any, View, Any]] = []
         self.inputs = [self._new(None) for _ in range(inputs)]
 
@@ -57,17 +57,16 @@ class Trace(Host):
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
         """Allocate a dense result. `order` lists its axes from slowest to fastest."""
-        extents, strides = _operand((shape, dense_strides(shape, order)))
         array, address = self._new_memory()
-        self._record(ir.Allocate(_numbers(array, address), extents, strides, dtype, order))
         view = View.dense(address, shape, dtype, self.device, order)
+        self._allocate_array(array, view, order)
         view.owner = array
         return view
 
     def scratch(self, nbytes: int) -> int:
         """Allocate memory that lasts for the call, and return its address."""
-        size, (owner, address) = _operand(nbytes), self._new_memory()
-        self._record(ir.Scratch(_numbers(owner, address), size))
+        owner, address = self._new_memory()
+        self._allocate_scratch(owner, address, nbytes)
         return address
 
     def temporary(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:
@@ -86,6 +85,10 @@ class Trace(Host):
 
     def refuse_capture(self, reason: str) -> None:
         self._record(ir.RefuseCapture(reason))
+
+    def refuse_waiting(self, advice: str) -> None:
+        """Raise under graph capture, with advice on how to do without a wait."""
+        self.refuse_capture(f"the host cannot wait for the GPU during graph capture; {advice}")
 
     def hold_for_graph(self, result: View) -> None:
         self._record(ir.HoldForGraph(_operand(result.owner)))
@@ -132,18 +135,17 @@ class Trace(Host):
         self._record(ir.Compute(_numbers(count), routine, _operand(arguments), False))
         return count
 
-    def defer(self, wait: Wait, fail: Callable[[], None]) -> None:
+    def defer(self, wait: Wait, look: Callable[[int], None]) -> None:
         """Leave a check for `settle`, so that the launches that follow need not wait for it."""
-        self._checks.append((wait, fail))
+        self._checks.append((wait, look))
 
     def settle(self) -> None:
-        """Wait for the deferred checks, and raise the error of the first that has failed."""
+        """Wait for the deferred checks, and let each look at its answer, which may raise."""
         checks, self._checks = self._checks, []
         # The last answer comes last, so the host waits for that one alone.
-        failures = [wait() for wait, _ in checks[::-1]][::-1]
-        for (_, fail), has_failed in zip(checks, failures, strict=True):
-            if has_failed:
-                fail()
+        answers = [wait() for wait, _ in checks[::-1]][::-1]
+        for (_, look), answer in zip(checks, answers, strict=True):
+            look(answer)
 
     # Python functions
 
@@ -179,13 +181,17 @@ class Trace(Host):
         kept = [out.buffer.array.variable for out in outs]
         within = self._returned[first:]
         self._returned[first:] = [variable for variable in within if variable in kept]
-        self._record(ir.Release(tuple(v for v in within if v not in kept)))
+        self._release([variable for variable in within if variable not in kept])
 
     # The program
 
     def finish(self, results: Sequence[Any]) -> ir.Program:
         instructions = tuple(self._instructions)
         return ir.Program(self.device, len(self.inputs), instructions, _operand(tuple(results)))
+
+    @property
+    def has_guessed(self) -> bool:
+        return self._first_guess is not None
 
     def finish_at_guess(self) -> ir.Program | None:
         """End the program at its first guess, which may be what has caused a refusal."""
@@ -196,6 +202,17 @@ class Trace(Host):
 
     def _record(self, instruction: ir.Instruction) -> None:
         self._instructions.append(instruction)
+
+    def _allocate_array(self, array: Value, view: View, order: Shape | None) -> None:
+        shape, strides = _operand((view.shape, dense_strides(view.shape, order)))
+        self._record(ir.Allocate(_numbers(array, view.address), shape, strides, view.dtype, order))
+
+    def _allocate_scratch(self, owner: Value, address: int, nbytes: int) -> None:
+        self._record(ir.Scratch(_numbers(owner, address), _operand(nbytes)))
+
+    def _release(self, variables: Sequence[int]) -> None:
+        if variables:
+            self._record(ir.Release(tuple(variables)))
 
     def _guess(self, guess: int) -> int:
         number: int = self._new(guess)
@@ -216,8 +233,14 @@ class Trace(Host):
         return owner, address
 
 
+def variable_of(fresh: Any) -> int:
+    """Give the number of a value or a symbol that a trace has just made."""
+    number: int = fresh.variable if type(fresh) is Value else min(fresh.terms)[0]
+    return number
+
+
 def _numbers(*fresh: Any) -> tuple[int, ...]:
-    return tuple(item.variable if type(item) is Value else min(item.terms)[0] for item in fresh)
+    return tuple(map(variable_of, fresh))
 
 
 def _operand(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """CuPy arrays."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -10,12 +11,25 @@ from maskops._core.errors import BadValueError
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device
 from maskops._cuda import graphs
+from maskops._dispatch.dialect import Dialect, Sample
 from maskops._dispatch.framework import Framework, Reading
 from maskops._dispatch.reader import Reader
 from maskops._ops.inputs import ArrayType
 
 
+class _CuPyDialect(Dialect):
+    def sample(self, like: ArrayType, shape: Shape) -> Any:
+        with cupy.cuda.Device(like.device.ordinal):
+            return cupy.empty(shape or (0,), like.dtype)
+
+    def result_type(self, function: Callable[..., Any], samples: Sequence[Sample]) -> ArrayType:
+        with cupy.cuda.Device(samples[0][0].device.ordinal):
+            return super().result_type(function, samples)
+
+
 class CuPy(Framework):
+    dialect = _CuPyDialect()
+
     def read(self, array: Any, reader: Reader) -> Reading:
         key, shape = (
             (reader.known(array.dtype), reader.known(array.data.device_id)),

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import Device, View, address_of
 from maskops._cuda.memory import order_consumer
+from maskops._dispatch.dialect import Dialect, Sample
 from maskops._dispatch.framework import Reading, TracerFound
 from maskops._ops.inputs import ArrayType
 from maskops.adapters import _dlpack
@@ -51,10 +53,15 @@ class _JaxBlock:
         order_consumer(self._ordinal, stream)
 
 
+def _device_of(device: Device) -> Any:
+    listed = jax.local_devices(backend="cpu" if device.kind == "cpu" else "gpu")
+    return next(own for own in listed if own.local_hardware_id == device.ordinal)
+
+
 @cache
 def _allocator(nbytes: int, ordinal: int) -> Any:
     """Compile a program that allocates, which is JAX's only way. So sizes come in few classes."""
-    (device,) = (d for d in jax.local_devices(backend="gpu") if d.local_hardware_id == ordinal)
+    device = _device_of(Device("cuda", ordinal))
     shape, count = (nbytes // _SMALLEST_STEP, _SMALLEST_STEP), min(_BYTES_AT_ONCE // nbytes, 16)
 
     def empty() -> list[Any]:
@@ -68,7 +75,21 @@ def _allocator(nbytes: int, ordinal: int) -> Any:
         return jax.jit(empty, out_shardings=SingleDeviceSharding(device)).lower().compile()
 
 
+class _JaxDialect(Dialect):
+    def result_type(self, function: Callable[..., Any], samples: Sequence[Sample]) -> ArrayType:
+        stand_ins = (jax.ShapeDtypeStruct(s, t.dtype, weak_type=t.is_weak) for t, s in samples)
+        result = jax.eval_shape(function, *stand_ins)
+        return samples[0][0]._replace(dtype=supported(result.dtype), is_weak=result.weak_type)
+
+    def own_function(self, function: Any) -> Any:
+        return getattr(jax.numpy, function.__name__, function)
+
+    def own_device(self, like: ArrayType) -> Any:
+        return _device_of(like.device)
+
+
 class Jax(Producer):
+    dialect = _JaxDialect()
     adopts_numpy_arrays = False
 
     def describe(self, array: Any) -> Reading:

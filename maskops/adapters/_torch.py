@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from maskops._core.dtypes import NAMES, DType, by_name, unsupported
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.shapes import Shape, Strides
 from maskops._core.view import CPU, Device
+from maskops._dispatch.dialect import Dialect, Sample
 from maskops._dispatch.framework import Framework, Reading, TorchOpNeeded
 from maskops._dispatch.reader import Reader
 from maskops._ops.inputs import ArrayType
@@ -40,7 +42,29 @@ if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
 
 
+class _TorchDialect(Dialect):
+    is_torch = True
+
+    @staticmethod
+    def settings() -> Hashable:  # type: ignore[override]
+        autocast = torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda")
+        return torch.get_default_dtype(), autocast
+
+    def result_type(self, function: Callable[..., Any], samples: Sequence[Sample]) -> ArrayType:
+        result, like = function(*(self.sample(*sample) for sample in samples)), samples[0][0]
+        if not isinstance(result, torch.Tensor) or result.device != self.own_device(like):
+            raise BadTypeError("a call would not give a tensor on the arguments' device")
+        return FRAMEWORK.array_type((result.dtype, result.device, False))
+
+    def sample(self, like: ArrayType, shape: Shape) -> Any:
+        return torch.empty(shape, dtype=to_torch(like.dtype), device=str(like.device))
+
+    def own_dtype(self, dtype: DType) -> Any:
+        return to_torch(dtype)
+
+
 class Torch(Framework):
+    dialect = _TorchDialect()
     strides_count_items = True
     adopts_numpy_arrays = False  # a tensor on NumPy's memory cannot be resized
     determinism_switch = staticmethod(torch.are_deterministic_algorithms_enabled)

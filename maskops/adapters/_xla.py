@@ -39,6 +39,7 @@ def launch_all(call: StagedCall, shapes: Sequence[Any], operands: Sequence[Any])
     operation, arguments = signature[0], arguments_of(signature, values)
     try:
         operation.apply(GpuContext(operation.subject(arguments)[1], trace), arguments)
+        trace.settle()
     except NeedsHost:
         return None
 

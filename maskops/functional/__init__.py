@@ -2,6 +2,7 @@
 
 from maskops.functional._groups import Groups, group_by, repeat, segment_reduce
 from maskops.functional._indexing import at, index_fill, index_put, put_along_axis, take_along_axis
+from maskops.functional._jit import jit
 from maskops.functional._mask_class import Mask
 from maskops.functional._masks import masked_fill, masked_scatter, masked_select, nonzero
 
@@ -12,6 +13,7 @@ __all__ = [
     "group_by",
     "index_fill",
     "index_put",
+    "jit",
     "masked_fill",
     "masked_scatter",
     "masked_select",

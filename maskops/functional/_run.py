@@ -8,7 +8,7 @@ import numpy as np
 from maskops._core.errors import RefusalError
 from maskops._dispatch.dispatch import first_call
 from maskops._dispatch.entries import FIRST
-from maskops._dispatch.framework import DaskFound, TorchOpNeeded, TracerFound
+from maskops._dispatch.framework import DaskFound, JitFound, TorchOpNeeded, TracerFound
 from maskops._dispatch.signature import match_mirrors
 from maskops._ops.operation import Arguments, Operation
 from maskops.adapters._compilers import torch_is_tracing
@@ -40,6 +40,8 @@ def _route(operation: Operation, given: Arguments) -> list[Any]:
             if _jax_keys.are_among(arguments):
                 return _jax_keys.move(run, operation, arguments)
             return _jax_trace.stage(operation, arguments)
+        except JitFound as found:
+            return found.stage(operation, arguments)
         except DaskFound as found:
             return found.build_graph(operation, arguments)
         except TorchOpNeeded:

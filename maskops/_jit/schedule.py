@@ -1,0 +1,155 @@
+"""Decide which jobs run, which formulas are stored, and what shares a launch.
+
+A formula is evaluated by each kernel that reads it. It is stored only if it is a result, if it is
+read in another order or more often than it has items, if a kernel would grow too long, or if
+evaluating it again and again would move more bytes.
+"""
+
+import heapq
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from maskops._core.view import View
+from maskops._jit.jobs import kin_of, lower
+from maskops._jit.origins import call_from
+from maskops._jit.trace import LazyTrace
+from maskops._program.lazy import Formula, Job, key_of, pending_job
+
+MOST_WEIGHT = 160  # of one kernel's formulas; see `_weight`. That takes a second or two to compile.
+_MOST_TOGETHER, _LOOKAHEAD = 16, 64  # jobs in one launch, and how far ahead they are sought
+
+
+def compute(trace: LazyTrace, reader: Job, stored: Sequence[View] = ()) -> None:
+    """Run all that a job needs, but not the job itself. The views in `stored` end in memory."""
+    for job in map(pending_job, stored):
+        if type(job) is Formula:
+            job.is_kept = True
+    jobs, origin = deque(_plan(reader)), trace.origin
+    while jobs:
+        if jobs[0].is_done:
+            jobs.popleft()
+            continue
+        trace.origin = jobs[0].origin
+        call_from(trace.origin, lower, trace, _together(jobs))
+        trace.release()
+    trace.origin = origin
+
+
+def limit_weight(formula: Formula) -> None:
+    """Have a new formula's heaviest inputs stored, until one kernel can evaluate it."""
+    while _weight([formula]) > MOST_WEIGHT and (inputs := [*_fused_inputs(formula)]):
+        max(inputs, key=lambda fused: _weight([fused])).is_kept = True
+
+
+def _plan(root: Job) -> list[Job]:
+    """List the jobs to run, in the user's order. Each is visited after all that read it."""
+    kernels: defaultdict[Job, set[Job]] = defaultdict(set)  # that would evaluate or read each job
+    waiting, planned = [(0, root)], []
+    while waiting:
+        job = heapq.heappop(waiting)[1]
+        readers = kernels.pop(job, set())
+        if type(job) is Formula:
+            job.readers += len(readers)
+            job.is_kept |= _storing_pays(job)
+        if type(job) is not Formula or job.is_kept:
+            planned.append(job)
+            readers = {job}
+        for needed in _needs(job):
+            if needed not in kernels:
+                heapq.heappush(waiting, (-needed.number, needed))
+            kernels[needed] |= readers
+            if type(job) is type(needed) is Formula:
+                needed.is_kept |= _reads_by_load(job, needed)
+    return planned[:0:-1]
+
+
+def _needs(job: Job) -> list[Job]:
+    jobs = (*map(pending_job, job.inputs), *job.checks)
+    return [needed for needed in jobs if needed and not (needed.is_done or _is_packed(job, needed))]
+
+
+def _is_packed(reader: Job, needed: Job) -> bool:
+    """Tell whether a primitive can read a formula from its rank table."""
+    has_table = type(needed) is Formula and needed.table is not None and not needed.is_kept
+    return has_table and type(reader) is not Formula
+
+
+def _reads_by_load(formula: Formula, needed: Formula) -> bool:
+    pairs = zip(formula.inputs, formula.fusible, strict=True)
+    return any(pending_job(view) is needed and not fused for view, fused in pairs)
+
+
+def _storing_pays(formula: Formula) -> bool:
+    if formula.readers < 2 or formula.table:
+        return False
+    loaded = {
+        key_of(view): view.dtype.itemsize
+        for member in _members([formula])
+        for view in _loads(member)
+        if member.indexed or (all(view.strides) and view.shape)
+    }
+    read, written = sum(loaded.values()), formula.out.dtype.itemsize
+    return formula.readers * read > read + written + formula.readers * written
+
+
+def _together(jobs: deque[Job]) -> list[Job]:
+    """Take the first job, and later ones of its kin that wait for nothing else."""
+    batch, kin = [first := jobs.popleft()], kin_of(first)
+    for job in islice(jobs, _LOOKAHEAD):
+        if not job.is_done and len(batch) < _MOST_TOGETHER and kin_of(job) == kin:
+            larger = [*batch, job]
+            if _is_ready(job, batch) and _weight(_roots(larger)) <= MOST_WEIGHT:
+                batch = larger
+    return batch
+
+
+def _is_ready(job: Job, batch: Sequence[Job]) -> bool:
+    """Tell whether all that it loads is in memory, once the batch's formulas are fused into it."""
+    waiting, seen = [job], {job}
+    while waiting:
+        for needed in _needs(reader := waiting.pop()):
+            if type(needed) is not Formula or (needed.is_kept and needed not in batch):
+                return False
+            if type(reader) is Formula and _reads_by_load(reader, needed):
+                return False
+            if needed not in seen:
+                seen.add(needed)
+                waiting.append(needed)
+    return True
+
+
+def _roots(jobs: Iterable[Job]) -> list[Formula]:
+    needed = (n for job in jobs for n in ([job] if type(job) is Formula else _needs(job)))
+    return [formula for formula in needed if type(formula) is Formula]
+
+
+def _weight(roots: Sequence[Formula]) -> int:
+    """Measure a kernel's code and parameters: one for each step, and more for each load's axes."""
+    members = _members(roots)
+    loads = {key_of(view): len(view.shape) for member in members for view in _loads(member)}
+    return len(members) + 2 * sum(loads.values())
+
+
+def _members(roots: Sequence[Formula]) -> list[Formula]:
+    """List the formulas that a kernel evaluates along with these."""
+    members, seen = [*roots], set(roots)
+    for member in members:
+        for fused in _fused_inputs(member):
+            if fused not in seen:
+                seen.add(fused)
+                members.append(fused)
+    return members
+
+
+def _fused_inputs(formula: Formula) -> Iterator[Formula]:
+    return (fused for fused in formula.fusible if _is_fused(fused) and fused)
+
+
+def _loads(formula: Formula) -> Iterator[View]:
+    pairs = zip(formula.inputs, formula.fusible, strict=True)
+    return (view for view, fused in pairs if not (view.immediate or _is_fused(fused)))
+
+
+def _is_fused(formula: Formula | None) -> bool:
+    return formula is not None and not (formula.is_done or formula.is_kept)

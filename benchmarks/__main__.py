@@ -15,6 +15,7 @@ from benchmarks.tables import run_tables
 SUITES = {
     "arrays": ("arrays", "single calls that repeat one shape, mostly on large arrays"),
     "programs": ("programs", "whole programs whose shapes change at every step"),
+    "pipelines": ("pipelines", "pipelines under jit, beside hand-written kernels"),
     "new-shapes": ("new_shapes", "small calls that never repeat a shape"),
     "random": ("random_sweep", "randomly drawn calls, beside plain torch"),
     "transformations": ("transformations", "calls under jax.jit and torch.compile"),

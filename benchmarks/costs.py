@@ -133,7 +133,7 @@ def _growth(build: Callable[[int], Workload]) -> dict[str, float]:
     }
 
 
-def _in_fresh_processes(script: str, count: int = 1) -> list[float]:
+def in_fresh_processes(script: str, count: int = 1) -> list[float]:
     """Collect the numbers that a script prints. Triton's cache is empty before its first run."""
     with tempfile.TemporaryDirectory() as folder:
         command, environment = [sys.executable, "-c", script], {"TRITON_CACHE_DIR": folder}
@@ -146,14 +146,14 @@ def _in_fresh_processes(script: str, count: int = 1) -> list[float]:
 def _import() -> dict[str, float]:
     """Time the import, NumPy's included, with the bytecode that an installer would have written."""
     compileall.compile_dir(Path(maskops.__file__).parent, quiet=1)
-    return {"Seconds": min(_in_fresh_processes(_IMPORT, 3))}
+    return {"Seconds": min(in_fresh_processes(_IMPORT, 3))}
 
 
 @cache
 def _first_calls() -> dict[str, list[float]]:
     """Run each of the calls in a fresh process, on half of the cores at once."""
     with ThreadPoolExecutor(max(os.cpu_count() or 1, 2) // 2) as threads:
-        printed = threads.map(_in_fresh_processes, map(_FRESH_PROCESS.format, _CALLS))
+        printed = threads.map(in_fresh_processes, map(_FRESH_PROCESS.format, _CALLS))
     return dict(zip(_CALLS, printed, strict=True))
 
 
@@ -164,7 +164,7 @@ def _first_call(call: str) -> dict[str, float]:
 
 
 def _first_result() -> dict[str, float]:
-    empty, *filled = _in_fresh_processes(_GATHERED_MEAN, 3)
+    empty, *filled = in_fresh_processes(_GATHERED_MEAN, 3)
     return {"Seconds, with an empty cache": empty, "In a new process after that": min(filled)}
 
 

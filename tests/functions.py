@@ -35,12 +35,15 @@ EXACT = [
     "xp.full_like(f, s)", "zeros(a, b.shape[0] + k)", "arange(a, a.shape[0])", "a * a.shape[0]",
     "i.sum()", "m.sum()", "xp.sum(i, 0)", "i.sum(-1)", "a.any()", "xp.all(a)", "m.any(-1)",
     "m.all(0)", "xp.amin(a) + 0", "a.max() + 0", "xp.amax(a, 0) + 0", "xp.amin(a, -1) + 0",
-    "i.sum(0, keepdims=True)", "i.ravel().cumsum(0)", "xp.cumsum(m.ravel(), 0)", "a if a.shape[0] > 9 else ~m",
+    "i.sum(0, keepdims=True)", "i.ravel().cumsum(0)",
+    "xp.cumsum(m.ravel(), 0)", "a if a.shape[0] > 9 else ~m",
 ]
 SELECTING = [
     "a[m]", "a[m]", "a[m]", "a[a > s]", "a[m] + b[m]", "a[m][b[m] > s]", "i[m].sum()",
     "mo.masked_select(a, m)", "mo.masked_select((a, b), m, axis=0)[1]", "a[:, m]",
-    "mo.masked_select(a, m, size=k + 5)", "mo.masked_fill(a, m, cast_like(b, a))", "mo.masked_fill(f, m, i)", "mo.masked_fill(f, m, s)",
+    "mo.masked_select(a, m, size=k + 5)",
+    "mo.masked_fill(a, m, cast_like(b, a))",
+    "mo.masked_fill(f, m, i)", "mo.masked_fill(f, m, s)",
     "mo.masked_scatter(f, m, b)", "mo.nonzero(a)", "mo.Mask(m).ranks()",
     "mo.masked_select(a, ~mo.Mask(m))", "a[index(i, a)]", "a[index(i, a)] * b", "a[index(i, a)[m]]",
     "get(a, index(i, a) * 2)", "mo.at(a)[cast(i, 'int32')].get(mode='drop', fill_value=1)",
@@ -55,14 +58,15 @@ SELECTING = [
     "mo.take_along_axis(a, index(i, a), 0)",
 ]
 INEXACT = [
-    *(f"xp.{name}(f)" for name in "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan".split()),
-    *(f"xp.{name}(f)" for name in "arcsin arccos arctan sinh cosh tanh arcsinh arccosh".split()),
+    *(f"xp.{name}(f)" for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10")),
+    *(f"xp.{name}(f)" for name in ("log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan")),
+    *(f"xp.{name}(f)" for name in ("sinh", "cosh", "tanh", "arcsinh", "arccosh")),
     "xp.arctanh(f)", "xp.hypot(f, g)", "xp.arctan2(f, g)", "abs(f) ** g", "xp.sqrt(i)",
     "tame(f).sum()", "tame(f).mean()", "tame(f)[m].mean()", "tame(f).mean(0)", "tame(f).sum(-1)",
     "mo.segment_reduce(tame(f)[m], 'mean', ids=ids(i)[m], num_segments=8)",
 ]
 # fmt: on
-KINDS = dict(a="biufV", b="biufV", f="fV", g="fV", i="iu", j="iu", m="b", n="b")
+KINDS = {"a": "biuf", "b": "biuf", "f": "f", "g": "f", "i": "iu", "j": "iu", "m": "b", "n": "b"}
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
 NOT_IN_TORCH = ["uint16", "uint32", "uint64"]
 
@@ -153,7 +157,9 @@ class Inputs:
         self._draw, width = draw, draw.choice([1, 3, 4, 8, 33])
         self.dtypes = DTYPES + ([BFLOAT16] if is_torch else NOT_IN_TORCH)
         dtypes = ["bool", "float32", "int32", *draw.choices(self.dtypes, k=4)]
-        shapes = [("n",)] * 4 + draw.choices([("n",), ("n", width), ("n", width), (width,), ()], k=3)
+        shapes = [("n",)] * 4 + draw.choices(
+            [("n",), ("n", width), ("n", width), (width,), ()], k=3
+        )
         layouts = draw.choices([*LAYOUTS, *["row-major"] * 8], k=len(shapes))
         self._arrays = [*zip(dtypes, shapes, layouts, strict=True)]
 

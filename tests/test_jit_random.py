@@ -56,9 +56,15 @@ def check(path, seed, lengths):
             if isinstance(expected, Exception):
                 with pytest.raises(REFUSALS) as raised:
                     run(path, function, *given)
-                assert is_torch or raised.type is type(expected) or raised.type in type(expected).__mro__
+                assert (
+                    is_torch
+                    or raised.type is type(expected)
+                    or raised.type in type(expected).__mro__
+                )
                 continue
-            for number, got, want in zip(results, run(path, function, *given), expected, strict=True):
+            for number, got, want in zip(
+                results, run(path, function, *given), expected, strict=True
+            ):
                 if number in inexact:
                     assert_close(got, host.numpy(want))
                 else:
@@ -70,7 +76,7 @@ def check(path, seed, lengths):
             raise
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("JIT_FUNCTIONS", "120"))))
+@pytest.mark.parametrize("seed", range(120))
 def test_a_random_function(path, seed):
     draw = random.Random(seed)
     check(path, seed, [23, draw.choice([0, 1, 2, 64]), *[draw.randint(2000, 9000)] * path.on_gpu])

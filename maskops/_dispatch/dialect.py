@@ -1,6 +1,6 @@
 """How `jit` learns a framework's rules for dtypes: it asks, on arrays without items."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ class Dialect:
     """NumPy's, which bare DLPack arrays take too."""
 
     is_torch = False  # whose functions differ in their parameters, and a few in their meaning
-    settings: Callable[[], Hashable] | None = None  # reads those on which dtypes depend
+    settings: Callable[[], str] | None = None  # reads those on which dtypes depend
 
     def result_type(self, function: Callable[..., Any], samples: Sequence[Sample]) -> ArrayType:
         """Call a function on the framework's arrays, and describe its result."""

@@ -26,6 +26,8 @@ from maskops._program.trace import Trace
 
 logger = logging.getLogger("maskops")
 
+_MOST_RESTARTS = 8
+
 
 class _Node:
     """A program from one of its conditions on."""
@@ -55,7 +57,7 @@ class ProgramTree:
         self.signature, self.device, self.programs = signature, subject.view.device, 1
         self._framework = cast(Framework, subject.framework)
         self._uses_kernels = is_interpreted or self.device != CPU
-        self._on_growth, self._inputs = on_growth, len(values)
+        self._on_growth, self._inputs, self._restarts = on_growth, len(values), 0
         self._lenders = {
             cast(Framework, array.framework)
             for array in inputs_in(arguments_of(signature, values))
@@ -110,16 +112,20 @@ class ProgramTree:
 
     def _start_over(self, variables: dict[str, Any]) -> tuple[Any, ...]:
         """Replace all programs, since a jitted function no longer traces as it did."""
-        inputs = {n: value for n, value in variables_in(variables).items() if n < self._inputs}
-        program, again = self._trace(inputs), self._trace(inputs)
-        if grafted(again, program, len(program.instructions)) is None:
+        self._restarts += 1
+        if self._restarts > _MOST_RESTARTS:
             raise BadTypeError(
                 "the function does something else each time that it is traced; "
                 "pass what changes as an argument"
             )
+        inputs = {n: value for n, value in variables_in(variables).items() if n < self._inputs}
         root, self.programs = self._root, 1
-        new = self._emit(_Node(program, 0))
-        root.program, root.exits, root.run = program, new.exits, new.run  # entries hold the node
+        new = self._emit(_Node(self._trace(inputs), 0))
+        root.program, root.exits, root.run = (
+            new.program,
+            new.exits,
+            new.run,
+        )  # entries hold the node
         return root.run, *(variables[name] for name in root.parameters)
 
     def _trace(self, known: Mapping[int, Any]) -> Program:

@@ -4,26 +4,28 @@ A selection of rows is put off. Arithmetic on it is done on all rows, and a gath
 reduction by it takes its mask as `where`. So it is stored only if something needs it as it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 from maskops._core.dtypes import BOOL, INTEGERS
 from maskops._core.rank_table import PackedMask
-from maskops._core.trees import leaves_in, map_tree
+from maskops._core.trees import keys_of, leaves_in, map_tree, split_operands
 from maskops._core.view import View
 from maskops._dispatch.containers import plain_tree
 from maskops._dispatch.framework import Framework, JitFound
 from maskops._dispatch.registry import add_framework
+from maskops._jit.arrays import Traced
 from maskops._jit.context import LazyContext
 from maskops._jit.formulas import Formulas
 from maskops._jit.graph import Graph
+from maskops._jit.numbers import value_of
 from maskops._jit.shapes import reshaped
 from maskops._jit.spellings import Call, traces
-from maskops._jit.tracers import Traced, Tracer, begin, refuse_other_arrays, value_of
+from maskops._jit.tracers import Tracer, begin, refuse_other_arrays
 from maskops._ops import indexing, masks, segments
 from maskops._ops.inputs import Input
 from maskops._ops.operation import Arguments, Operation
-from maskops._program.lazy import key_of
 
 Shortcut = Callable[[Graph, Operation, Arguments], list[Traced] | None]
 
@@ -58,7 +60,7 @@ def _getitem(call: Call, x: Traced, key: Any, /) -> Traced:
     keeps_rows = parts[:1] and (_is_all(parts[0]) or (parts[0] is ... and taken < x.ndim))
     if x.mask is not None and is_basic and keeps_rows and bool not in map(type, parts):
         (rows,) = _run(call.graph, indexing.get, {"x": _all_rows(x), "key": key, **_GET})
-        return Traced(call.graph, rows.view, x, x.is_weak)
+        return Traced(call.graph, rows.items, x, x.is_weak)
     (result,) = _shortened(call.graph, indexing.get, plain_tree({"x": x, "key": key, **_GET}))
     result.is_weak = x.is_weak
     return result
@@ -72,32 +74,42 @@ def _shortened(graph: Graph, operation: Operation, arguments: Arguments) -> list
 def _run(graph: Graph, operation: Operation, arguments: Arguments) -> list[Traced]:
     inputs: list[View] = []
 
-    def operand(leaf: Any) -> Any:
-        if isinstance(leaf, PackedMask):
-            return PackedMask(*map_tree(operand, (leaf._table, leaf._shape, leaf._offset)))
-        if type(leaf) is slice:
-            return slice(*map(operand, (leaf.start, leaf.stop, leaf.step)))
-        if type(leaf) is not Traced:
-            return value_of(leaf)
-        inputs.append(leaf.view)
-        return Input(leaf.view, leaf.type, graph.subject.framework)
-
     def apply() -> list[View]:
-        name, first = operation.subject(given)
+        first = operation.subject(given)[1]
         context = LazyContext(first if type(first) is Input else graph.subject, graph, inputs)
         return context.finish(operation.apply(context, given))
 
-    given = map_tree(operand, arguments)
-    views = graph.share((operation, repr(map_tree(_key_of, given))), apply)
+    given = map_tree(partial(_operand, inputs), arguments)
+    views = graph.share([operation.name, *_parts_of(given)], apply)
     return [Traced(graph, view) for view in views]
 
 
-def _key_of(leaf: Any) -> Any:
+def _operand(inputs: list[View], leaf: Any) -> Any:
+    """Turn a tracer into what an operation takes, and list its view among the `inputs`."""
+    convert = partial(_operand, inputs)
     if isinstance(leaf, PackedMask):
-        return map_tree(_key_of, ("Mask", leaf._table, leaf._shape, leaf._offset))
+        return PackedMask(*map_tree(convert, (leaf._table, leaf._shape, leaf._offset)))
     if type(leaf) is slice:
-        return map_tree(_key_of, ("slice", leaf.start, leaf.stop, leaf.step))
-    return (key_of(leaf.view), leaf.type) if type(leaf) is Input else key_of(leaf)
+        return slice(*map(convert, (leaf.start, leaf.stop, leaf.step)))
+    if type(leaf) is not Traced:
+        return value_of(leaf)
+    inputs.append(leaf.items)
+    return Input(leaf.items, leaf.array_type, leaf.graph.subject.framework)
+
+
+def _parts_of(node: Any) -> Iterator[Any]:
+    """List all that tells some arguments from others."""
+    if isinstance(node, PackedMask):
+        node = {"table": node._table, "shape": node._shape, "offset": node._offset}
+        yield PackedMask
+    if type(node) is Input:
+        yield from (node.view, node.type)
+    elif parts := split_operands(node):
+        yield type(node), *keys_of(parts[0])
+        for key in keys_of(parts[0]):
+            yield from _parts_of(parts[0][key])
+    else:
+        yield node
 
 
 # Selections
@@ -111,7 +123,7 @@ def _put_off(graph: Graph, tree: Any, mask: Any, is_flat: bool) -> list[Traced] 
     # A second mask joins the first. A third would keep working on rows that are long gone.
     arrays = [*leaves, mask]
     joins = mask.ndim == 1 and not mask.masks_joined and all(_share_mask(a, mask) for a in arrays)
-    *views, flags = (array.rows if joins else array.view for array in arrays)
+    *views, flags = (array.rows if joins else array.items for array in arrays)
     rank = len(flags.shape)
     if any(v.shape[:rank] != flags.shape or (is_flat and len(v.shape) > rank) for v in views):
         return None
@@ -144,7 +156,7 @@ def _get(graph: Graph, operation: Operation, arguments: Arguments) -> list[Trace
     if not all(leaf.rows.dtype in INTEGERS or leaf.rows.dtype.kind in "bf" for leaf in leaves):
         return None  # 0 may be no fill value
     under_mask = {"key": _all_rows(key), "where": _mask_of(key), "fill_value": 0}
-    return [Traced(graph, got.view, key) for got in _run(graph, operation, arguments | under_mask)]
+    return [Traced(graph, got.items, key) for got in _run(graph, operation, arguments | under_mask)]
 
 
 def _update(graph: Graph, operation: Operation, arguments: Arguments) -> list[Traced] | None:
@@ -174,7 +186,7 @@ def _reduce(graph: Graph, operation: Operation, arguments: Arguments) -> list[Tr
     if where is not None:
         if not (_share_mask(where, ids) and where.ndim == 1 and where.rows.dtype == BOOL):
             return None
-        both = Formulas(graph, where.rows.shape).of("bitwise_and", BOOL, mask.view, where.rows)
+        both = Formulas(graph, where.rows.shape).of("bitwise_and", BOOL, mask.items, where.rows)
         mask = Traced(graph, both)
     x = map_tree(lambda leaf: leaf if leaf is None else _all_rows(leaf), arguments["x"])
     return _run(graph, operation, arguments | {"x": x, "ids": _all_rows(ids), "where": mask})

@@ -17,7 +17,7 @@ from maskops._primitives.base import ArraySpec, Primitive, Question, gpu
 from maskops._primitives.checks import CheckIndices
 from maskops._primitives.indexing import Gather
 from maskops._primitives.masks import Fill
-from maskops._program.lazy import Job, Memory, key_of
+from maskops._program.lazy import Job, Memory
 from maskops._program.trace import Trace, Wait
 
 
@@ -94,8 +94,11 @@ class LazyContext(Context):
         inputs = [*(index.positions for index in access.plan.indices), *access.where]
         sizes = (number for index in access.plan.indices for number in (index.size, index.axis))
         check, advice = CheckIndices(access.without_operands()), self._advice
-        steps = [lambda trace: trace.refuse_waiting(advice), partial(check.on_gpu, outs=[])]
-        key = CheckIndices, *map(key_of, (*inputs, *sizes))
+        steps: list[Callable[[Trace], Any]] = [
+            lambda trace: trace.refuse_waiting(advice),
+            partial(check.on_gpu, outs=[]),
+        ]
+        key = CheckIndices, *inputs, *sizes
         return [self._graph.share(key, lambda: self._graph.add(Steps(inputs, steps)))]
 
     def _widened(self, indices: View) -> View:

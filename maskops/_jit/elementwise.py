@@ -12,9 +12,10 @@ from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import BOOL, FLOAT32, INT64, INTEGERS, UINT8, DType, is_float
 from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.view import View
+from maskops._jit.arrays import Traced
 from maskops._jit.formulas import Formulas, ask_framework, line_up
+from maskops._jit.numbers import value_of
 from maskops._jit.spellings import Call, canonical, traces
-from maskops._jit.tracers import Traced, value_of
 from maskops._symbolic.integers import maximum, minimum
 
 # Takes the formulas, the result's dtype and the operands.
@@ -97,11 +98,11 @@ def _logical(name: str, formulas: Formulas, _: DType, a: Any, b: Any = True) -> 
 def _compare(name: str, common: DType, formulas: Formulas, _: DType, a: Any, b: Any) -> View:
     """Compare in the `common` dtype; but integers exactly, even where no dtype holds both."""
     relation = _RELATIONS[name]
-    for scalar, relate in ((a, lambda n: relation(n, 0)), (b, partial(relation, 0))):
+    for scalar, side in ((a, 1), (b, -1)):
         if scalar.__class__ is int and common in INTEGERS:
             limits, number = np.iinfo(common), value_of(scalar)
             if not int(limits.min) <= number <= int(limits.max):
-                return formulas.cast(relate(1 if number > 0 else -1), BOOL)
+                return formulas.cast(relation(side if number > 0 else -side, 0), BOOL)
     are_integers = all(type(side) is View and side.dtype in INTEGERS for side in (a, b))
     if are_integers and common not in INTEGERS:
         is_first = a.dtype.kind == "i"
@@ -120,7 +121,7 @@ def _clip(formulas: Formulas, dtype: DType, x: Any, *bounds: Any, names: list[st
         if bound.__class__ is int and dtype in INTEGERS:  # one beyond the dtype changes nothing
             limits, number = np.iinfo(dtype), value_of(bound)
             is_low = name == "maximum"
-            bound = maximum(number, int(limits.min)) if is_low else minimum(number, int(limits.max))  # noqa: PLW2901
+            bound = maximum(number, int(limits.min)) if is_low else minimum(number, int(limits.max))
         x = formulas.of(name, dtype, x, bound)
     return formulas.cast(x, dtype)
 
@@ -184,7 +185,7 @@ def _where(call: Call, condition: Any, chosen: Any, other: Any, /) -> Traced:
 
 
 @traces("clip")
-def _clip_between(call: Call, x: Any, /, min: Any = None, max: Any = None) -> Traced:  # noqa: A002
+def _clip_between(call: Call, x: Any, /, min: Any = None, max: Any = None) -> Traced:
     bounds = {name: b for name, b in (("maximum", min), ("minimum", max)) if b is not None}
     return _evaluate(call, partial(_clip, names=[*bounds]), x, *bounds.values())
 

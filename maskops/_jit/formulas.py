@@ -12,9 +12,11 @@ from maskops._core.scalars import scalar_encoder
 from maskops._core.shapes import Shape, broadcast_shapes
 from maskops._core.trees import leaves_in, map_tree
 from maskops._core.view import View
+from maskops._jit.arrays import Traced
 from maskops._jit.graph import Graph
+from maskops._jit.numbers import Number, value_of
 from maskops._jit.spellings import Call
-from maskops._jit.tracers import Number, Traced, is_number, value_of
+from maskops._jit.tracers import is_number
 from maskops._ops.inputs import ArrayType
 from maskops._primitives.base import ArraySpec
 
@@ -72,7 +74,7 @@ def line_up(graph: Graph, operands: Sequence[Any]) -> tuple[Formulas, list[Any],
             raise BadTypeError(f"got a {type_name(operand)}; expected an array or a number")
     arrays = [operand for operand in operands if type(operand) is Traced]
     selected = shared_selection(arrays)
-    views = [array.view if selected is None else array.rows for array in arrays]
+    views = [array.items if selected is None else array.rows for array in arrays]
     shapes = {f"operand {i}": view.shape for i, view in enumerate(views)}
     check_shape(shape := broadcast_shapes(**shapes) if views else (), "the result")
     whole = (view for view in views if view.shape == shape and all(view.strides))
@@ -104,7 +106,7 @@ def ask_framework(call: Call, shape: Shape = (0,)) -> ArrayType:
     given = (call.arguments, call.options)
     arrays = [leaf for leaf in leaves_in(given) if type(leaf) is Traced]
     has_axes = any(array.ndim for array in arrays)  # to torch, a 0-d tensor beside one is a scalar
-    samples = [(array.type, shape if array.ndim or not has_axes else ()) for array in arrays]
+    samples = [(array.array_type, shape if array.ndim or not has_axes else ()) for array in arrays]
 
     def function(*stand_ins: Any) -> Any:
         supply = iter(stand_ins)

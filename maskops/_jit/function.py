@@ -10,21 +10,14 @@ from maskops._core.trees import CONTAINERS, Parts, leaves_in, map_tree
 from maskops._core.view import View
 from maskops._dispatch.containers import split
 from maskops._dispatch.program_tree import ProgramTree
-from maskops._dispatch.signature import arguments_of
+from maskops._dispatch.signature import arguments_of, inputs_in
 from maskops._jit import calls, elementwise, reductions  # noqa: F401  (they fill the table)
+from maskops._jit.arrays import Traced
 from maskops._jit.graph import Graph
 from maskops._jit.intake import is_static
+from maskops._jit.numbers import Number
 from maskops._jit.trace import LazyTrace
-from maskops._jit.tracers import (
-    Number,
-    Traced,
-    Undecided,
-    begin,
-    is_number,
-    refuse,
-    refuse_other_arrays,
-)
-from maskops._ops.inputs import Input
+from maskops._jit.tracers import Undecided, begin, is_number, refuse, refuse_other_arrays
 from maskops._ops.operands import require_array
 from maskops._program.program import Program
 from maskops._symbolic.values import example_of
@@ -37,7 +30,7 @@ class JitTree(ProgramTree):
         trace = LazyTrace(self.device, known, self._inputs)
         *leaves, call = arguments_of(self.signature, trace.inputs).values()
         jitted, arguments, keywords = example_of(call)
-        subject = next(leaf for leaf in leaves_in(leaves, _split_masks) if type(leaf) is Input)
+        subject = inputs_in(leaves)[0]
         graph = Graph(trace, subject, jitted.ties)
         try:
             if graph.dialect.settings:
@@ -58,18 +51,18 @@ class JitTree(ProgramTree):
 
     def _finish(self, graph: Graph, result: Any) -> Any:
         """Compute the results, and give what the program returns."""
-        trace, leaves = graph.trace, leaves_in(result, _split_masks)
+        trace, leaves = graph.trace, leaves_in(result, _open)
         refuse_other_arrays(leaves)
         begin("jit", leaves, graph)
         for leaf in leaves:
             if not (type(leaf) is Traced or is_number(leaf) or is_static(type(leaf))):
                 refuse(f"the function returns a {type_name(leaf)}; return a tuple, list or dict")
         arrays = [leaf for leaf in leaves if type(leaf) is Traced]
-        views = {i: _own(graph, array.view) for i, array in enumerate(arrays) if not array.mask}
+        views = {i: _own(graph, array.items) for i, array in enumerate(arrays) if not array.mask}
         trace.knows_results = True
         for mask in [array.mask for array in arrays if array.mask]:
             graph.count(mask)  # all start before the first wait
-        views |= {i: _own(graph, array.view) for i, array in enumerate(arrays) if i not in views}
+        views |= {i: _own(graph, array.items) for i, array in enumerate(arrays) if i not in views}
         numbers = [leaf.value if type(leaf) is Number else leaf for leaf in leaves]
         graph.compute([], [*views.values()])
         trace.settle()
@@ -120,7 +113,12 @@ def _split_masks(node: Any) -> Parts | None:
     """Open a user's container or a `Mask`."""
     if isinstance(node, PackedMask):
         return (node._table, node._shape, node._offset), partial(_mask_from, type(node))
-    return None if type(node) in (Number, Input) else _split_arguments(node)
+    return None if type(node) in (Number, Traced) else _split_arguments(node)
+
+
+def _open(node: Any) -> Parts | None:
+    """Open the same, to be rebuilt as a plain container."""
+    return (parts := _split_masks(node)) and (parts[0], lambda children: children)
 
 
 def _mask_from(kind: Any, parts: Any) -> Any:
@@ -130,7 +128,7 @@ def _mask_from(kind: Any, parts: Any) -> Any:
 def _split_for_program(trace: LazyTrace, node: Any) -> Parts | None:
     """Open a result's container, which the program will build anew for each call."""
     if (parts := _split_masks(node)) is None or type(node) in CONTAINERS:
-        return parts and (parts[0], lambda children: children)
+        return _open(node)
     return parts[0], lambda children: trace.call(parts[1], children, like=None)
 
 

@@ -22,6 +22,7 @@ from maskops._primitives.base import ArraySpec, Question, gpu
 from maskops._primitives.masks import HowManyHits
 from maskops._program.lazy import Formula, Job, Lazy, Memory, formula_in_order, key_of
 from maskops._program.trace import Trace, Wait
+from maskops._symbolic.integers import Symbol
 
 T = TypeVar("T")
 
@@ -34,7 +35,9 @@ class Graph:
         self.trace, self.subject, self.on_tie = trace, subject, on_tie
         self.dialect = cast(Framework, subject.framework).dialect
         self.is_open, self._operations, self._numbers = True, 0, itertools.count(1)
-        self._shared: dict[Hashable, Any] = {}
+        self._shared: dict[Hashable, list[tuple[Sequence[Any], Any]]] = {}
+        self.is_undecided = False  # see `tracers.Undecided`, which C code may swallow
+        self.shown: list[Any] = []  # see `Number.__index__`
 
     def begin(self, operation: str) -> None:
         """Note that the user's code has called something."""
@@ -45,13 +48,16 @@ class Graph:
                 "jit the body of its loop, and call that"
             )
 
-    def share(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Make something, unless the same is waiting to be computed."""
-        if key not in self._shared:
-            made = make()  # which may compute, and so empty the table
-            self._shared[key] = made
-        result: T = self._shared[key]
-        return result
+    def share(self, parts: Sequence[Any], make: Callable[[], T]) -> T:
+        """Make what some views, numbers and constants describe, unless it is there already."""
+        # A key changes when the trace learns that two lengths are equal, and an example does not.
+        examples = tuple(_example(part.address if type(part) is View else part) for part in parts)
+        for others, made in self._shared.get(examples, ()):
+            if [*map(key_of, others)] == [*map(key_of, parts)]:
+                return cast(T, made)
+        made = make()  # which may compute, and so empty the table
+        self._shared.setdefault(examples, []).append((parts, made))
+        return made
 
     def add(self, job: T) -> T:
         assert isinstance(job, Job)
@@ -79,7 +85,7 @@ class Graph:
     ) -> View:
         """Apply an elementwise operator to views that have the result's shape."""
         numbers = *inputs, *spec.shape, *(number for pair in indexed for number in pair)
-        key = operator, spec.dtype, spec.order, *checks, *map(key_of, numbers)
+        key = operator, spec.dtype, spec.order, *(check.number for check in checks), *numbers
         return self.share(key, partial(self._formula, operator, inputs, spec, indexed, checks))
 
     def copy(self, view: View, order: Shape | None = None) -> View:
@@ -105,7 +111,7 @@ class Graph:
             out = self.trace.promise(ArraySpec(shape, rows.dtype))
             return made_by(self.add(SelectRows([rows, mask], out)), out)
 
-        return self.share((SelectRows, key_of(rows), key_of(mask)), make)
+        return self.share((SelectRows, rows, mask), make)
 
     def total(self, terms: View, operator: str, axes: range, dtype: DType) -> View:
         """Reduce one axis, or all. The terms are in the accumulator's dtype."""
@@ -126,7 +132,7 @@ class Graph:
             out = self.trace.promise(spec)
             return made_by(self.add(Total([walked], operator, (outer, length, inner), out)), out)
 
-        return self.share((Total, key_of(terms), operator, axes, dtype), make)
+        return self.share((Total, terms, operator, axes, dtype), make)
 
     # Computing
 
@@ -160,6 +166,7 @@ class Graph:
     def close(self) -> None:
         self.is_open = False
         self._shared.clear()
+        self.shown.clear()
         self.trace.close()
         del self.subject, self.on_tie
 
@@ -187,6 +194,10 @@ class Graph:
 def made_by(job: Job, out: View) -> View:
     """View a job's output for its readers. The job's own view does not refer back to it."""
     return replace(out, owner=Lazy(out.owner.memory, job))
+
+
+def _example(part: Any) -> Hashable:
+    return key_of(part.example if type(part) is Symbol else part)
 
 
 def _count_hits(trace: Trace, mask: View) -> Wait:

@@ -18,10 +18,21 @@ class Origin(NamedTuple):
 
 
 def find_origin(operation: str) -> Origin:
-    frame: FrameType = sys._getframe(1)
+    frame = _users_frame()
+    return Origin(operation, frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def find_instruction() -> tuple[int, int]:
+    """Identify the instruction that the user's code is running."""
+    frame = _users_frame()
+    return id(frame), frame.f_lasti
+
+
+def _users_frame() -> FrameType:
+    frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
-    return Origin(operation, frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return frame
 
 
 def call_from(origin: Origin, function: Callable[..., Any], *arguments: Any) -> Any:

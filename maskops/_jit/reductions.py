@@ -9,10 +9,10 @@ from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.group_plan import identity
 from maskops._core.shapes import resolve_axis
 from maskops._core.view import View
+from maskops._jit.arrays import Traced
 from maskops._jit.formulas import Formulas, ask_framework, require_real
 from maskops._jit.graph import Graph
 from maskops._jit.spellings import FUNCTIONS, Call, canonical, traces
-from maskops._jit.tracers import Traced
 from maskops._primitives.base import ArraySpec, gpu
 
 _OPERATORS = {"sum": "add", "mean": "add", "min": "min", "max": "max", "all": "min", "any": "max"}
@@ -45,13 +45,13 @@ def _reduction(call: Call, x: Traced, /, *given: Any, **options: Any) -> Any:
         axes = range(first := resolve_axis(axis, x.ndim), first + 1)
 
     require_real(x.rows.dtype)
-    result = x.type
+    result = x.array_type
     if name not in ("min", "max"):
         typed = {} if dtype is None else {"dtype": dtype}
-        samples = [(x.type, (0, 1))]
+        samples = [(x.array_type, (0, 1))]
         result = call.graph.dialect.result_type(lambda x: getattr(x, name)(1, **typed), samples)
     if x.mask is not None and 0 not in axes:
-        _ = x.view
+        _ = x.items
     if name in ("min", "max") and not _length(x, axes):
         ask_framework(call, (0,) * x.ndim)  # which raises in the framework's way
         raise BadValueError(f"{name} of no items has no value; check the length first")
@@ -72,7 +72,7 @@ def _cumsum(call: Call, x: Traced, /, axis: Any = None, dtype: Any = None) -> Tr
     if x.ndim != 1 or result not in INTEGERS:
         raise BadTypeError("cumsum can be traced for 1-D integers and bools; call it outside")
     resolve_axis(0 if axis is None else axis, 1)
-    terms = Formulas.like(call.graph, x.view).cast(x.view, result)
+    terms = Formulas.like(call.graph, x.items).cast(x.items, result)
     spec = ArraySpec(terms.shape, result)
     sums = call.graph.lowered([terms], spec, lambda trace, out: gpu.running_sums(trace, terms, out))
     return Traced(call.graph, sums)

@@ -7,11 +7,11 @@ evaluating it again and again would move more bytes.
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from maskops._core.view import View
-from maskops._jit.jobs import kin_of, lower
+from maskops._jit.jobs import SelectRows, kin_of, lower
 from maskops._jit.origins import call_from
 from maskops._jit.trace import LazyTrace
 from maskops._program.lazy import Formula, Job, key_of, pending_job
@@ -44,7 +44,7 @@ def limit_weight(formula: Formula) -> None:
 
 def _plan(root: Job) -> list[Job]:
     """List the jobs to run, in the user's order. Each is visited after all that read it."""
-    kernels: defaultdict[Job, set[Job]] = defaultdict(set)  # that would evaluate or read each job
+    kernels: defaultdict[Job, set[Hashable]] = defaultdict(set)  # that would evaluate each job
     waiting, planned = [(0, root)], []
     while waiting:
         job = heapq.heappop(waiting)[1]
@@ -54,7 +54,7 @@ def _plan(root: Job) -> list[Job]:
             job.is_kept |= _storing_pays(job)
         if type(job) is not Formula or job.is_kept:
             planned.append(job)
-            readers = {job}
+            readers = {job if type(job) is SelectRows else kin_of(job)}
         for needed in _needs(job):
             if needed not in kernels:
                 heapq.heappush(waiting, (-needed.number, needed))

@@ -17,10 +17,12 @@ from maskops._core.shapes import (
     resolve_axis,
 )
 from maskops._core.view import View
+from maskops._jit.arrays import Traced
 from maskops._jit.formulas import Formulas, line_up, read_dtype
 from maskops._jit.graph import Graph
+from maskops._jit.numbers import value_of
 from maskops._jit.spellings import Call, canonical, traces
-from maskops._jit.tracers import Traced, is_number, value_of
+from maskops._jit.tracers import is_number
 from maskops._primitives.base import ArraySpec, gpu
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import Symbol, ceil_div, maximum
@@ -45,24 +47,24 @@ def _reshape(call: Call, x: Traced, /, *given: Any, shape: Any = None, order: st
     if call.name == "view" and not call.graph.dialect.is_torch:
         raise BadTypeError("view cannot be traced; call it outside the function")
     extents = _extents(call.graph, (given[0] if len(given) == 1 else given) if given else shape)
-    size, free = x.view.size, [axis for axis, extent in enumerate(extents) if extent < 0]
+    size, free = x.items.size, [axis for axis, extent in enumerate(extents) if extent < 0]
     known = math.prod(extent for axis, extent in enumerate(extents) if axis not in free)
     if len(free) == 1 and known > 0:
         extents[free.pop()] = size // known
     if free or math.prod(extents) != size:
-        raise BadValueError(f"cannot reshape an array of shape {x.view.shape} to {tuple(extents)}")
-    return _like(x, reshaped(call.graph, x.view, _checked(extents)))
+        raise BadValueError(f"cannot reshape an array of shape {x.items.shape} to {tuple(extents)}")
+    return _like(x, reshaped(call.graph, x.items, _checked(extents)))
 
 
 @traces("ravel")
 def _ravel(call: Call, x: Traced, /, order: str = "C") -> Traced:
     _require_row_major(order)
-    return x if x.ndim == 1 else _like(x, reshaped(call.graph, x.view, _checked([x.view.size])))
+    return x if x.ndim == 1 else _like(x, reshaped(call.graph, x.items, _checked([x.items.size])))
 
 
 @traces("T")
 def _transpose(_: Call, x: Traced, /) -> Traced:
-    return x if x.ndim < 2 else _like(x, x.view.permuted(tuple(range(x.ndim))[::-1]))
+    return x if x.ndim < 2 else _like(x, x.items.permuted(tuple(range(x.ndim))[::-1]))
 
 
 @traces("copy")
@@ -78,26 +80,26 @@ def _expand_dims(_: Call, x: Traced, /, axis: int) -> Traced:
 
 @traces("broadcast_to")
 def _broadcast_to(call: Call, x: Traced, /, shape: Any) -> Traced:
-    if not broadcasts_to(x.view.shape, target := _checked(_extents(call.graph, shape))):
-        raise BadValueError(f"an array of shape {x.view.shape} does not broadcast to {target}")
-    return _like(x, x.view.broadcast(target))
+    if not broadcasts_to(x.items.shape, target := _checked(_extents(call.graph, shape))):
+        raise BadValueError(f"an array of shape {x.items.shape} does not broadcast to {target}")
+    return _like(x, x.items.broadcast(target))
 
 
 @traces("concat", "stack")
-def _join(call: Call, arrays: Sequence[Traced], /, axis: int | None = 0) -> Traced:
+def _join(call: Call, arrays: Sequence[Traced], /, axis: int = 0) -> Traced:
     graph, arrays = call.graph, [*arrays]
     if not all(type(array) is Traced for array in arrays):
         raise BadTypeError(f"{call.name} takes only arrays; make one of a number with full_like")
-    samples = [(array.type, (0,)) for array in arrays]
+    samples = [(array.array_type, (0,)) for array in arrays]
     dtype = graph.dialect.result_type(lambda *own: call.function(own), samples).dtype
-    if "axis" in call.options and call.options["axis"] is None or axis is None:
+    if call.options.get("axis", axis) is None:
         arrays, axis = [array.ravel() for array in arrays], 0
     elif call.name == "stack":
         arrays = [_expand_dims(call, array, axis) for array in arrays]
     if not arrays[0].ndim:
         raise BadValueError("0-d arrays cannot be concatenated; use stack")
     axis = resolve_axis(axis, arrays[0].ndim)
-    pieces = [Formulas(graph, array.view.shape).cast(array.view, dtype) for array in arrays]
+    pieces = [Formulas(graph, array.items.shape).cast(array.items, dtype) for array in arrays]
     for piece in pieces:
         first = pieces[0]
         if (
@@ -117,7 +119,7 @@ def _join(call: Call, arrays: Sequence[Traced], /, axis: int | None = 0) -> Trac
         count = _PIECES_PER_LAUNCH if call.name == "stack" else 1
         for first in range(0, len(pairs), count):
             if dtype.itemsize <= 8:
-                gpu.store(trace, *zip(*pairs[first : first + count], strict=True))  # type: ignore[call-arg]
+                gpu.store(trace, *zip(*pairs[first : first + count], strict=True))
             for piece, window in pairs[first : first + count] * (dtype.itemsize > 8):
                 gpu.copy(trace, piece, window)
 
@@ -127,7 +129,8 @@ def _join(call: Call, arrays: Sequence[Traced], /, axis: int | None = 0) -> Trac
 
 @traces("zeros_like")
 def _constant_like(call: Call, x: Traced, /, dtype: Any = None, **options: Any) -> Traced:
-    return _full_like(call, x, int(call.name == "ones_like"), dtype, **options)
+    result: Traced = _full_like(call, x, int(call.name == "ones_like"), dtype, **options)
+    return result
 
 
 @traces("full_like")
@@ -186,9 +189,9 @@ def _arange(call: Call, *bounds: Any, dtype: Any = None, device: Any = None) -> 
 def _filled(graph: Graph, shape: Any, value: Any, dtype: DType) -> Traced:
     formulas = Formulas(graph, _checked(_extents(graph, shape)))
     if type(value) is Traced:
-        if not broadcasts_to(value.view.shape, formulas.shape):
-            raise BadValueError(f"fill_value of shape {value.view.shape} does not broadcast")
-        value = value.view.broadcast(formulas.shape)
+        if not broadcasts_to(value.items.shape, formulas.shape):
+            raise BadValueError(f"fill_value of shape {value.items.shape} does not broadcast")
+        value = value.items.broadcast(formulas.shape)
     elif not is_number(value):
         raise BadTypeError(f"fill_value is a {type_name(value)}; expected a number or an array")
     return Traced(graph, formulas.held(formulas.cast(value, dtype)))
@@ -200,7 +203,7 @@ def _default_dtype(call: Call, value: Any) -> DType:
     return read_dtype(call.graph, value.__class__, INT64)
 
 
-def _extents(graph: Graph, shape: Any) -> list[int]:
+def _extents(graph: Graph, shape: Any) -> list[Any]:
     extents = []
     for extent in shape if isinstance(shape, tuple | list) else [shape]:
         if type(extent) is Traced or isinstance(extent, float) or not hasattr(extent, "__index__"):
@@ -234,4 +237,4 @@ def _require_defaults(call: Call, options: dict[str, Any]) -> None:
         if str(options["device"]) in (str(own), str(own).partition(":")[0]):
             del options["device"]
     if options:
-        raise BadTypeError(f"{call.name} cannot be traced with this {[*options][0]}=; leave it out")
+        raise BadTypeError(f"{call.name} cannot be traced with this {min(options)}=; leave it out")

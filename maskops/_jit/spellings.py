@@ -25,7 +25,9 @@ _OTHER_NAMES = {
     "ravel": "flatten", "expand_dims": "unsqueeze", "copy": "clone contiguous detach",
     "zeros_like": "ones_like", "zeros": "ones new_zeros new_ones", "full": "new_full",
 }
-_OTHER_PARAMETERS = {"dim": "axis", "keepdim": "keepdims", "a_min": "min", "a_max": "max", "size": "shape"}
+_OTHER_PARAMETERS = {
+    "dim": "axis", "keepdim": "keepdims", "a_min": "min", "a_max": "max", "size": "shape",
+}
 
 # Python's operators, by the names of their hooks.
 BINARY = {

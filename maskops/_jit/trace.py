@@ -85,7 +85,7 @@ class LazyTrace(Trace):
         """Allocate memory that lasts until the next `release`, unless it is `held_by` an array."""
         owner, address = self._new_memory()
         self._allocate_scratch(owner, address, nbytes)
-        self._held[variable_of(owner)] = self._holder and weakref.ref(self._holder)
+        self._held[variable_of(owner)] = weakref.ref(self._holder) if self._holder else None
         return address
 
     @contextmanager
@@ -114,7 +114,7 @@ class LazyTrace(Trace):
             if memory := self._promised.get(variable):
                 self.keep_promise(memory)
 
-    def _look_from(self, origin: Origin, look: Callable[[int], None], answer: int) -> None:
+    def _look_from(self, origin: Any, look: Callable[[int], None], answer: int) -> None:
         outer, self.origin = self.origin, origin
         call_from(origin, look, answer)
         self.origin = outer

@@ -9,12 +9,13 @@ import triton.language as tl
 
 from maskops._kernels import intrinsics
 
-NAMES = """
+_LISTED = """
     cast add subtract multiply negative abs less less_equal equal not_equal minimum maximum
     floor_divide remainder pow bitwise_and bitwise_or bitwise_xor left_shift right_shift
     divide sqrt floor ceil trunc rint copysign hypot exp exp2 expm1 log log2 log10 log1p
     sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
-""".split()
+"""
+NAMES = _LISTED.split()
 
 
 @triton.jit

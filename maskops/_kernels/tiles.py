@@ -12,7 +12,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.expressions import Expression, fetch
+from maskops._kernels.expressions import fetch
 from maskops._kernels.formats import Conversion, convert
 from maskops._kernels.positions import Extent, any_in_vector, divide, unravel
 
@@ -58,7 +58,7 @@ class Strides(NamedTuple):
 
 
 class Operand(NamedTuple):
-    base: tl.tensor | Expression  # a pointer; or, if `strides` is empty, the value itself
+    base: tl.tensor  # a pointer or an `Expression`; or, if `strides` is empty, the value itself
     strides: Strides | tl.tuple
     conversion: Conversion | tl.tuple  # empty if the items are read as they are
 
@@ -66,7 +66,7 @@ class Operand(NamedTuple):
 class Flags(NamedTuple):
     """A mask that is an operand."""
 
-    base: tl.tensor | Expression
+    base: tl.tensor  # a pointer or an `Expression`
     strides: Strides
     # With these two the strides count bits, as in `pack.Bits`. Both are 0 for whole items.
     first_bit: tl.tensor

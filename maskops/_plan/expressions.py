@@ -50,7 +50,7 @@ class Expression:
         return ALIGNMENT // max(dtype.itemsize for dtype in (*dtypes, *self._dtypes))
 
     def items_per_thread(self, nbytes: int) -> int:
-        """Choose how many items each thread takes, to load about `nbytes` and keep its code short."""
+        """Choose each thread's share, so that it loads about `nbytes` and its code is short."""
         each = max(sum(dtype.itemsize for dtype in self._loaded()), self._dtypes[0].itemsize)
         most = min(nbytes // each, tuning.UNROLLED_STEPS // len(self._steps), tuning.MOST_UNROLLED)
         return max(1 << max(most.bit_length() - 1, 0), self.vector)
@@ -67,7 +67,7 @@ class Expression:
     def _loaded(self) -> list[DType]:
         loads = (step for step in self._steps if step.operator == "load")
         return [
-            step.dtype for step in loads if step.indexed or step.view and any(step.view.strides)
+            step.dtype for step in loads if step.indexed or (step.view and any(step.view.strides))
         ]
 
     def _read(self, view: View, guard: int) -> int:
@@ -117,7 +117,13 @@ class Expression:
             given = walk(step.view, wide, vector, is_in_order, step.indexed)
         formats = map(format_of, (step.source, step.dtype)) if step.source else ((), ())
         registers, width = tuple(map(Constant, step.registers)), 8 * step.dtype.itemsize
-        return kernels.Step(Constant(kernels.OPERATORS.index(step.operator)), registers, given, *formats, Constant(width))  # type: ignore[call-arg]
+        return kernels.Step(
+            Constant(kernels.OPERATORS.index(step.operator)),
+            registers,
+            given,
+            *formats,
+            Constant(width),
+        )  # type: ignore[call-arg]
 
 
 _MOVES = ("where", "position")

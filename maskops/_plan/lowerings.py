@@ -18,12 +18,9 @@ from maskops._plan.update import update, would_sort
 
 __all__ = [
     "Total",
-    "copy",
-    "running_sums",
-    "store",
-    "total",
     "check_fit",
     "check_indices",
+    "copy",
     "count",
     "count_hits",
     "count_outside",
@@ -37,9 +34,12 @@ __all__ = [
     "place",
     "reduce",
     "repeat",
+    "running_sums",
     "scatter",
     "select",
+    "store",
     "sum_counts",
+    "total",
     "update",
     "would_sort",
 ]

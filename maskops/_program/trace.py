@@ -228,7 +228,8 @@ class Trace(Host):
         return Value(variable, example)
 
     def _new_memory(self) -> tuple[Any, int]:
-        owner, address = self._new(None), self._new(len(self._instructions) << 48)  # like no other
+        owner = self._new(None)
+        address = self._new(owner.variable + 1 << 48)  # like no other
         self._scope.facts.learn_multiple(_numbers(address)[0], ALIGNMENT)
         return owner, address
 

@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -46,9 +46,9 @@ class _TorchDialect(Dialect):
     is_torch = True
 
     @staticmethod
-    def settings() -> Hashable:  # type: ignore[override]
+    def settings() -> str:
         autocast = torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda")
-        return torch.get_default_dtype(), autocast
+        return f"{torch.get_default_dtype()} {autocast}"
 
     def result_type(self, function: Callable[..., Any], samples: Sequence[Sample]) -> ArrayType:
         result, like = function(*(self.sample(*sample) for sample in samples)), samples[0][0]

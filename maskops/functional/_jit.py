@@ -17,7 +17,7 @@ def jit(function: Callable[P, R]) -> Callable[P, R]:
     """A function that gives the same results, and on GPU arrays runs as one fused program.
 
     NumPy: `function` itself, which is also what runs on a CPU.
-    The host waits for each length that the data decide and something needs, and once for all checks.
+    The host waits for each length from the data that something needs, and once for all checks.
 
     Lengths and numbers may change at every call. Arrays must be arguments, and cannot be assigned
     into or branched on. Numbers in the function's own globals and closure are read at each call;

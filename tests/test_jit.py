@@ -394,7 +394,10 @@ def test_nothing_outlives_the_call(path):
 
     gc.disable()
     try:
-        jitted, x = jit(function), path.array(X).view(type("Watched", (type(path.array(X)),), {}))
+        jitted, x = (
+            jit(function),
+            path.array(X).view(type=type("Watched", (type(path.array(X)),), {})),
+        )
         jitted(State(x, 1.0, ""), path.array(INDEX))
         references = weakref.ref(x), weakref.ref(function)
         del x, function, jitted

@@ -76,7 +76,12 @@ def check(path, seed, lengths):
             raise
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_a_random_function(path, seed):
-    draw = random.Random(seed)
-    check(path, seed, [23, draw.choice([0, 1, 2, 64]), *[draw.randint(2000, 9000)] * path.on_gpu])
+@pytest.mark.parametrize("first", range(30))
+def test_random_functions(path, first, request):
+    """A GPU compiles for seconds for each function, so it takes fewer, and longer inputs too."""
+    count = (1 if path.on_gpu else 4) * (10 if request.config.getoption("long") else 1)
+    for seed in range(first, 30 * count, 30):
+        draw = random.Random(seed)
+        check(
+            path, seed, [23, draw.choice([0, 1, 2, 64]), *[draw.randint(2000, 9000)] * path.on_gpu]
+        )

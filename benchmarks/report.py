@@ -14,6 +14,7 @@ _DOCS = Path(__file__).parents[1] / "docs"
 _FILES = {
     "arrays": "h100-arrays.json",
     "programs": "h100-programs.json",
+    "pipelines": "h100-pipelines.json",
     "new-shapes": "h100-new-shapes.json",
     "random": "h100-random.json",
     "transformations": "h100-transformations.json",
@@ -42,6 +43,7 @@ def _headlines(runs: dict[str, Run]) -> dict[str, str]:
     }
     return {
         "summary": summary(sets),
+        "pipelines": table(runs["pipelines"].groups()["steps"]),
         "programs": table(runs["programs"].results),
         "large": table(groups["large"]),
         "host": table(runs["costs"].groups()["host time"]),

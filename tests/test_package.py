@@ -12,7 +12,7 @@ import pytest
 import maskops
 from maskops import __main__ as report
 from maskops.adapters import _register
-from maskops.functional import _groups, _indexing, _mask_class, _masks
+from maskops.functional import _groups, _indexing, _jit, _mask_class, _masks
 from tests.checks import run
 from tests.paths import has_gpu, installed
 
@@ -54,19 +54,29 @@ def test_both_namespaces_export_the_same_functions():
         assert getattr(maskops, name) is getattr(maskops.functional, name)
 
 
-@pytest.mark.parametrize("module", [_masks, _indexing, _groups, _mask_class, _register])
+@pytest.mark.parametrize("module", [_jit, _masks, _indexing, _groups, _mask_class, _register])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert (failed, attempted > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/interop.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/interop.md", "docs/jit.md"])
 def test_documented_example(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert examples
     for example in examples:
         assert "assert " in example
         python("-c", example.replace("import cupy as xp", "import numpy as xp"))
+
+
+def test_the_examples_of_jit_can_be_traced(monkeypatch, caplog):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    caplog.set_level("DEBUG", "maskops")
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jit.md").read_text(), re.S)
+    for example in examples:
+        exec(example, {})
+    assert [message.startswith("jit of") for message in caplog.messages] == [True] * len(examples)
 
 
 def test_public_docstrings_give_numpy_the_wait_and_an_example():

@@ -1,6 +1,7 @@
 """What `jit` takes and gives, and that nothing in it goes stale."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import gc
@@ -294,6 +295,13 @@ def add_in_place(x):
     x += 1
 
 
+def fill_if_it_fits(x, value):
+    try:
+        return maskops.masked_fill(x, x > 0, value)
+    except ValueError:
+        return x
+
+
 REFUSALS = {
     "a branch": (jit(lambda x: x if x[0] > 0 else -x), "branch.*where"),
     "an assignment": (jit(assign), r"maskops.at\(x\)\[key\].set"),
@@ -319,6 +327,7 @@ REFUSALS = {
     "a float cumsum": (jit(lambda x: x.cumsum()), "integers.*outside"),
     "an object": (lambda x: jit(lambda x, _: x)(x, object()), "object.*functools.partial"),
     "one returned": (jit(lambda x: {x}), "set.*tuple"),
+    "a misfit that is caught": (lambda x: jit(fill_if_it_fits)(x, 1e300), "caught.*beforehand"),
     "a tracer that is kept": (escaped, "beyond its call"),
 }
 
@@ -499,3 +508,64 @@ def test_cupys_own_spellings(path):
         jit(lambda x: cupy.zeros(5) + x)(x)
     with pytest.raises(ValueError, match="move it there"):
         jit(lambda x, y: x + y)(x, X)
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("method", ["set", "add", "multiply"])
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_a_gather_of_complex_items_as_values(path, method, dtype):
+    source = (X + 2j * X[::-1]).astype("c8")
+    check(
+        path, lambda x, c, i: getattr(at(x)[i], method)(c[i]), source.astype(dtype), source, INDEX
+    )
+
+
+@on(KERNEL_PATHS)
+def test_a_small_window_of_a_huge_formula(path):
+    function = jit(lambda a, n, m: (np.arange(n, like=m)[-5:][m], (a[:, None] + a)[-1, :5][m]))
+    a = np.arange(70_000, dtype="i4")
+    last, sums = run(path, function, a, 3 * 10**9, X > 0)
+    assert (last - 3 * 10**9).tolist() == [-5, -3, -1]
+    assert (sums - a[-1]).tolist() == [0, 2, 4]
+
+
+def by_reciprocal(x, n):
+    try:
+        return x * (1 / n)
+    except ZeroDivisionError:
+        return x
+
+
+def by_sum_that_fits(x, n):
+    try:
+        return x.astype("i1") + n
+    except OverflowError:
+        return x
+
+
+NUMBERS = {
+    "an error that is caught": (by_reciprocal, (0, 2, 0, 4)),
+    "the same, later": (by_reciprocal, (2, 0)),
+    "an overflow that is caught": (by_sum_that_fits, (300, 3)),
+    "one index for two": (lambda x, n: sum(c[n] * x for c in ([1, 2, 3], x)), (0, 1, 2)),
+    "a NumPy integer": (lambda x, n: abs(x).astype("u8") + 2**60 == n, (np.int64(2**60 + 3),)),
+    "a NumPy scalar first": (lambda x, n: x if np.float32(2) < n else -x, (1, 3)),
+    "divmod": (lambda x, n: divmod(x, n)[1] * divmod(7, n)[0], (2, 3)),
+    "a range": (lambda x, n: np.arange(1, n, 2, np.float32, like=x), (9, 12, 0)),
+    "a copy": (lambda x, n: copy.deepcopy(x) * copy.deepcopy(n), (2, 3)),
+}
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("name", NUMBERS)
+def test_each_number_gets_its_own_answer(path, name):
+    function, numbers = NUMBERS[name]
+    jitted = jit(function)
+    for number in numbers:
+        assert_same_bits(run(path, jitted, X, number), function(X, number))
+
+
+@on(KERNEL_PATHS)
+def test_keys_that_are_equal_keep_their_types(path):
+    function, x = jit(lambda tree: tree), path.array(X)
+    assert [repr(*function({key: x})) for key in (1, True, 1.0)] == ["1", "True", "1.0"]

@@ -54,7 +54,7 @@ def structure_of(node: Any) -> Hashable:
         )
         return structure
     children = cast(Parts, split(node))[0]
-    return *keys_of(children), getattr(node, "default_factory", None)
+    return *keys_of(children), *map(type, keys_of(children)), getattr(node, "default_factory", None)
 
 
 def plain_tree(tree: Any) -> Any:

@@ -134,8 +134,11 @@ class Traced(Tracer):
     def __matmul__(self, other: Any) -> NoReturn:
         refuse(unlisted("@"))
 
+    def __divmod__(self, other: Any) -> Any:
+        return spelled("floor_divide", operator.floordiv, (self, other), {}), self % other
+
     __rmatmul__ = __matmul__
-    __int__ = __float__ = __complex__ = __index__ = __contains__ = _refuse_to_show
+    __int__ = __float__ = __complex__ = __index__ = __round__ = __contains__ = _refuse_to_show
     __array__ = __dlpack__ = __cupy_get_ndarray__ = __jax_array__ = _refuse_to_leave
 
 

@@ -103,6 +103,9 @@ def _compare(name: str, common: DType, formulas: Formulas, _: DType, a: Any, b: 
             limits, number = np.iinfo(common), value_of(scalar)
             if not int(limits.min) <= number <= int(limits.max):
                 return formulas.cast(relation(side if number > 0 else -side, 0), BOOL)
+    a, b = (
+        formulas.cast(n, np.dtype(n.__class__)) if isinstance(n, np.integer) else n for n in (a, b)
+    )
     are_integers = all(type(side) is View and side.dtype in INTEGERS for side in (a, b))
     if are_integers and common not in INTEGERS:
         is_first = a.dtype.kind == "i"
@@ -150,23 +153,23 @@ def _of_one_operand(call: Call, x: Any, /) -> Traced:
 
 
 @traces(*_OF_TWO_OPERANDS)
-def _of_two_operands(call: Call, a: Any, b: Any, /) -> Traced:
-    return _evaluate(call, _OF_TWO_OPERANDS[canonical(call.name)], a, b)
+def _of_two_operands(call: Call, a: Any, /, other: Any) -> Traced:
+    return _evaluate(call, _OF_TWO_OPERANDS[canonical(call.name)], a, other)
 
 
 @traces(*_RELATIONS)
-def _comparison(call: Call, a: Any, b: Any, /) -> Traced:
-    fitting = [1 if type(side) is int else side for side in (a, b)]
-    common = ask_framework(call._replace(function=operator.add, arguments=fitting)).dtype
-    return _evaluate(call, partial(_compare, canonical(call.name), common), a, b)
+def _comparison(call: Call, a: Any, /, other: Any) -> Traced:
+    fitting = [1 if type(side) is int else side for side in (a, other)]
+    common = ask_framework(Call(call.graph, "add", operator.add, fitting, {})).dtype
+    return _evaluate(call, partial(_compare, canonical(call.name), common), a, other)
 
 
 @traces("divide")
-def _divide(call: Call, a: Any, b: Any, /, *, rounding_mode: str | None = None) -> Traced:
+def _divide(call: Call, a: Any, /, other: Any, *, rounding_mode: str | None = None) -> Traced:
     if rounding_mode not in (None, "floor"):
         raise BadTypeError('only rounding_mode="floor" can be traced; divide, and then use trunc')
     rule = partial(_plain, "floor_divide") if rounding_mode else partial(_arithmetic, "divide")
-    return _evaluate(call, rule, a, b)
+    return _evaluate(call, rule, a, other)
 
 
 @traces("round")
@@ -177,11 +180,14 @@ def _round(call: Call, x: Any, /, decimals: int = 0) -> Traced:
 
 
 @traces("where")
-def _where(call: Call, condition: Any, chosen: Any, other: Any, /) -> Traced:
+def _where(call: Call, condition: Any, input: Any = None, other: Any = None) -> Traced:
+    if input is None or other is None:
+        raise BadTypeError("where needs three arguments; for positions, use maskops.nonzero")
+
     def rule(formulas: Formulas, dtype: DType, *operands: Any) -> View:
         return formulas.where(operands[0], operands[1], operands[2], dtype)
 
-    return _evaluate(call, rule, condition, chosen, other)
+    return _evaluate(call, rule, condition, input, other)
 
 
 @traces("clip")

@@ -43,7 +43,11 @@ class Formulas:
 
     def cast(self, operand: Any, dtype: DType) -> View:
         if type(operand) is not View:
-            bits = self.graph.trace.compute(_bits_of, value_of(operand), dtype)
+            bits = value_of(operand)
+            if operand.__class__ is not int or dtype not in INTEGERS:
+                bits = self.graph.trace.compute(_bits_of, bits, dtype)
+            elif not int(np.iinfo(dtype).min) <= bits <= int(np.iinfo(dtype).max):
+                raise OverflowError(f"maskops.jit: {bits} is out of bounds for {dtype}")
             return self.graph.place(View.of_bits(bits, dtype), "a number").broadcast(self.shape)
         return operand if operand.dtype == dtype else self.apply("cast", operand, dtype=dtype)
 
@@ -142,7 +146,5 @@ def _bits_of(number: Any, dtype: DType) -> int:
     try:
         return scalar_encoder(dtype)(number, "a number")
     except RefusalError:
-        if type(number) is int and dtype in INTEGERS:
-            raise OverflowError(f"maskops.jit: {number} is out of bounds for {dtype}") from None
-    with np.errstate(all="ignore"):
-        return int.from_bytes(np.asarray(number).astype(dtype).tobytes(), "little")
+        with np.errstate(all="ignore"):
+            return int.from_bytes(np.asarray(number).astype(dtype).tobytes(), "little")

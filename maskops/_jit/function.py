@@ -54,6 +54,8 @@ class JitTree(ProgramTree):
         trace, leaves = graph.trace, leaves_in(result, _open)
         refuse_other_arrays(leaves)
         begin("jit", leaves, graph)
+        if trace.has_failed:
+            refuse("the function has caught an error about a number; test that number beforehand")
         for leaf in leaves:
             if not (type(leaf) is Traced or is_number(leaf) or is_static(type(leaf))):
                 refuse(f"the function returns a {type_name(leaf)}; return a tuple, list or dict")

@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
-from types import CodeType, NoneType
+from types import CodeType
 from typing import Any
 
-import numpy as np
-
-from maskops._core.limits import MAX_RANK
+from maskops._core.trees import CONTAINERS
 from maskops._core.view import CPU
 from maskops._dispatch import dispatch
 from maskops._dispatch.framework import DaskFound, JitFound, TorchOpNeeded, TracerFound
@@ -19,14 +17,15 @@ from maskops._dispatch.reader import PLAIN, Probe, Recorder
 from maskops._dispatch.signature import arguments_of, inputs_in
 from maskops._jit.function import JitTree
 from maskops._jit.graph import Graph
-from maskops._jit.intake import split_arguments
+from maskops._jit.intake import is_static, split_arguments
 from maskops._jit.origins import Origin
+from maskops._jit.tracers import SCALARS
 from maskops._ops.inputs import Input
 from maskops.adapters._compilers import torch_is_tracing
 
 TIES_BEFORE_WARNING = 8
 
-_WATCHED = (int, float, complex, np.number, np.bool_, str, NoneType)
+_MOST_WATCHED, _UNBOUND = 64, object()
 _TRACING = ContextVar[Graph | None]("maskops.jit", default=None)
 
 
@@ -94,8 +93,10 @@ def _variables_of(function: Any) -> Iterator[Callable[[], Any]]:
     """Give a reader for each global and each cell that a function, or one that it wraps, names."""
     if hasattr(function, "__code__"):
         names = dict.fromkeys(_globals_in(function.__code__))
-        yield from (partial(function.__globals__.get, name, ...) for name in names)
+        yield from (partial(function.__globals__.get, name, _UNBOUND) for name in names)
         yield from (partial(_contents, cell) for cell in function.__closure__ or ())
+    elif hasattr(type(function).__call__, "__code__"):
+        yield from _variables_of(type(function).__call__)
     inner = function.func if type(function) is partial else getattr(function, "__wrapped__", None)
     if inner is not None:
         yield from _variables_of(inner)
@@ -113,15 +114,19 @@ def _contents(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # it has not been bound yet
-        return ...
+        return _UNBOUND
 
 
 def _is_watched(value: Any) -> bool:
-    if type(value) in (tuple, list):
-        return len(value) <= MAX_RANK and all(map(_is_watched, value))
-    return issubclass(type(value), _WATCHED)
+    """Tell whether it is a number, a string, a dtype or the like, or a short container of those."""
+    if type(value) in CONTAINERS:
+        items = value.values() if type(value) is dict else value
+        return len(value) <= _MOST_WATCHED and all(map(_is_watched, items))
+    if type(value) is type:
+        return issubclass(value, SCALARS)
+    return issubclass(type(value), SCALARS) or is_static(type(value))
 
 
 def _show(read: Callable[[], Any]) -> str:
     """Describe a variable's value, so that 1, 1.0 and True differ and NaN equals itself."""
-    return repr(read())
+    return f"{type(value := read())} {value!r}"

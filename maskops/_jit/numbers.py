@@ -50,14 +50,13 @@ class Number(Tracer):
         values = [*map(value_of, operands)]
         if function in _SYMBOLIC and all(type(value) in (int, Symbol) for value in values):
             return Number(graph, function(*values))
-        result = graph.trace.compute(function, *values)
-        if function is operator.pow:  # whose type depends on the values
-            graph.trace.specialize(graph.trace.compute(type, result))
+        # The values decide whether it raises, and the type of a power.
+        result = graph.trace.compute(_attempt, function, *values)
+        if issubclass(graph.trace.specialize(graph.trace.compute(type, result)), Exception):
+            function(*map(example_of, values))
         if isinstance(example_of(result), bool | np.bool_):
             _require_known(graph)
             return graph.trace.specialize(result)
-        if function is divmod:
-            return tuple(Number(graph, part) for part in result)
         return Number(graph, result)
 
     def tied(self) -> Any:
@@ -85,8 +84,10 @@ class Number(Tracer):
         return relation(*values)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and all(map(is_number, arguments)):
-            return Number.of(ufunc, *arguments)
+        # A NumPy scalar makes itself a 0-d array before it compares.
+        given = [one[()] if type(one) is np.ndarray and not one.ndim else one for one in arguments]
+        if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, given)):
+            return Number.of(ufunc, *given)
         return super().__array_ufunc__(ufunc, method, *arguments, **options)
 
     def __bool__(self) -> bool:
@@ -121,6 +122,12 @@ class Number(Tracer):
     def __str__(self) -> str:
         return str(self.tied())
 
+    def __divmod__(self, other: Any) -> Any:
+        return Number.of(operator.floordiv, self, other), Number.of(operator.mod, self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return Number.of(operator.floordiv, other, self), Number.of(operator.mod, other, self)
+
     def __round__(self, *digits: Any) -> Any:
         return Number.of(round, self, *digits)
 
@@ -134,6 +141,13 @@ class Number(Tracer):
 
 
 _SYMBOLIC = (operator.add, operator.sub, operator.mul, operator.neg)
+
+
+def _attempt(function: Callable[..., Any], *numbers: Any) -> Any:
+    try:
+        return function(*numbers)
+    except (ArithmeticError, ValueError) as error:
+        return error.with_traceback(None)
 
 
 def value_of(number: Any) -> Any:
@@ -154,9 +168,9 @@ def _operator(function: Callable[..., Any], step: int = 1) -> Callable[..., Any]
     return method
 
 
-for _hook in (*BINARY, "divmod"):
-    setattr(Number, f"__{_hook}__", _operator(getattr(operator, f"__{_hook}__", divmod)))
-    setattr(Number, f"__r{_hook}__", _operator(getattr(operator, f"__{_hook}__", divmod), -1))
+for _hook in BINARY:
+    setattr(Number, f"__{_hook}__", _operator(getattr(operator, f"__{_hook}__")))
+    setattr(Number, f"__r{_hook}__", _operator(getattr(operator, f"__{_hook}__"), -1))
 for _hook in UNARY:
     setattr(Number, f"__{_hook}__", _operator(getattr(operator, _hook)))
 for _hook in COMPARISONS:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from maskops._core.dtypes import INT64, DType
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.limits import check_shape
@@ -20,6 +22,7 @@ from maskops._core.view import View
 from maskops._jit.arrays import Traced
 from maskops._jit.formulas import Formulas, line_up, read_dtype
 from maskops._jit.graph import Graph
+from maskops._jit.intake import is_static
 from maskops._jit.numbers import value_of
 from maskops._jit.spellings import Call, canonical, traces
 from maskops._jit.tracers import is_number
@@ -44,8 +47,9 @@ def _reshape(call: Call, x: Traced, /, *given: Any, shape: Any = None, order: st
     if given and isinstance(given[-1], str):
         given, order = given[:-1], given[-1]
     _require_row_major(order)
-    if call.name == "view" and not call.graph.dialect.is_torch:
-        raise BadTypeError("view cannot be traced; call it outside the function")
+    has_dtype = not call.graph.dialect.is_torch or any(map(is_static, map(type, given)))
+    if call.name == "view" and has_dtype:
+        raise BadTypeError("a view as another dtype cannot be traced; make it outside the function")
     extents = _extents(call.graph, (given[0] if len(given) == 1 else given) if given else shape)
     size, free = x.items.size, [axis for axis, extent in enumerate(extents) if extent < 0]
     known = math.prod(extent for axis, extent in enumerate(extents) if axis not in free)
@@ -57,7 +61,9 @@ def _reshape(call: Call, x: Traced, /, *given: Any, shape: Any = None, order: st
 
 
 @traces("ravel")
-def _ravel(call: Call, x: Traced, /, order: str = "C") -> Traced:
+def _ravel(call: Call, x: Traced, /, order: Any = "C") -> Traced:
+    if not isinstance(order, str):
+        raise BadTypeError("flatten can be traced only for all axes; use reshape")
     _require_row_major(order)
     return x if x.ndim == 1 else _like(x, reshaped(call.graph, x.items, _checked([x.items.size])))
 
@@ -79,8 +85,11 @@ def _expand_dims(_: Call, x: Traced, /, axis: int) -> Traced:
 
 
 @traces("broadcast_to")
-def _broadcast_to(call: Call, x: Traced, /, shape: Any) -> Traced:
-    if not broadcasts_to(x.items.shape, target := _checked(_extents(call.graph, shape))):
+def _broadcast_to(call: Call, x: Traced, /, *given: Any, shape: Any = None) -> Traced:
+    extents = _extents(call.graph, (given[0] if len(given) == 1 else given) if given else shape)
+    for axis in range(-min(x.ndim, len(extents)) if call.graph.dialect.is_torch else 0, 0):
+        extents[axis] = x.items.shape[axis] if extents[axis] == -1 else extents[axis]
+    if not broadcasts_to(x.items.shape, target := _checked(extents)):
         raise BadValueError(f"an array of shape {x.items.shape} does not broadcast to {target}")
     return _like(x, x.items.broadcast(target))
 
@@ -165,13 +174,20 @@ def _new(call: Call, *given: Any, **options: Any) -> Traced:
 
 
 @traces("arange")
-def _arange(call: Call, *bounds: Any, dtype: Any = None, device: Any = None) -> Traced:
+def _arange(
+    call: Call,
+    start: Any = None,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: Any = None,
+    device: Any = None,
+) -> Traced:
     graph = call.graph
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    if not all(is_number(n) and not isinstance(n, float | complex) for n in (start, stop, step)):
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    if not all(isinstance(bound, int | np.integer) for bound in (start, stop, step)):
         raise BadTypeError("arange can be traced for integers; scale its result")
     empty = [bound.__class__(n) for bound, n in ((start, 0), (stop, 0), (step, 1))]
-    options = {name: value for name, value in call.options.items() if name != "like"}
+    options = {"dtype": dtype, "device": device} if graph.dialect.is_torch else {"dtype": dtype}
     sample = [(graph.subject.type, (0,))]
     own = graph.dialect.result_type(lambda _: call.function(*empty, **options), sample).dtype
     start, stop, step = _extents(graph, (start, stop, step))

@@ -27,6 +27,7 @@ _OTHER_NAMES = {
 }
 _OTHER_PARAMETERS = {
     "dim": "axis", "keepdim": "keepdims", "a_min": "min", "a_max": "max", "size": "shape",
+    "exponent": "other", "end": "stop",
 }
 
 # Python's operators, by the names of their hooks.

@@ -16,6 +16,7 @@ from maskops._primitives.base import ArraySpec
 from maskops._program.lazy import Lazy, Memory
 from maskops._program.trace import Trace, Wait, variable_of
 from maskops._symbolic.integers import Symbol
+from maskops._symbolic.values import Value
 
 
 class LazyTrace(Trace):
@@ -25,6 +26,7 @@ class LazyTrace(Trace):
         super().__init__(device, known, inputs)
         self.origin: Origin | None = None  # of what is being recorded
         self.knows_results = False  # until then, any array may turn out to be one
+        self.has_failed = False  # on a run-time value, which no condition tells from others
         self._promised = weakref.WeakValueDictionary[int, Memory]()  # by the address's variable
         self._holder: Memory | None = None
         self._held: dict[int, weakref.ref[Memory] | None] = {}  # by the owner's variable
@@ -60,6 +62,17 @@ class LazyTrace(Trace):
         if self.origin is None:
             return super().call(function, *arguments, like=like)
         return super().call(call_from, self.origin, function, *arguments, like=like)
+
+    def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return super().compute(function, *arguments)
+        except (
+            Exception
+        ):  # the user's code may catch it, and go on in a way that these values chose
+            for leaf in leaves_in(arguments):
+                if type(leaf) in (Symbol, Value):
+                    self.specialize(super().compute(repr, leaf))
+            raise
 
     def hold_for_graph(self, result: View) -> None:
         if (memory := result.owner.memory).is_array:  # scratch is held anyway

@@ -35,6 +35,11 @@ class Tracer:
     __array_priority__ = 1000
     graph: Graph
 
+    def __deepcopy__(self, _: Any = None) -> Any:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
         if method != "__call__" or not is_offered(ufunc, "numpy"):
             refuse(unlisted(f"{ufunc.__name__}.{method}".removesuffix(".__call__")))
@@ -44,6 +49,7 @@ class Tracer:
         if not is_offered(function, "numpy"):
             refuse(unlisted(f"{function.__module__}.{function.__name__}"))
         own = self.graph.dialect.own_function(function)
+        _forget_parsed((arguments, options))
         return spelled(function.__name__, own, arguments, options, self.graph)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *given: Any, **options: Any) -> Any:
@@ -56,6 +62,7 @@ class Tracer:
         refuse_other_arrays((given, options))
         if not is_offered(function, "torch") or function.__name__ == "equal":  # which reduces
             refuse(unlisted(f"torch's {function.__name__}"))
+        _forget_parsed((given, options))
         return spelled(function.__name__, function, given, options or {})
 
 
@@ -71,13 +78,20 @@ def begin(operation: str, operands: Any, graph: Graph | None = None) -> Graph:
     if others or not graph.is_open:
         refuse(ESCAPED)
     shown, graph.shown = graph.shown, []
-    for number, instruction, origin in shown:
-        if instruction != find_instruction() or not any(number is leaf for leaf in leaves):
-            number.tie(origin)
+    for number, _, origin in shown:
+        number.tie(origin)
     if graph.is_undecided:
         raise Undecided
     graph.begin(operation)
     return graph
+
+
+def _forget_parsed(operands: Any) -> None:
+    """Tie no number that a framework has looked at only to parse the call that it now hands on."""
+    for leaf in leaves_in(operands):
+        if issubclass(type(leaf), Tracer) and (shown := leaf.graph.shown):
+            here = find_instruction()
+            shown[:] = [look for look in shown if look[0] is not leaf or look[1] != here]
 
 
 def refuse_other_arrays(operands: Any) -> None:

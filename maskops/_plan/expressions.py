@@ -1,16 +1,19 @@
 """State formulas as an expression, for a kernel to evaluate. See `_kernels.expressions`."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from maskops._core.dtypes import BOOL, DType
+from maskops._core.dtypes import BOOL, COMPLEX, DType
 from maskops._core.shapes import merge_axes, span
+from maskops._core.trees import map_tree
 from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import expressions as kernels
 from maskops._plan import tuning
 from maskops._plan.formats import format_of, stored_size
 from maskops._plan.launch import Constant, Number, extents, needs_wide_offsets, pointer, word_type
 from maskops._program.lazy import Formula, formula_in_order, formula_under, key_of
+from maskops._symbolic.integers import Symbol
 
 
 class _Step(NamedTuple):
@@ -34,13 +37,12 @@ class Expression:
     @property
     def is_wide(self) -> bool:
         """Whether any offset needs 64 bits."""
-        return needs_wide_offsets(
-            *(
-                span(view.shape, view.item_strides) + sum(n * (abs(by) or 1) for n, by in indexed)
-                for *_, view, indexed in self._steps
-                if view and not view.immediate
-            )
-        )
+        reaches: list[int] = []
+        for *_, view, indexed in self._steps:
+            if view and not view.immediate:
+                picked = sum(size * (abs(step) or 1) for size, step in indexed)
+                reaches += view.size, span(view.shape, view.item_strides) + picked
+        return needs_wide_offsets(*reaches)
 
     @property
     def vector(self) -> int:
@@ -160,12 +162,28 @@ def walk(
 
 def base_of(view: View, item_type: str, wide: bool, vector: int = 1) -> Number | kernels.Expression:
     """State where a kernel's `fetch` finds a view's items. Any `vector` of them is aligned."""
-    if formula := formula_under(view):
+    # Lowerings take complex items apart, and an expression gives them whole.
+    if (formula := formula_under(view)) and formula.out.dtype not in COMPLEX:
         whole = formula.out.with_axes(formula.out.shape, formula.out.strides)
         whole.owner = view.owner
-        if not (expression := Expression([whole])).is_wide or wide:
-            first = (view.address - whole.address) // whole.dtype.itemsize
-            start = None if type(first) is int and not first else Number(first, multiple=vector)
-            stated = expression.argument(wide, vector, start=start, is_in_order=False)
-            return stated._replace(UNSIGNED=item_type[0] == "u")
+        expression = Expression([whole])
+        first = (view.address - whole.address) // whole.dtype.itemsize
+        # A small view of a huge formula needs wider offsets than the rest of the kernel.
+        widens = not wide and (expression.is_wide or needs_wide_offsets(whole.size))
+        start = (
+            Number(first, multiple=vector) if widens or type(first) is not int or first else None
+        )
+        stated = expression.argument(wide or widens, vector, start=start, is_in_order=False)
+        stated = stated._replace(UNSIGNED=item_type[0] == "u")
+        return map_tree(_widened, stated) if widens else stated
     return pointer(view.address, item_type, vector * stored_size(view) if vector > 1 else 1)
+
+
+def _widened(argument: Any) -> Any:
+    if type(argument) in (int, Symbol):
+        argument = Number(argument)
+    if type(argument) is not Number:
+        return argument
+    return replace(
+        argument, type={"index": "i64", "uindex": "u64"}.get(argument.type, argument.type)
+    )

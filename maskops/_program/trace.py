@@ -222,7 +222,9 @@ class Trace(Host):
 
     def _new(self, example: Any) -> Any:
         variable = self._scope.new_variable()
-        example = self._known.get(variable, example)
+        known = self._known.get(variable, example)
+        if example is None or type(known) is type(example):  # else the trace has gone another way
+            example = known
         if type(example) is int:
             return Symbol(self._scope, {(variable,): 1}, example)
         return Value(variable, example)

@@ -7,6 +7,7 @@ from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import as_array
 from maskops._dispatch.framework import DaskFound
 from maskops._dispatch.signature import flatten
+from maskops._jit.numbers import Number
 from maskops._ops import mask_methods
 from maskops._ops.inputs import is_torch_symbol
 from maskops._ops.operation import Operation
@@ -136,7 +137,9 @@ class Mask(PackedMask, Generic[ArrayT]):
 
 
 def _integer(given: Any) -> Any:
-    """Under torch.export it may stay symbolic."""
+    """Read a length. Under torch.export and `jit` it may stay symbolic."""
+    if type(given) is Number:
+        return given
     number = given if isinstance(given, int) or not hasattr(given, "item") else given.item()
     return int(number) if isinstance(number, int) or not is_torch_symbol(number) else number
 

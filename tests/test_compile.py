@@ -38,7 +38,18 @@ def variants(path, monkeypatch):
     clear_programs()
 
 
+@maskops.jit
+def fuse_into_each_reader(x, rows, index):
+    keep, small = (x > 0) & (x[index] < 1), (index // 3 % 7) ** index << index
+    return (
+        *maskops.masked_select((x + 1, small), keep),
+        *(np.exp(x) // x, np.sqrt(rows[index[:9]]).max(0), (x[keep] / 3).sum(), small.cumsum()),
+        maskops.at(x * 2)[small].add(np.hypot(x, x), where=keep, mode="drop"),
+    )
+
+
 def launch_every_kernel(force, tune):
+    fuse_into_each_reader(X, ROWS, np.zeros(len(X), "i4"))
     maskops.masked_select(ROWS, random_mask(ROWS.shape), size=4, batch_dims=1)
     maskops.masked_select([X[:4096]] * 2, MASK[:4096], size=4096)
     maskops.index_fill(ROWS, 0, [1], 0)
@@ -170,6 +181,18 @@ def test_where_launches_start_early(variants, monkeypatch, architecture, cuda, i
     monkeypatch.setattr(driver, "load_function", lambda *_: 1)
     maskops.masked_fill(X, MASK, 0)
     assert launcher._load_anew(*variants, 0, ()).starts_early is is_early
+
+
+def test_fused_arithmetic_is_exact_and_its_loads_stay_wide(variants):
+    from maskops._cuda.triton_api import compile_variant
+
+    x, index = random_bits((64, 128)), np.zeros(64, "i4")
+    maskops.jit(lambda x, i: (np.floor(np.sqrt(x[i] * x[0] + x) / x), x[x > 0].sum()))(x, index)
+    for name in ("store", "total_parts"):
+        for ptx in (compile_variant(v, 90).stages["ptx"] for v in variants if v.name == name):
+            assert not re.search(r"\.ftz|\.approx|div\.full|\bfma\.", ptx)
+    (ptx,) = (compile_variant(v, 90).stages["ptx"] for v in variants if v.name == "store")
+    assert len(re.findall(r"ld\.global\S*\.v4\.b32", ptx)) >= 3
 
 
 def test_indexed_shared_memory_is_dynamic(variants):

@@ -66,12 +66,8 @@ class LazyTrace(Trace):
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return super().compute(function, *arguments)
-        except (
-            Exception
-        ):  # the user's code may catch it, and go on in a way that these values chose
-            for leaf in leaves_in(arguments):
-                if type(leaf) in (Symbol, Value):
-                    self.specialize(super().compute(repr, leaf))
+        except Exception:
+            self.has_failed |= any(type(leaf) in (Symbol, Value) for leaf in leaves_in(arguments))
             raise
 
     def hold_for_graph(self, result: View) -> None:

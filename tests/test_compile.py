@@ -195,6 +195,19 @@ def test_fused_arithmetic_is_exact_and_its_loads_stay_wide(variants):
     assert len(re.findall(r"ld\.global\S*\.v4\.b32", ptx)) >= 3
 
 
+def test_expressions_that_load_nothing_are_spread_over_the_threads(variants):
+    from maskops._cuda.triton_api import compile_variant
+
+    @maskops.jit
+    def function(x):
+        ones, numbers = np.ones_like(x), np.arange(x.size, like=x)
+        sums = ones.sum(0), ones.sum(), (ones * x[0]).sum(0), x[0, 0].sum(), x[:1, 0].max()
+        return sums, numbers.cumsum(), x.ravel()[numbers % 3 == 0]
+
+    function(np.zeros((2000, 4), "f"))
+    assert all(len(compile_variant(v, 90).stages["ptx"]) < 300_000 for v in variants)
+
+
 def test_indexed_shared_memory_is_dynamic(variants):
     from maskops._cuda.triton_api import compile_variant
 

@@ -71,13 +71,15 @@ def combine_pairs(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> tl.
 
 
 @triton.jit
-def reduce(parts: tl.tensor, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tensor:
+def reduce(
+    parts: tl.tensor, AXIS: tl.constexpr, OPERATOR: tl.constexpr, KEEPS_AXIS: tl.constexpr = True
+) -> tl.tensor:
     if OPERATOR == "add":
-        total = tl.sum(parts, AXIS, keep_dims=True)
+        total = tl.sum(parts, AXIS, keep_dims=KEEPS_AXIS)
     elif OPERATOR == "min":
-        total = tl.min(parts, AXIS, keep_dims=True)
+        total = tl.min(parts, AXIS, keep_dims=KEEPS_AXIS)
     else:
-        total = tl.max(parts, AXIS, keep_dims=True)
+        total = tl.max(parts, AXIS, keep_dims=KEEPS_AXIS)
     return total
 
 

@@ -91,15 +91,16 @@ def _total(
     results = evaluate(expression, position, wanted)
     for i in tl.static_range(len(results)):
         bits = _reduced(tl.where(wanted, results[i], totals[i].identity), totals[i], ALONG)
-        tl.store(totals[i].out + slot, bits, mask=exists)
+        # A 2-D store could impose its layout on the tile, and so give each thread all of it.
+        tl.store(totals[i].out + tl.ravel(slot), bits, mask=tl.ravel(exists))
 
 
 @triton.jit
 def _reduced(bits: tl.tensor, total: Total, ALONG: tl.constexpr) -> tl.tensor:
     terms = to_number(bits, total.source)
-    result = reduce(terms, ALONG, total.OPERATOR)
+    result = reduce(terms, ALONG, total.OPERATOR, False)
     if terms.dtype.is_floating() and total.OPERATOR != "add":  # which has dropped any NaN
-        has_nan = reduce((terms != terms).to(tl.int32), ALONG, "max") > 0
+        has_nan = reduce((terms != terms).to(tl.int32), ALONG, "max", False) > 0
         result = tl.where(has_nan, float("nan"), result)
     return to_bits(result, total.target, total.out.dtype.element_ty)
 

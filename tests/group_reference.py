@@ -55,6 +55,7 @@ def segment_reduce(
     offsets=None,
     indices=None,
     where=None,
+    weights=None,
     axis=0,
     fill_value=None,
     dtype=None,
@@ -74,7 +75,11 @@ def segment_reduce(
     for number, positions in enumerate(segments):
         kept = [p for p in positions if flags[p] and -entries <= sources[p] < entries]
         if kept:
-            out[number] = _reduce(op, rows[[sources[p] for p in kept]], np.array(kept), dtype)
+            items = rows[[sources[p] for p in kept]]
+            if weights is not None and op != "count":
+                factors = weights.reshape(len(sources), *[1] * axis, *weights.shape[ndim:])[kept]
+                items = _weighted(op, items, factors, dtype)
+            out[number] = _reduce(op, items, np.array(kept), dtype)
         else:
             out[number] = _empty(op, dtype, len(sources)) if fill_value is None else fill_value
     return np.ascontiguousarray(np.moveaxis(out, 0, axis))
@@ -86,6 +91,15 @@ def _default_dtype(op, dtype):
     if op in ("min", "max") or dtype.kind not in "biu":
         return dtype
     return np.float64 if op == "mean" else np.zeros(0, dtype).sum().dtype
+
+
+@np.errstate(all="ignore")
+def _weighted(op, items, factors, dtype):
+    work = items.dtype if "arg" in op else dtype
+    if op in ("sum", "prod", "mean") and work.kind not in "biu" and work.itemsize < 4:
+        work = np.float32
+    factors = factors.reshape(*factors.shape, *[1] * (items.ndim - factors.ndim))
+    return items.astype(work) * factors.astype(work)
 
 
 @np.errstate(all="ignore")

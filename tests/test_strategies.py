@@ -53,6 +53,8 @@ CHOICES = {
     "a sparse set": (rows("set", "float32", (64 * M,), K), "winners, hashed"),
     "a set of wide rows": (rows("set", "float16", (128 * K, K), 32 * K), "winners, dense"),
     "a small sum": (rows("add", "float32", (4 * K,), 256), "one launch"),
+    "a sum into few": (rows("add", "float64", (4,), 16 * M), "private"),
+    "wide rows into few": (rows("add", "float32", (4, 64), 64 * K), "atomics"),
     "a sum": (rows("add", "float32", (M,), 16 * M), "atomics"),
     "a narrow sum": (rows("add", "bfloat16", (M,), 16 * M), "atomics, dense"),
     "a narrow sum of a tenth": (rows("add", "int8", (40 * M,), 4 * M), "atomics, ranked"),
@@ -90,7 +92,7 @@ def test_choice(chosen, name):
     assert {name_of(strategy) for strategy in chosen} == {expected}
 
 
-@pytest.mark.parametrize(("targets", "replicas"), [(256, 1024), (16 * K, 32), (M, 1)])
+@pytest.mark.parametrize(("targets", "replicas"), [(12 * K, 32), (64 * K, 8), (M, 1)])
 def test_small_accumulators_get_replicas(chosen, targets, replicas):
     rows("add", "float32", (targets,), 16 * M)()
     assert chosen[0].replicas == replicas

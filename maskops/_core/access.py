@@ -31,6 +31,11 @@ class Access:
     where: tuple[View, ...]  # a position takes part if all of these are true there
     keyed: tuple[int, ...]  # the axes over which a position's fate may vary
     pick: Pick | None = None  # `values` is then the first row
+    weights: View | None = None  # factors of the values, in their dtype, for atomics alone
+
+    @property
+    def operands(self) -> list[View]:
+        return [self.values, *filter(None, [self.weights])]
 
     @property
     def keyed_shape(self) -> Shape:
@@ -108,7 +113,7 @@ class Access:
     def without_operands(self) -> "Access":
         """Keep only the key's memory alive, for a check that outlasts x and the values."""
         x, values = (replace(view, owner=None) for view in (self.plan.x, self.values))
-        return replace(self.with_x(x), values=values)
+        return replace(self.with_x(x), values=values, weights=None)
 
     def unchecked(self) -> "Access":
         """Leave out an index that is out of range, rather than raise."""
@@ -156,7 +161,7 @@ class Access:
             mask=None,
             bounds=Bounds("drop", wrap=False),
         )
-        return Access(table, self.values, (), self.keyed, self.pick)
+        return Access(table, self.values, (), self.keyed, self.pick, self.weights)
 
     def has_updates_of(self, other: "Access") -> bool:
         """Tell whether both number the same updates and targets alike. Their rows may differ."""

@@ -53,6 +53,7 @@ class Reduction(NamedTuple):
     axis: int
     dtype: DType  # the result's
     epilogue: Epilogue = Epilogue()
+    weights: View | None = None  # in x's shape, but with the entries at `axis`; real, as x's parts
 
 
 class Repetition(NamedTuple):

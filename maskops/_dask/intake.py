@@ -89,6 +89,10 @@ def source(given: Any, name: str, dtype: DType) -> Any:
     return _lazy(given, name, operands.values, dtype)
 
 
+def arrays_for_leaves(tree: Any, given: Any, name: str) -> list[leaves.Leaf]:
+    return leaves.array_or_mirror(_host(), tree, given, name)
+
+
 def for_leaves(tree: Any, given: Any, name: str) -> list[leaves.Leaf]:
     """List what `given` holds for each of the tree's leaves."""
     return leaves.one_or_mirror(_host(), tree, given, name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from maskops import functional
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import FLOAT32, INT64, DType
+from maskops._core.dtypes import FLOAT32, INT64, DType, part_of
 from maskops._core.errors import BadTypeError
 from maskops._dask import hits, intake
 from maskops._dask.graph import FAN_IN, Graph, library
@@ -51,23 +51,33 @@ def segment_reduce(
     dtype: Any,
     mode: str,
     deterministic: Any,
+    weights: Any,
 ) -> list[Any]:
     ids, where = intake.ids(ids), None if where is None else intake.mask(where, "where")
     segments, axis, results = int(num_segments), int(axis), []
     options = {"num_segments": segments, "mode": mode, "deterministic": bool(deterministic)}
     named = intake.for_leaves(x, op, "op"), intake.for_leaves(x, fill_value, "fill_value")
-    for (name, given), (_, op), (fill_name, fill), dtype in zip(
-        leaves_of(x, "x"), *named, dtypes, strict=True
+    for (name, given), (_, op), (fill_name, fill), factors, dtype in zip(
+        leaves_of(x, "x"),
+        *named,
+        intake.arrays_for_leaves(x, weights, "weights"),
+        dtypes,
+        strict=True,
     ):
         array, fill = intake.subject(given, name), intake.values(fill, fill_name, dtype)
-        graph = Graph("segment_reduce", array, op, ids, where, axis, fill, dtype.name, options)
+        parts = _part_dtypes(op, array.dtype, dtype, is_filled=fill is not None)
+        terms = part_of(next(iter(parts.values())))
+        own_weights = None if op == "count" else intake.values(factors.given, factors.name, terms)
+        described = array, op, ids, where, own_weights, axis, fill, dtype.name, options
+        graph = Graph("segment_reduce", *described)
         reduced: Labels = tuple(range(ids.ndim))
         first = hits.first_axis(axis, array.ndim)
         labels = hits.labels_around(0, reduced, first, array.ndim)
         operands = [Labelled(array, labels), Labelled(ids, reduced), broadcast(where, reduced)]
+        covered = labels[first:][: getattr(own_weights, "ndim", 0)]
+        operands.append(broadcast(own_weights, covered))
         grid = Grid(graph, operands, reduced if op.startswith("arg") else ())
         own, blocks = hits.own_labels(labels), []
-        parts = _part_dtypes(op, array.dtype, dtype, is_filled=fill is not None)
         for row_id in grid.block_ids(own):
             partials = [
                 grid.call(_reduce, block_id | row_id, *grid.operands, parts, axis=first, **options)
@@ -93,9 +103,11 @@ def _part_dtypes(op: str, given: DType, result: DType, is_filled: bool) -> dict[
 # The rest runs in tasks.
 
 
-def _reduce(x: Any, ids: Any, where: Any, dtypes: dict[str, DType], **options: Any) -> _Partial:
-    leaves, ops = dict.fromkeys(dtypes, x), {op: op for op in dtypes}
-    parts = functional.segment_reduce(leaves, ops, ids=ids, where=where, dtype=dtypes, **options)
+def _reduce(
+    x: Any, ids: Any, where: Any, weights: Any, dtypes: dict[str, DType], **options: Any
+) -> _Partial:
+    options |= {"ids": ids, "where": where, "weights": weights, "dtype": dtypes}
+    parts = functional.segment_reduce(x, {op: op for op in dtypes}, **options)
     return _Partial(int(ids.size), parts)
 
 

@@ -182,14 +182,18 @@ def _reduce(graph: Graph, operation: Operation, arguments: Arguments) -> list[Tr
     has_positions = any(str(op).startswith("arg") for op in leaves_in(arguments["op"]))
     if has_positions or not all(_share_mask(array, ids) for array in leaves):
         return None
+    factors = [leaf for leaf in leaves_in(arguments["weights"]) if leaf is not None]
+    if not all(_share_mask(array, ids) for array in factors):
+        return None
     mask = _mask_of(ids)
     if where is not None:
         if not (_share_mask(where, ids) and where.ndim == 1 and where.rows.dtype == BOOL):
             return None
         both = Formulas(graph, where.rows.shape).of("bitwise_and", BOOL, mask.items, where.rows)
         mask = Traced(graph, both)
-    x = map_tree(lambda leaf: leaf if leaf is None else _all_rows(leaf), arguments["x"])
-    return _run(graph, operation, arguments | {"x": x, "ids": _all_rows(ids), "where": mask})
+    selected = {name: arguments[name] for name in ("x", "ids", "weights")}
+    whole = map_tree(lambda leaf: leaf if leaf is None else _all_rows(leaf), selected)
+    return _run(graph, operation, arguments | whole | {"where": mask})
 
 
 _UPDATES = indexing.at_set, indexing.at_add, indexing.at_subtract, indexing.at_min, indexing.at_max

@@ -6,11 +6,11 @@ import triton
 import triton.language as tl
 
 from maskops._kernels.blocking import CacheBlocks, visit_in_blocks
-from maskops._kernels.codecs import Codec, encode_update, reduce, same_bits
+from maskops._kernels.codecs import reduce, same_bits
 from maskops._kernels.conflicts import merge_items, merge_rows
-from maskops._kernels.keys import Key, check_all, locate_target, read_updates, resolve
+from maskops._kernels.keys import Key, check_all, locate_target, resolve
 from maskops._kernels.subnormals import add_float32
-from maskops._kernels.terms import TermSource, form_terms
+from maskops._kernels.terms import TermSource, form_terms, read_values
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -45,9 +45,9 @@ def accumulate(
     else:
         tile = own_tile(space)
         # The values load before the indices here, which they cannot in `_in_block`.
-        bits = read_updates(tile, key, terms.given)
+        values = read_values(tile, key, terms)
         offset, active = locate_target(tile, key, totals.items.strides)
-        _accumulate(tile, offset, active, space, key, terms, totals, bits)
+        _accumulate(tile, offset, active, space, key, terms, totals, values)
 
 
 @triton.jit
@@ -60,9 +60,7 @@ def _in_block(
     terms: TermSource,
     totals: Accumulator,
 ) -> None:
-    _accumulate(
-        tile, offset, active, space, key, terms, totals, read_updates(tile, key, terms.given)
-    )
+    _accumulate(tile, offset, active, space, key, terms, totals, read_values(tile, key, terms))
 
 
 @triton.jit
@@ -74,10 +72,10 @@ def _accumulate(
     key: Key,
     terms: TermSource,
     totals: Accumulator,
-    bits: tl.tensor,
+    values: tl.tensor,
 ) -> None:
     ITEM: tl.constexpr = totals.items.base.dtype.element_ty
-    work, active = form_terms(tile, terms, encode_update(bits, terms.codec), offset, active)
+    work, active = form_terms(tile, terms, values, offset, active)
     work = tl.broadcast_to(work.to(ITEM), [space.COLUMNS, space.ROWS])
     if totals.BY_ROW:
         edge = tile_at(space, tl.program_id(0), tl.arange(0, 1), tl.arange(0, space.ROWS))
@@ -119,14 +117,13 @@ def copy_and_accumulate(
     space: Space,
     tiles: tl.tensor,
     key: Key,
-    values: Operand,
+    terms: TermSource,
     window: Strides,
     window_start: tl.tensor,
     x: tl.tensor,
     out: tl.tensor,
     length: tl.tensor,
     share: tl.tensor,
-    codec: Codec,
     BLOCK: tl.constexpr,
 ) -> None:
     """Do a small reduction in one launch: a program copies its share of x, and reduces into it.
@@ -153,8 +150,7 @@ def copy_and_accumulate(
         offset, active, _ = resolve(tile, key)
         offset += window_start + offsets(tile, window)
         active &= (offset >= first) & (offset < end)
-        work = encode_update(read_updates(tile, key, values), codec)
-        _atomic(out, offset, work, active, codec.OPERATOR)
+        _atomic(out, offset, read_values(tile, key, terms), active, terms.codec.OPERATOR)
         number += 1
 
 

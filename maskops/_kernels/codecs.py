@@ -41,6 +41,19 @@ def encode_update(bits: tl.tensor, codec: Codec) -> tl.tensor:
 
 
 @triton.jit
+def weigh(bits: tl.tensor, weight: tl.tensor, codec: Codec) -> tl.tensor:
+    """Multiply items by weights of the same dtype. A narrow float's terms stay in float32."""
+    product = to_number(bits, codec.stored) * to_number(weight, codec.stored)
+    if bits.dtype.primitive_bitwidth >= 32:
+        bits = product.to(bits.dtype, bitcast=True)
+    elif tl.float32 == codec.WORK:
+        bits = product.to(tl.int32, bitcast=True)
+    else:
+        bits = to_bits(product, codec.stored, bits.dtype)
+    return bits
+
+
+@triton.jit
 def decode(work: tl.tensor, codec: Codec, BITS: tl.constexpr) -> tl.tensor:
     """Turn the accumulator's form back into stored bits."""
     if codec.SORTED_FLOAT:

@@ -26,27 +26,43 @@ def merge_items(
     target, active = tl.broadcast(target, active)
     COLUMNS: tl.constexpr = target.shape[0]
     ROWS: tl.constexpr = target.shape[1]
-    work = _by_warp(tl.broadcast_to(work, [COLUMNS, ROWS]))
-    target, active = _by_warp(target), _by_warp(active)
-    lane = tl.arange(0, WARP)[None, :]
-    number = tl.arange(0, target.shape[0])[:, None] * WARP + lane
+    work = by_warp(tl.broadcast_to(work, [COLUMNS, ROWS]))
+    target, active = by_warp(target), by_warp(active)
+    number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
 
-    tag = tl.where(active, target, NO_TARGET)
-    follows = active & (_from_lower_lane(tag, 1) == tag) & (tag != NO_TARGET) & (lane > 0)
-    followers = tl.sum(follows.to(tl.uint32) << lane.to(tl.uint32), 1, keep_dims=True)
-    is_last = active & ((followers >> 1 >> lane.to(tl.uint32)) & 1 == 0)
+    followers, is_last = find_runs(target, active)
     leader = _elect(target, is_last, number)
     remains = is_last & (leader == number)
     if tl.sum((active & ~remains).to(tl.int32)) > COLUMNS * ROWS // RARELY:
-        starts = (followers ^ 0xFFFFFFFF) << (lane ^ (WARP - 1)).to(tl.uint32)  # its own on top
-        for level in tl.static_range(5):
-            joined = combine(work, _from_lower_lane(work, 2**level), OPERATOR)
-            work = tl.where(starts >> (WARP - 2**level) == 0, joined, work)
+        work = total_runs(work, followers, OPERATOR)
         work = _hand_over(work, number, leader, COLUMNS * ROWS, OPERATOR)
         active = remains
     return tl.trans(tl.reshape(work, [ROWS, COLUMNS])), tl.trans(
         tl.reshape(active, [ROWS, COLUMNS])
     )
+
+
+@triton.jit
+def find_runs(target: tl.tensor, active: tl.tensor) -> tl.tuple:
+    """Find the runs of one target in each warp's row.
+
+    Gives a word with a bit for each lane that continues a run, and the lanes that end one.
+    """
+    lane, tag = tl.arange(0, WARP)[None, :], tl.where(active, target, NO_TARGET)
+    follows = active & (_from_lower_lane(tag, 1) == tag) & (tag != NO_TARGET) & (lane > 0)
+    followers = tl.sum(follows.to(tl.uint32) << lane.to(tl.uint32), 1, keep_dims=True)
+    return followers, active & ((followers >> 1 >> lane.to(tl.uint32)) & 1 == 0)
+
+
+@triton.jit
+def total_runs(work: tl.tensor, followers: tl.tensor, OPERATOR: tl.constexpr) -> tl.tensor:
+    """Give the last lane of each run the run's total."""
+    lane = tl.arange(0, WARP)[None, :]
+    starts = (followers ^ 0xFFFFFFFF) << (lane ^ (WARP - 1)).to(tl.uint32)  # its own on top
+    for level in tl.static_range(5):
+        joined = combine(work, _from_lower_lane(work, 2**level), OPERATOR)
+        work = tl.where(starts >> (WARP - 2**level) == 0, joined, work)
+    return work
 
 
 @triton.jit
@@ -69,7 +85,7 @@ def merge_rows(
 @triton.jit
 def count_repeats(target: tl.tensor, active: tl.tensor) -> tl.tensor:
     """Count the updates that would find a leader other than themselves."""
-    target, active = _by_warp(target), _by_warp(active)
+    target, active = by_warp(target), by_warp(active)
     number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
     return tl.sum((_elect(target, active, number) != number).to(tl.int32))
 
@@ -100,7 +116,8 @@ def _hand_over(
 
 
 @triton.jit
-def _by_warp(values: tl.tensor) -> tl.tensor:
+def by_warp(values: tl.tensor) -> tl.tensor:
+    """Lay a tile out in rows of one warp's lanes."""
     return tl.reshape(tl.trans(values), [values.numel // WARP, WARP])
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, combine, combine_pairs, encode_update, reduce
+from maskops._kernels.codecs import Codec, combine, combine_pairs, encode_update, reduce, weigh
 from maskops._kernels.finish import Ending, write_finished, write_multiplied, write_updated
 from maskops._kernels.positions import Extent, divide, dot, row_among, unravel, widen
 from maskops._kernels.search import Line, read_line
@@ -39,6 +39,14 @@ class Offsets(NamedTuple):
     block_bits: tl.tensor
 
 
+class Weights(NamedTuple):
+    """A factor for each entry."""
+
+    first: Operand
+    step: tl.tensor
+    one: tl.tensor  # as stored bits
+
+
 class Entries(NamedTuple):
     """What the first level reads: x[indices[order[i]]], if where[order[i]]. Those may be empty."""
 
@@ -50,6 +58,7 @@ class Entries(NamedTuple):
     order: Line | tl.tuple
     where: Flags | tl.tuple
     where_step: tl.tensor
+    weights: Weights | tl.tuple
     HAS_WHERE: tl.constexpr
 
 
@@ -232,12 +241,18 @@ def _read_entry(
     if len(entries.indices) > 0:
         row, has_row = row_among(read_line(tile, entries.indices, index, wanted), entries.size)
         wanted &= has_row
+    if len(entries.weights) > 0:
+        at = offsets(tile, entries.weights.first.strides) + index * entries.weights.step
+        weight = load(entries.weights.first, *tl.broadcast(at, wanted), other=entries.weights.one)
     if len(entries.x.strides) == 0:
-        value = encode_update(tl.where(wanted, entries.x.base, fold.identity), fold.codec)
+        bits = tl.where(wanted, entries.x.base, fold.identity)
     else:
         start = dot(unravel(row, entries.extents), entries.steps)
         offset, wanted = tl.broadcast(offsets(tile, entries.x.strides) + start, wanted)
-        value = encode_update(load(entries.x, offset, wanted, other=fold.identity), fold.codec)
+        bits = load(entries.x, offset, wanted, other=fold.identity)
+    if len(entries.weights) > 0:
+        bits = weigh(bits, weight, fold.codec)
+    value = encode_update(bits, fold.codec)
     if fold.SECOND == "imaginary":
         second = encode_update(load(entries.x, offset + 1, wanted), fold.codec)
     else:

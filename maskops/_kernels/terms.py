@@ -9,7 +9,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels.codecs import Codec, decode, encode
+from maskops._kernels.codecs import Codec, decode, encode, encode_update, weigh
+from maskops._kernels.keys import Key, read_updates
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -29,11 +30,21 @@ LAST_POSITION = tl.constexpr(2**32 - 1)
 
 class TermSource(NamedTuple):
     given: Operand
+    weights: Operand | tl.tuple
     codec: Codec
     position: Strides | tl.tuple
     found: tl.tensor  # None, or an earlier pass's results, laid out as the accumulator
     fraction_bits: tl.tensor
     FORM: tl.constexpr
+
+
+@triton.jit
+def read_values(tile: Tile, key: Key, terms: TermSource) -> tl.tensor:
+    """Read a tile's values, times any weights, in the accumulator's form."""
+    bits = read_updates(tile, key, terms.given)
+    if len(terms.weights) > 0:
+        bits = weigh(bits, read(tile, terms.weights, ONCE=True), terms.codec)
+    return encode_update(bits, terms.codec)
 
 
 @triton.jit

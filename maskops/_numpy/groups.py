@@ -45,17 +45,25 @@ def reduce(
         entries = segments.order.shape[-1]
     offsets = run(trace, reductions.repaired, array(trace, segments.offsets), entries)
     choice = None
-    if segments.indices or segments.where:
+    if segments.indices or segments.where or segments.order:
         order, indices = (v and array(trace, v) for v in (segments.order, segments.indices))
         choice = order, indices, segments.where and flags(trace, segments.where)
     is_batched = len(segments.offsets.shape) > 1
     routine = reductions.by_offsets_in_batches if is_batched else reductions.by_offsets
-    for (operator, is_arg, x, axis, _, epilogue), out in zip(leaves, outs, strict=True):
+    for (operator, is_arg, x, axis, _, epilogue, weights), out in zip(leaves, outs, strict=True):
         dtype = FLOAT32 if is_narrow_float(x.dtype) else x.dtype
         start = identity(operator, x.dtype).numpy().astype(dtype).item()
         how = reductions.Reducing(operator, is_arg, out.dtype if is_arg else dtype, start)
         with trace.releasing([out]):
-            given = array(trace, x), axis, offsets, choice, entries, out.shape
+            given = (
+                array(trace, x),
+                weights and array(trace, weights),
+                axis,
+                offsets,
+                choice,
+                entries,
+                out.shape,
+            )
             lengths = None
             if (epilogue.is_mean or epilogue.fill_value) and not epilogue.counts:
                 lengths = run(trace, reductions.lengths, offsets, axis, len(out.shape))

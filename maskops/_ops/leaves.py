@@ -46,6 +46,11 @@ def one_or_mirror(context: Context, tree: Any, given: Any, name: str) -> list[Le
     return [Leaf(name, given)] * len(leaves_of(tree, name))
 
 
+def array_or_mirror(context: Context, tree: Any, given: Any, name: str) -> list[Leaf]:
+    """Do as `one_or_mirror`, but beside one array x, a list is an array too."""
+    return one_or_mirror(context, tree, given, name) if is_container(tree) else [Leaf(name, given)]
+
+
 def require_shared(tree: Any, **operands: Any) -> None:
     """Refuse operands that serve all leaves, if they look like a mirror. They would be stacked."""
     for name, given in operands.items() if isinstance(tree, CONTAINERS) else ():

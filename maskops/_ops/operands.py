@@ -151,11 +151,18 @@ def bits(context: Context, words: View, length: int, offset: int) -> View:
     )
 
 
-def flattened(context: Context, x: View) -> View:
-    """View x's items on one axis, in row-major order. That may take a copy."""
-    if not context.is_abstract and not is_contiguous(x.shape, x.strides, x.dtype.itemsize):
+def flattened(context: Context, x: View, axes: range | None = None) -> View:
+    """Make one row-major axis of some axes, or else a dense one of all. That may take a copy."""
+    start, stop = (0, len(x.shape)) if axes is None else (axes.start, axes.stop)
+    stride = x.dtype.itemsize
+    if not context.is_abstract and axes is not None:
+        if not (merged := x.permuted(tuple(axes)).merged(len(axes))):
+            return flattened(context, _row_major_copy(context, x), axes)
+        (stride,) = merged.strides
+    elif not context.is_abstract and not is_contiguous(x.shape, x.strides, stride):
         x = _row_major_copy(context, x)
-    return x.with_axes((x.size,), (x.dtype.itemsize,))
+    shape = (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
+    return x.with_axes(shape, (*x.strides[:start], stride, *x.strides[stop:]))
 
 
 def is_traced(context: Context, given: Any) -> bool:

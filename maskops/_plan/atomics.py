@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from maskops._core.access import Access
 from maskops._core.view import View
 from maskops._kernels import atomics as kernels
 from maskops._kernels.pack import SECTOR_BYTES
@@ -53,27 +54,19 @@ def accumulate(
         window.shape,
         steps,
         window,
-        [access.values],
+        access.operands,
         positions,
         options,
         order=memory_order(totals, window, steps),
         reach=tuning.REPLICA_WORDS * has_replicas,
     )
-    found = terms.found and access.plan.window(terms.found).view
     visits: dict[str, Any] = {"blocks": (), "unwaited": tuning.UNWAITED_ITEMS * (1 + has_replicas)}
     if has_blocks:
         visits = block_arguments(trace, tiling, blocks, totals.size)
     task.check.launch(
         tiling,
         kernels.accumulate,
-        terms=TermSource(
-            tiling.operand(access.values),
-            terms.values.codec,
-            tiling.strides(positions[0]) if positions else (),
-            found and pointer(found.address, word_type(found.dtype.itemsize)),
-            terms.fraction_bits,
-            terms.form,
-        ),
+        terms=term_source(tiling, access, terms),
         totals=kernels.Accumulator(
             items=tiling.operand(window, form.type),
             replica_mask=replicas - 1,
@@ -95,7 +88,7 @@ def reduce_in_one_launch(task: Task) -> None:
     access, form, out, config = task.access, task.form, task.out, tuning.ONE_LAUNCH
     x, (window, steps) = access.plan.x, access.plan.window(out)
     options = TileOptions(scalar=config, warps=config.warps, vectors=False, flat=True)
-    tiling = KeyedTiling(access, window.shape, steps, window, [access.values], (), options)
+    tiling = KeyedTiling(access, window.shape, steps, window, access.operands, (), options)
     report = task.check.take_report()
     share = minimum(ceil_div(out.size, tuning.ONE_LAUNCH_SHARES), config.items)
     word = word_type(x.dtype.itemsize)
@@ -105,15 +98,28 @@ def reduce_in_one_launch(task: Task) -> None:
         grid=ceil_div(out.size, share) + (report is not None),
         tiles=tiling.count,
         key=tiling.key(report=report),
-        values=tiling.operand(access.values),
+        terms=term_source(tiling, access, Terms(form)),
         window=tiling.strides(window.item_strides),
         window_start=(window.address - out.address) // out.dtype.itemsize,
         x=Number(x.address, word) if x.immediate else pointer(x.address, form.type),
         out=pointer(out.address, form.type),
         length=out.size,
         share=share,
-        codec=form.codec,
         BLOCK=Constant(config.items),
+    )
+
+
+def term_source(tiling: KeyedTiling, access: Access, terms: Terms) -> TermSource:
+    """State where a kernel finds what it accumulates."""
+    found = terms.found and access.plan.window(terms.found).view
+    return TermSource(
+        tiling.operand(access.values),
+        tiling.operand(access.weights) if access.weights else (),
+        terms.values.codec,
+        tiling.strides(access.order_strides) if "position" in terms.form else (),
+        found and pointer(found.address, word_type(found.dtype.itemsize)),
+        terms.fraction_bits,
+        terms.form,
     )
 
 

@@ -14,6 +14,7 @@ from maskops._kernels import segments as kernels
 from maskops._kernels import tiles
 from maskops._plan import tuning
 from maskops._plan.codecs import accumulation
+from maskops._plan.fill import in_memory
 from maskops._plan.finish import Output, for_real_items
 from maskops._plan.launch import (
     Constant,
@@ -43,20 +44,24 @@ class _Leaf(NamedTuple):
     second: str = ""  # what goes with each total; see `_kernels.segments`
     targets: View | None = None  # each segment's, if that is not its number
     walk: View | None = None  # the entries, row-major, where one stride of x cannot walk them
+    weights: View | None = None
 
 
 def reduce(
     trace: Trace, segments: Segments, reductions: Sequence[Reduction], outs: Sequence[View]
 ) -> None:
     leaves = []
-    for (operator, is_arg, x, axis, _, epilogue), out in zip(reductions, outs, strict=True):
-        second = "position" if is_arg else ""
+    for (operator, is_arg, x, axis, _, epilogue, weights), out in zip(
+        reductions, outs, strict=True
+    ):
+        second, weights = "position" if is_arg else "", weights and in_memory(trace, weights)
         if out.dtype in COMPLEX:
             as_real, second = (
                 (real_parts, "imaginary") if operator == "multiply" else (View.parts, "")
             )
             x, out, epilogue = as_real(x), as_real(out), for_real_items(trace, epilogue, as_real)
-        leaves.append(_Leaf(x, axis, Output(out, operator, epilogue), second))
+            weights = weights and weights.broadcast((*weights.shape, 2), 0)
+        leaves.append(_Leaf(x, axis, Output(out, operator, epilogue), second, weights=weights))
     _reduce(trace, segments, [leaf for leaf in leaves if leaf.output.out.size])
 
 
@@ -148,7 +153,8 @@ class _Levels:
             self._seconds = trace.scratch(8 * self._partials.size) if leaf.second else None
         self._walk = leaf.walk or x.permuted((axis,))
         # The same for all jobs, so that the two of one launch agree on the type of offsets.
-        views = [view for view in (x, *segments, *output.arrays, self._partials) if view]
+        given = x, leaf.weights, *segments, *output.arrays, self._partials
+        views = [view for view in given if view]
         self._reaches = [2 * levels[0], x.shape[axis], math.prod(self._shape), output.out.size]
         self._reaches += [span(view.shape, view.item_strides) + 1 for view in views]
         if walk := leaf.walk:
@@ -226,7 +232,8 @@ class _Levels:
         leaf, segments, axis = self._leaf, self._segments, self._leaf.axis
         shape = owners.shape if owners else self._shape
         x, partials = None if level else leaf.x, self._partials if owners else None
-        walked = [(view.along(axis, shape[axis]), view, [axis]) for view in (x, partials) if view]
+        weights = x and leaf.weights
+        walked = [(v.along(axis, shape[axis]), v, [axis]) for v in (x, weights, partials) if v]
         walked += [(self._first_row(view, shape), view, self._stepped) for view in outputs]  # type: ignore[misc]
         number = counting_strides(shape, [axis])
         has_rows = not _is_narrow(leaf) and (not x or (x.item_strides[-1] == 1 and not x.immediate))
@@ -269,6 +276,7 @@ class _Levels:
                 line(segments.order),
                 tiling.flags(lined_up(where, shape)) if where else (),
                 where.item_strides[-1] if where else 0,
+                self._weights_argument(tiling, weights, shape) if weights else (),
                 HAS_WHERE=where is not None,
             )
         return tiling, kernels.Job(
@@ -288,6 +296,12 @@ class _Levels:
                 Constant(tuning.SEGMENT_UNROLL * (2 if level and tiling.vector > 1 else 1)),
             ),
         )
+
+    def _weights_argument(self, tiling: Tiling, weights: View, shape: Shape) -> kernels.Weights:
+        axis, dtype = self._leaf.axis, weights.dtype
+        one = Number(identity("multiply", dtype).address, word_type(dtype.itemsize))
+        first = tiling.operand(weights.along(axis, shape[axis]))
+        return kernels.Weights(first, _step(tiling, weights.item_strides[axis]), one)
 
     def _partials_argument(self, tiling: Tiling, partials: View) -> kernels.Partials:
         axis, seconds = self._leaf.axis, ()

@@ -5,6 +5,7 @@
 | direct | Copies x, and writes into the copy. No target repeats, or all that do get one value. |
 | one launch | Each program reads all updates, and applies those that fall in its part of x. |
 | winners | Finds each target's last update, and sets only those. |
+| private | Each program reduces all leaves into small tables in its shared memory. |
 | atomics | Reduces with atomics, once each tile has merged its conflicts. |
 | fixed point | Adds float32 as integers, whose sum does not depend on the order. |
 | sorted | Sorts the updates by target, and reduces each target's segment in order. |
@@ -24,13 +25,13 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from maskops._core.dtypes import BOOL, FLOAT32, INT32, INTEGERS
-from maskops._plan import tuning, winners
+from maskops._plan import private, tuning, winners
 from maskops._plan.atomics import replica_step
 from maskops._plan.sorted_updates import Rows
 from maskops._plan.task import Task
 from maskops._symbolic.integers import ceil_div, maximum, minimum
 
-Method = Literal["direct", "one launch", "winners", "atomics", "fixed point", "sorted"]
+Method = Literal["direct", "one launch", "winners", "private", "atomics", "fixed point", "sorted"]
 Table = Literal["dense", "ranked", "hashed"]
 
 
@@ -104,8 +105,11 @@ def _for_reduction(task: Task) -> Options:
 def _by_atomics(task: Task) -> Options:
     form, x, out = task.form, task.access.plan.x, task.out
     is_product = form.codec.OPERATOR == "multiply"
+    is_private = not is_product and private.table_bytes(task) <= tuning.PRIVATE_BYTES
     if not (form.encoded or task.in_place or is_product) and _sum_fits_one_launch(task):
-        yield Strategy("one launch"), True
+        yield Strategy("one launch"), len(task.work.leaves) <= 2 or not is_private
+    if is_private:
+        yield Strategy("private"), task.access.items <= tuning.PRIVATE_ROW * task.access.updates
     replicas, is_dense = 1 if is_product else _replicas(task), _dense_accumulator_pays(task)
     if x.permutation is not None:
         pays = _rows_lie_apart(task) and (is_dense or (not form.encoded and _row_major_pays(task)))
@@ -137,12 +141,10 @@ def _set_fits_one_launch(task: Task) -> bool:
 
 def _sum_fits_one_launch(task: Task) -> bool:
     """Tell whether each program can afford to read all updates, and x is one word or dense."""
-    x, out = task.access.plan.x, task.out
-    axes = zip(x.shape, x.strides, out.strides, strict=True)
     return (
         task.access.items <= tuning.ONE_LAUNCH_ATOMICS
-        and out.size <= tuning.ONE_LAUNCH_WORDS
-        and (x.immediate or all(extent <= 1 or own == dense for extent, own, dense in axes))
+        and task.out.size <= tuning.ONE_LAUNCH_WORDS
+        and task.x_lies_as_result
     )
 
 

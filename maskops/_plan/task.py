@@ -75,6 +75,13 @@ class Task:
         """Whether an indexed axis is the fastest in the result's memory."""
         return any(index.axis in self.out.order[-1:] for index in self.access.plan.indices)
 
+    @property
+    def x_lies_as_result(self) -> bool:
+        """Whether x is one word, or has its items where the result will."""
+        x = self.access.plan.x
+        axes = zip(x.shape, x.strides, self.out.strides, strict=True)
+        return x.immediate or all(extent <= 1 or own == dense for extent, own, dense in axes)
+
     def start_from_x(self) -> None:
         """Make the result a copy of x."""
         if not self.in_place:

@@ -195,6 +195,15 @@ ATOMIC_BAND_TILE = TileConfig(32, 4)
 # bands 279, without 471. Of 1M x 64: 1446, 1489.
 BANDED_READS, BANDED_CACHES = 4, 4
 
+# Private accumulators
+
+PRIVATE_BYTES = 44 * 2**10  # of a program's 48 KiB. The rest is for Triton's own use.
+PRIVATE_ROW = 8  # items at most. Wider rows seldom conflict within a warp, and have vector atomics.
+# By the bytes of an update's values, at most.
+PRIVATE_TILES = ((8, TileConfig(16, 8)), (24, TileConfig(16, 4)), (64, TileConfig(16, 2)))
+PRIVATE_PROGRAMS_PER_SM, PRIVATE_REGISTERS, MOST_PRIVATE_PROGRAMS = 2, 64, 512
+PARTIAL_MERGE = TileConfig(8, 16)
+
 # Atomics
 
 # Add of 16M f32 by Zipf indices: (16, 4) 201, (8, 8) 206, (4, 4) 235.

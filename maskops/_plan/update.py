@@ -13,6 +13,7 @@ from maskops._plan import (
     atomics,
     direct,
     fixed_point,
+    private,
     sorted_updates,
     tuning,
     winners,
@@ -40,12 +41,17 @@ def update(
         trace.settle()
         writes = [Write(access.unchecked(), kind)]
     for work in share_index_work(trace, [write.access for write in writes]):
+        together = []
         for number in work.leaves:
             (access, kind), out = writes[number], outs[number]
             if out.dtype in COMPLEX and kind != "set":
                 access, out = _for_arithmetic(trace, access, kind, out)
             task = Task(work, access, kind, out, unique, deterministic, in_place)
-            _follow(choose(task), task)
+            if (strategy := choose(task)).method == "private":
+                together.append(task)
+            else:
+                _follow(strategy, task)
+        private.reduce(together)
         work.check.raise_later()
 
 
@@ -72,6 +78,8 @@ def _follow(strategy: Strategy, task: Task) -> None:
             winners.set_by_hash(task)
         case Strategy("winners", table):
             winners.set_by_merge(task, is_ranked=table == "ranked")
+        case Strategy("private"):
+            private.reduce([task])
         case Strategy("fixed point", replicas=replicas):
             fixed_point.add(task, replicas)
         case Strategy("sorted", table):

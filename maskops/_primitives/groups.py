@@ -70,6 +70,7 @@ class Reduce(Primitive):
                 x=batch.lift(leaf.x),
                 axis=batch.depth + leaf.axis,
                 epilogue=batch.lift_epilogue(leaf.epilogue),
+                weights=leaf.weights and batch.lift(leaf.weights),
             )
             for leaf in self.leaves
         ]

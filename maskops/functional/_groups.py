@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, NamedTuple, Never, TypeVar, overload
 
-from maskops._dispatch.containers import map_leaves, rebuild
+from maskops._dispatch.containers import map_leaves, rebuild, split
 from maskops._ops import groups, segments
 from maskops.functional._run import dtype_name, refuse_keywords, run
 
@@ -83,6 +83,7 @@ def segment_reduce(
     offsets: Any = None,
     indices: Any = None,
     where: Any = None,
+    weights: Any = None,
     axis: int = 0,
     fill_value: Any = None,
     dtype: Any = None,
@@ -96,13 +97,16 @@ def segment_reduce(
     With `mode="raise"` the host waits for the checks.
 
     Args:
-        x: An array, or a tree of them that `op`, `fill_value` and `dtype` may mirror.
-        op: "sum", "prod", "mean", "min", "max", "argmin", "argmax" or "count".
+        x: An array, or a tree of them that `op`, `weights`, `fill_value` and `dtype` may mirror.
+        op: "sum", "prod", "mean", "min", "max", "argmin", "argmax" or "count". For one array, a
+            tuple of them gives a tuple of results.
         ids: Each entry's segment, in any order. They match x's axes from `axis` on.
         num_segments: Needed with `ids`.
         offsets: In place of `ids`: segment i is the entries from `offsets[i]` to before the next.
         indices: The entries are `x[indices]` along `axis`, which is never stored whole.
         where: One flag for each entry, which takes no part if it is false.
+        weights: One factor for each entry, which may go on through the axes that follow. The
+            products are never stored, and a mean still divides by the count.
         axis: The first reduced axis.
         fill_value: For empty segments. By default the identity; NaN for a mean, and the number of
             entries for an arg.
@@ -118,6 +122,9 @@ def segment_reduce(
     """
     if unexpected:
         refuse_keywords("segment_reduce", unexpected)
+    if type(op) is not str and split(x) is None and split(op) is not None:
+        array, factors = x, weights
+        x, weights = map_leaves(lambda _: array, op), map_leaves(lambda _: factors, op)
     results = run(
         segments.segment_reduce,
         x=x,
@@ -132,6 +139,7 @@ def segment_reduce(
         dtype=None if dtype is None else map_leaves(dtype_name, dtype),
         mode=mode,
         deterministic=deterministic,
+        weights=weights,
     )
     result: ArrayT = rebuild(x, results)
     return result

@@ -40,6 +40,7 @@ def repaired(offsets: Array, entries: int) -> Array:
 
 def by_offsets(
     x: Array,
+    weights: Array | None,
     axis: int,
     offsets: Array,
     choice: Choice | None,
@@ -61,8 +62,9 @@ def by_offsets(
     (filled,) = (starts != offsets[1:]).nonzero()
     totals = np.full(shape, empty, dtype)
     if length and totals.size:
-        segments = _FilledSegments(source, rows, starts[filled], length)
-        found = segments.reduce(kind)
+        factors = None if weights is None else _Rows(weights.swapaxes(axis, 0), positions)
+        segments = _FilledSegments(_Rows(source, rows), factors, starts[filled], length, kind)
+        found = segments.reduce()
         found = segments.find_first(found, positions, entries) if is_arg else found
         totals.swapaxes(axis, 0)[filled] = found
     return totals
@@ -70,6 +72,7 @@ def by_offsets(
 
 def by_offsets_in_batches(
     x: Array,
+    weights: Array | None,
     axis: int,
     offsets: Array,
     choice: Choice | None,
@@ -80,7 +83,13 @@ def by_offsets_in_batches(
     totals, depth = np.empty(shape, how.dtype), offsets.ndim - 1
     for batch in np.ndindex(offsets.shape[:-1]):
         own = choice and [None if items is None else items[batch] for items in choice]
-        given = x[batch], axis - depth, offsets[batch], own
+        given = (
+            x[batch],
+            None if weights is None else weights[batch],
+            axis - depth,
+            offsets[batch],
+            own,
+        )
         totals[batch] = by_offsets(*given, entries, shape[depth:], how)
     return totals
 
@@ -132,29 +141,47 @@ def _chosen(
     return positions[is_kept], rows[is_kept].astype(np.intp), np.r_[0, is_kept.cumsum()][offsets]
 
 
-@dataclass
-class _FilledSegments:
-    """The segments that are not empty. Their entries are gathered and widened a block at a time."""
+class _Rows(NamedTuple):
+    """Some rows of an array, which are gathered a block at a time."""
 
     source: Array
     rows: Array | slice
-    starts: Array
-    length: int
 
     def read(self, block: slice) -> Array:
         if isinstance(self.rows, slice):
-            return _widened(self.source[self.rows][block])
-        return _widened(self.source[self.rows[block]])
+            return self.source[self.rows][block]
+        return self.source[self.rows[block]]
 
-    def reduce(self, kind: str) -> Array:
-        is_dense = isinstance(self.rows, slice) and self.source.strides[0] == self.source.itemsize
-        if is_dense and self.source.itemsize >= 4:
+
+@dataclass
+class _FilledSegments:
+    """The segments that are not empty. Their entries are weighed and widened a block at a time."""
+
+    entries: _Rows
+    weights: _Rows | None
+    starts: Array
+    length: int
+    kind: str
+
+    @np.errstate(all="ignore")
+    def read(self, block: slice) -> Array:
+        items = self.entries.read(block)
+        if not self.weights:
+            return _widened(items)
+        products = _weighed(_widened(items), _widened(self.weights.read(block)))
+        rounds = self.kind in ("min", "max")  # a narrow float's other terms stay in float32
+        return _widened(products.astype(items.dtype)) if rounds else products
+
+    def reduce(self) -> Array:
+        source, rows = self.entries
+        is_dense = isinstance(rows, slice) and source.strides[0] == source.itemsize
+        if is_dense and source.itemsize >= 4 and not self.weights:
             # This needs no scratch, and a sum is pairwise throughout a segment.
-            return _reduce_segments(kind, self.read(slice(None)), self.starts)
-        return self._reduce_blocks(kind, self.read)
+            return _reduce_segments(self.kind, self.read(slice(None)), self.starts)
+        return self._reduce_blocks(self.kind, self.read)
 
     def _reduce_blocks(self, kind: str, read: Callable[[slice], Array]) -> Array:
-        step, starts = max(_BLOCK_ITEMS // self.source[0].size, 1), self.starts
+        step, starts = max(_BLOCK_ITEMS // self.entries.source[0].size, 1), self.starts
         parts: list[Array] = []
         for low in range(0, self.length, step):
             first, last = starts.searchsorted([low + 1, low + step])
@@ -175,6 +202,14 @@ class _FilledSegments:
             return np.where(wins, numbers[block], entries)
 
         return self._reduce_blocks("min", winners)
+
+
+def _weighed(items: Array, weights: Array) -> Array:
+    if items.dtype.kind != "c":
+        return np.asarray(items * weights)
+    products = np.empty_like(items)  # part by part, or an infinite one would make the other NaN
+    products.real, products.imag = items.real * weights, items.imag * weights
+    return products
 
 
 def _widened(items: Array) -> Array:

@@ -36,12 +36,16 @@ NEVER_WAIT = {
     "get": lambda x, m, i: at(x)[i, ::-1].get(where=m, mode="clip", fill_value=7),
     "add": lambda x, m, i: at(x)[i].add(x, mode="drop", deterministic=True),
     "multiply": lambda x, m, i: at(x)[i, None, ...].multiply(2, mode="drop"),
+    "divide": lambda x, m, i: at(x)[i].divide(-2, mode="drop"),
     "max": lambda x, m, i: at(x)[i].max(x, mode="drop"),
     "bool set": lambda x, m, i: at(x)[m].set(9),
     "bool add": lambda x, m, i: at(x)[m].add(9),
     "Mask": lambda x, m, i: (Mask(m).count, (~Mask(m)).ranks(), Mask(m).offsets()),
     "take": lambda x, m, i: mo.take_along_axis(x, _column(i), mode="wrap"),
     "put along": lambda x, m, i: mo.put_along_axis(x, _column(i), x, 0, mode="drop"),
+    "put unique": lambda x, m, i: mo.put_along_axis(
+        x, _column(i), 4, mode="wrap", unique_indices=True
+    ),
     "put flat": lambda x, m, i: mo.put_along_axis(x, i, 3, None, mode="clip"),
     "subtract": lambda x, m, i: at(x).along(_column(i), 1).subtract(2, mode="wrap"),
     "tree get": lambda x, m, i: at({"a": x, "b": [i]})[i].get(mode="drop"),
@@ -65,6 +69,11 @@ NEVER_WAIT = {
         x, "mean", ids=i, num_segments=9, indices=i, where=at(m)[:, 0].get(), mode="drop",
         fill_value=0,
     ),
+    "weights": lambda x, m, i: mo.segment_reduce(
+        x, ("sum", "max"), ids=i, num_segments=33, indices=i, weights=at(x)[:, 1].get(), mode="drop"
+    ),
+    "unique": lambda x, m, i: tuple(mo.unique_inverse(i, num_keys=35, size=30, mode="drop")),
+    "unique by sorting": lambda x, m, i: tuple(mo.unique_inverse(i, size=20, fill_value=-1)),
     "repeat": lambda x, m, i: mo.repeat((x, i), i, 0, size=800, fill_value=3, return_count=True),
     "repeat all": lambda x, m, i: mo.repeat(x, 3),
     "bits": lambda x, m, i: mo.masked_fill(x, Mask.from_bits(i, 40, offset=3), 0, axis=0),
@@ -73,6 +82,7 @@ CHECKED = {
     "checked get": lambda x, m, i: at(x)[i].get(),
     "checked put": lambda x, m, i: mo.index_put(x, i, x, True),
     "checked groups": lambda x, m, i: tuple(mo.group_by(i, 40)),
+    "checked keys": lambda x, m, i: tuple(mo.unique_inverse(i, num_keys=40, size=40)),
     "checked ids": lambda x, m, i: mo.segment_reduce(x, "min", ids=i, num_segments=40),
     "checked offsets": lambda x, m, i: mo.segment_reduce(
         x, "max", offsets=mo.group_by(i, 7, mode="drop").offsets, indices=i
@@ -82,6 +92,7 @@ SHAPED_BY_DATA = {
     "select all": lambda x, m, i: mo.masked_select(x, m),
     "nonzero all": lambda x, m, i: mo.nonzero(m),
     "bool get": lambda x, m, i: at(x)[m].get(),
+    "unique all": lambda x, m, i: tuple(mo.unique_inverse(i)),
     "repeat each": lambda x, m, i: mo.repeat(x, i, 0),
 }
 # fmt: on

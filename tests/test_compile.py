@@ -91,6 +91,14 @@ def launch_every_kernel(force, tune):
     maskops.segment_reduce([X[:2048]] * 2, ["argmax", "mean"], ids=index, num_segments=2)
     maskops.segment_reduce(index, "argmin", ids=index, num_segments=2)
     maskops.repeat(X[:9], index[:9] + 1)
+    maskops.segment_reduce(ROWS, "sum", offsets=[0, 8], weights=ROWS[:, 0])
+    maskops.segment_reduce(X[:2048], ("max", "mean"), ids=index, num_segments=2, weights=X[:2048])
+    maskops.segment_reduce(index.view("M8[s]"), "max", ids=index, num_segments=2)
+    maskops.at(ROWS)[1].power(2)
+    maskops.unique_inverse(index - 1)
+    torch.vmap(lambda keys: maskops.unique_inverse(keys, num_keys=2**40, size=2))(
+        torch.ones(2, 9, dtype=torch.int64)
+    )
     for x in (X, X.view("c8"), ROWS):
         maskops.segment_reduce(x, "prod", offsets=[0, 300], indices=index[:300], where=MASK[:300])
     maskops.segment_reduce([X[:300]] * 2, ["argmax", "mean"], offsets=[0, 1, 300], fill_value=1)

@@ -76,7 +76,7 @@ def has_infinities(dtype: DType) -> bool:
 
 
 def is_time(dtype: DType) -> bool:
-    """Tell whether a dtype is datetime64 or timedelta64, which can only be moved."""
+    """Tell whether a dtype is datetime64 or timedelta64, which can be moved and compared."""
     return dtype.kind in "mM"
 
 

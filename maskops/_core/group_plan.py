@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import BOOL, DType, float_limits, has_infinities, is_float
+from maskops._core.dtypes import BOOL, DType, float_limits, has_infinities, is_float, is_time
 from maskops._core.limits import MAX_TOTAL
 from maskops._core.view import View
 
@@ -64,12 +64,22 @@ class Repetition(NamedTuple):
     fill_value: View | None  # in the result's shape; None if the counts fill that exactly
 
 
+class Keys(NamedTuple):
+    """Integers or bools, whose distinct values are wanted for each batch."""
+
+    items: View
+    limit: int | None  # one from here on is dropped, and then so is a negative one
+    batch_dims: int = 0
+
+
 @cache
 def identity(operator: str, dtype: DType) -> View:
     """Give the result of an empty segment, as an immediate."""
     value: Any = int(operator == "multiply")
     if operator in ("min", "max") and dtype == BOOL:
         value = operator == "min"
+    elif is_time(dtype):  # whose least integer is NaT
+        return View.of_bits(2**63 - 1 if operator == "min" else 2**63 + 1, dtype)
     elif operator in ("min", "max"):
         limits = float_limits(dtype) if is_float(dtype) else np.iinfo(dtype)
         value = limits.max if operator == "min" else limits.min
@@ -83,3 +93,8 @@ def total_of(counts: NDArray[Any]) -> int:
     if counts.size and counts.min() < 0:
         return -1
     return int(min(counts.sum(dtype=np.float64), MAX_TOTAL))
+
+
+def key_range(dtype: DType) -> tuple[int, int]:
+    """Give the least and the greatest key of a dtype."""
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -159,7 +159,7 @@ class Graph:
 
     def count(self, mask: View) -> Wait:
         """Start on counting a mask's hits."""
-        is_counted = any(derive is _count_hits for derive, *_ in mask.owner.memory.derived)
+        is_counted = any(derive is _count_hits for (derive, _), *_ in mask.owner.memory.derived)
         wait = self.ask(HowManyHits(mask), [] if is_counted else [mask], BY_COUNT)
         return lambda: classified(wait())
 

@@ -77,17 +77,17 @@ class LazyTrace(Trace):
     def defer(self, wait: Wait, look: Callable[[int], None]) -> None:
         super().defer(wait, partial(self._look_from, self.origin, look))
 
-    def once(self, derive: Callable[..., Any], view: View, *arguments: Any) -> Any:
+    def once(self, derive: Callable[..., Any], view: View, *arguments: Any, tag: Any = None) -> Any:
         """Keep what is derived from an array, and its scratch, for as long as the array."""
         if type(view.owner) is not Lazy:
-            return super().once(derive, view, *arguments)
+            return super().once(derive, view, *arguments, tag=tag)
         memory = view.owner.memory
-        for function, known, result in memory.derived:
-            if function is derive and known.is_same(view):
+        for work, known, result in memory.derived:
+            if work == (derive, tag) and known.is_same(view):
                 return result
         with self.held_by(memory):
             result = derive(self, view, *arguments)
-        memory.derived.append((derive, replace(view, owner=None), result))
+        memory.derived.append(((derive, tag), replace(view, owner=None), result))
         return result
 
     def scratch(self, nbytes: int) -> int:

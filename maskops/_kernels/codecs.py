@@ -10,14 +10,16 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from maskops._kernels import operators
 from maskops._kernels.formats import Format, to_bits, to_number
 
 
 class Codec(NamedTuple):
     stored: Format
-    OPERATOR: tl.constexpr  # "add", "multiply", "min" or "max"
+    OPERATOR: tl.constexpr  # "add", "multiply", "min" or "max"; or, to combine once, any binary one
     WORK: tl.constexpr  # the accumulator's dtype
     SORTED_FLOAT: tl.constexpr
+    LOWERS: tl.constexpr  # each time by one, so that NaT wraps from the least to the greatest
     NEGATES: tl.constexpr  # the updates, so that "add" subtracts
 
 
@@ -29,6 +31,8 @@ def encode(bits: tl.tensor, codec: Codec) -> tl.tensor:
         TOP: tl.constexpr = 2 ** (codec.WORK.primitive_bitwidth - 1)
         key = _flip_negatives(number.to(codec.WORK, bitcast=True))
         number = tl.where(number != number, TOP - 1 if codec.OPERATOR == "max" else -TOP, key)
+    if codec.LOWERS:
+        number -= 1
     return number.to(codec.WORK)
 
 
@@ -59,6 +63,8 @@ def decode(work: tl.tensor, codec: Codec, BITS: tl.constexpr) -> tl.tensor:
     if codec.SORTED_FLOAT:
         FLOAT: tl.constexpr = tl.float32 if tl.int32 == codec.WORK else tl.float64
         work = _flip_negatives(work).to(FLOAT, bitcast=True)
+    if codec.LOWERS:
+        work += 1
     return to_bits(work, codec.stored, BITS)
 
 
@@ -72,8 +78,10 @@ def combine(left: tl.tensor, right: tl.tensor, OPERATOR: tl.constexpr) -> tl.ten
         result = left | right
     elif OPERATOR == "min":
         result = tl.minimum(left, right)
-    else:
+    elif OPERATOR == "max":
         result = tl.maximum(left, right)
+    else:
+        result = operators.apply(OPERATOR, left, right)
     return result
 
 

@@ -58,7 +58,7 @@ def apply(
 def combine_all(
     space: Space, x: Operand, totals: Operand, identity: tl.tensor, out: Operand, codec: Codec
 ) -> None:
-    """Combine each item of x with its total."""
+    """Combine each item of x with its total, which has x's form or the accumulator's."""
     visit_own_tile(space, _combine, (x, totals, identity, out, codec))
 
 
@@ -73,5 +73,7 @@ def _combine(
     codec: Codec,
 ) -> None:
     bits, work = read(tile, x), read(tile, totals)
+    if work.dtype != codec.WORK:
+        work = encode(work, codec)
     bits = tl.where(same_bits(work, identity), bits, combine_stored(bits, work, codec))
     write(tile, out, bits, in_bounds(tile))

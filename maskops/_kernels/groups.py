@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from maskops._kernels.positions import own_block
 from maskops._kernels.search import count_below
 
 
@@ -51,7 +52,7 @@ def follow(
 
     Such a gather reads a few hundred streams. Scattering the ranks at once would miss the L2.
     """
-    index = _own_block(length, BLOCK)
+    index = own_block(length, BLOCK)
     moved_to = tl.load(destinations + index, mask=index < length, other=-1)
     rank = tl.where(moved_to >= 0, tl.load(ranks + moved_to, mask=moved_to >= 0), missing)
     tl.store(out + index, rank, mask=index < length)
@@ -74,7 +75,7 @@ def spread(
     BLOCK: tl.constexpr,
 ) -> None:
     """Move each group to its `offsets`, and keep `size` ids. A target is id * batches + batch."""
-    index = _own_block(length, BLOCK)
+    index = own_block(length, BLOCK)
     target = tl.load(targets + index, mask=index < length, other=-1).to(length.dtype)
     group, batch = target // batches, target % batches
     within = tl.load(sorted_ranks + index, mask=target >= 0)
@@ -85,8 +86,3 @@ def spread(
     tl.store(
         order + (batch * order_length + rank), index - batch * (length // batches), mask=is_kept
     )
-
-
-@triton.jit
-def _own_block(length: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    return tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)

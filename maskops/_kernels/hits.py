@@ -99,13 +99,15 @@ def nonzero(
     batches: Batches,
     outs: tl.tuple,
     limit: tl.tensor,
+    origin: tl.tensor | None,
     LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Write the coordinates of a chunk's hits.
 
     Each of `outs` gets one coordinate; or the only one gets all as a row, by LANES to a hit.
-    `steps` has an Extent for each axis but the last: the positions in one of its steps.
+    `steps` has an Extent for each axis but the last: the positions in one of its steps. An
+    `origin` is the coordinate of a 1-D mask's first element.
     """
     chunk = tl.program_id(0).to(table.chunks.dtype)
     start, hits = _count_hits(table, chunk, limit)
@@ -126,6 +128,8 @@ def nonzero(
             for axis in tl.static_range(len(steps)):
                 coordinate, position = divide(position, steps[axis])
                 tl.store(outs[axis] + row, coordinate, mask=wanted, eviction_policy=STREAMED)
+            if origin is not None:
+                position = position.to(origin.dtype) + origin
             tl.store(outs[len(steps)] + row, position, mask=wanted, eviction_policy=STREAMED)
         else:
             rest = tl.where(lane == 0, position, divide(position, _pick(steps, lane - 1))[1])

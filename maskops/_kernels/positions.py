@@ -15,6 +15,12 @@ class Extent(NamedTuple):
 
 
 @triton.jit
+def own_block(length: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """Give the program's positions in a list, in the dtype of its length."""
+    return tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
+
+
+@triton.jit
 def divide(number: tl.tensor, extent: Extent) -> tl.tuple:
     """Divide a non-negative number, with a remainder, by Granlund and Montgomery's method."""
     unsigned = number.to(extent.multiplier.dtype)

@@ -7,11 +7,21 @@ import numpy as np
 from maskops._core.access import Access
 from maskops._core.conversion import is_narrow_float
 from maskops._core.dtypes import FLOAT32
-from maskops._core.group_plan import Epilogue, Reduction, Repetition, Segments, identity, total_of
+from maskops._core.group_plan import (
+    Epilogue,
+    Keys,
+    Reduction,
+    Repetition,
+    Segments,
+    identity,
+    total_of,
+)
 from maskops._core.view import View
 from maskops._numpy.arrays import array, flags, make, memory_of, raw, run, with_memory
 from maskops._numpy.indexing import check_indices
 from maskops._numpy.routines import groups, reductions
+from maskops._numpy.routines import unique as distinct
+from maskops._program.lazy import key_of
 from maskops._program.trace import Trace, Wait
 from maskops._symbolic.values import Value, example_of
 
@@ -52,7 +62,7 @@ def reduce(
     routine = reductions.by_offsets_in_batches if is_batched else reductions.by_offsets
     for (operator, is_arg, x, axis, _, epilogue, weights), out in zip(leaves, outs, strict=True):
         dtype = FLOAT32 if is_narrow_float(x.dtype) else x.dtype
-        start = identity(operator, x.dtype).numpy().astype(dtype).item()
+        start = identity(operator, x.dtype).numpy().astype(dtype)[()]
         how = reductions.Reducing(operator, is_arg, out.dtype if is_arg else dtype, start)
         with trace.releasing([out]):
             given = (
@@ -103,6 +113,27 @@ def repeat(
     if total:
         items = leaves[0].x.shape[leaves[0].axis]
         make(trace, total, groups.count_repeats, each, items, total.shape, total.dtype)
+
+
+def count_distinct(trace: Trace, keys: Keys) -> Wait:
+    found = _distinct(trace, keys)
+    return lambda: trace.count(distinct.count, found, guess=example_of(keys.items.size))
+
+
+def unique(
+    trace: Trace, keys: Keys, padding: View | None, missing_rank: int, outs: Sequence[View]
+) -> None:
+    given = _distinct(trace, keys), padding and array(trace, padding), missing_rank
+    trace.call(distinct.write, *given, *(array(trace, with_memory(trace, out)) for out in outs))
+
+
+def _distinct(trace: Trace, keys: Keys) -> Value:
+    found: Value = trace.once(_find, *keys, tag=(key_of(keys.limit), keys.batch_dims))
+    return found
+
+
+def _find(trace: Trace, items: View, limit: int | None, batch_dims: int) -> Value:
+    return run(trace, distinct.find, array(trace, items), limit, batch_dims)
 
 
 def _finish(

@@ -22,8 +22,8 @@ from maskops._numpy.arrays import (
     view_of,
     with_memory,
 )
+from maskops._numpy.routines import combining
 from maskops._numpy.routines import indexing as routines
-from maskops._numpy.routines.combining import combine
 from maskops._numpy.routines.reductions import find_wins
 from maskops._numpy.routines.targets import find_targets
 from maskops._program.trace import Trace
@@ -55,6 +55,11 @@ def update(
                         _find_first_extremes(trace, OPERATORS[kind], access, targets, out)
                     else:
                         _update(trace, kind, unique, access, targets, out)
+
+
+def combine(trace: Trace, kind: str, x: View, other: View, out: View) -> None:
+    _copy(trace, x, with_memory(trace, out))
+    trace.call(combining.apply_factors, kind, array(trace, out), array(trace, other))
 
 
 def check_indices(trace: Trace, access: Access) -> None:
@@ -167,7 +172,11 @@ def _update_whole_window(trace: Trace, kind: str, access: Access, result: View) 
         _copy(trace, access.values, window)
     else:
         items = plan.window(plan.x).view
-        trace.call(combine, kind, *(array(trace, view) for view in (items, access.values, window)))
+        trace.call(
+            combining.combine,
+            kind,
+            *(array(trace, view) for view in (items, access.values, window)),
+        )
 
 
 def _copy(trace: Trace, source: View, target: View) -> None:

@@ -1,15 +1,26 @@
 """List the NumPy routine of each primitive, by the names that `_primitives` uses."""
 
 from maskops._numpy.arrays import check_fit, constant_flags, place
-from maskops._numpy.groups import count_outside, finish, group, reduce, repeat, sum_counts
-from maskops._numpy.indexing import check_indices, gather, update
+from maskops._numpy.groups import (
+    count_distinct,
+    count_outside,
+    finish,
+    group,
+    reduce,
+    repeat,
+    sum_counts,
+    unique,
+)
+from maskops._numpy.indexing import check_indices, combine, gather, update
 from maskops._numpy.masks import count, count_hits, fill, list_ranks, nonzero, pack, scatter, select
 
 __all__ = [
     "check_fit",
     "check_indices",
+    "combine",
     "constant_flags",
     "count",
+    "count_distinct",
     "count_hits",
     "count_outside",
     "fill",
@@ -25,5 +36,6 @@ __all__ = [
     "scatter",
     "select",
     "sum_counts",
+    "unique",
     "update",
 ]

@@ -133,10 +133,15 @@ def repeat(
 def read_integers(context: Context, given: Any, name: str) -> View:
     """Read ids or counts, among which bools count as 0 and 1."""
     view = operands.array(context, given, name, INT64)
-    if view.dtype in INTEGERS:
-        return view
-    if view.dtype != BOOL:
+    if view.dtype != BOOL and view.dtype not in INTEGERS:
         raise BadTypeError(f"{name} has dtype {view.dtype}; expected an integer or bool")
+    return as_integers(context, view)
+
+
+def as_integers(context: Context, view: View) -> View:
+    """Turn bools into 0 and 1."""
+    if view.dtype != BOOL:
+        return view
     zero, one = View.of_bits(0, UINT8), View.of_bits(1, UINT8)
     return context.bind(Fill(*plan_fill(zero, view, one, None)), temporary=True)[0]
 

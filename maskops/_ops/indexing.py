@@ -8,8 +8,18 @@ import numpy as np
 
 from maskops._core.access import Write, plan_access
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, COMPLEX, FLOAT32, INTEGERS, DType, is_scale, is_time
+from maskops._core.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOAT32,
+    INTEGERS,
+    DType,
+    is_float,
+    is_scale,
+    is_time,
+)
 from maskops._core.errors import BadTypeError, BadValueError, type_name
+from maskops._core.group_plan import identity
 from maskops._core.index_plan import Bounds, KeyPart, NewAxisIndex, plan_index
 from maskops._core.shapes import resolve_axis
 from maskops._core.view import View
@@ -29,7 +39,7 @@ from maskops._ops.leaves import (
 from maskops._ops.operation import Operation, first_argument, operation
 from maskops._ops.options import check_mode, flag, integer, is_deterministic, is_integer
 from maskops._primitives.base import ArraySpec
-from maskops._primitives.indexing import Gather, Update
+from maskops._primitives.indexing import Combine, Gather, Update
 from maskops._symbolic.values import Value
 
 
@@ -87,12 +97,15 @@ def _update(
     """Set or reduce values by a key. If it is `along` an axis, it is one array of indices."""
     leaves = leaves_of(x, "x")
     views = [operands.subject(context, given, name) for name, given in leaves]
+    for leaf, view in zip(leaves, views, strict=True):
+        check_arithmetic(kind, view.dtype, leaf.name)
+    originals, operator = views, kind
+    if by_product := kind in ("divide", "power"):  # of each target's updates
+        kind = "multiply"
+        views = [identity(kind, view.dtype).broadcast(view.shape) for view in originals]
     walked, key = _read_key_for(context, x, views, key, along, axis)
     operands_of_leaves = []
-    for leaf, view, (name, given) in zip(
-        leaves, views, one_or_mirror(context, x, values, "values"), strict=True
-    ):
-        check_arithmetic(kind, view.dtype, leaf.name)
+    for view, (name, given) in zip(views, one_or_mirror(context, x, values, "values"), strict=True):
         rounds_late = kind in ("add", "subtract", "multiply") and is_narrow_float(view.dtype)
         accumulator = FLOAT32 if rounds_late else None
         operands_of_leaves.append(operands.values(context, given, name, view.dtype, accumulator))
@@ -101,7 +114,11 @@ def _update(
     options = flag(context, unique_indices), read_option(context, deterministic)
     bounds = _bounds(context, mode, wrap_negative_indices)
     given = zip(operands_of_leaves, wheres, strict=True)
-    return _write(context, leaves, views, walked, key, [*given], bounds, kind, *options)
+    made = _write(context, leaves, views, walked, key, [*given], bounds, kind, *options, by_product)
+    if not by_product:
+        return made
+    pairs = zip(originals, made, strict=True)
+    return [context.bind(Combine(operator, *pair))[0] for pair in pairs]
 
 
 def _reading(name: str) -> Operation:
@@ -117,6 +134,8 @@ at_set = _updating("at[...].set", "set")
 at_add = _updating("at[...].add", "add")
 at_subtract = _updating("at[...].subtract", "subtract")
 at_multiply = _updating("at[...].multiply", "multiply")
+at_divide = _updating("at[...].divide", "divide")
+at_power = _updating("at[...].power", "power")
 at_min = _updating("at[...].min", "min")
 at_max = _updating("at[...].max", "max")
 take_along = _reading("take_along_axis")
@@ -187,8 +206,10 @@ def check_arithmetic(kind: str, dtype: DType, name: str) -> None:
         )
     if dtype in COMPLEX and kind in ("min", "max"):
         raise BadTypeError(f"{name} has dtype {dtype}, which has no order; expected a real dtype")
-    if kind != "set" and is_time(dtype):
-        raise BadTypeError(f"{name} has dtype {dtype}, which can only be moved; view it as int64")
+    if kind in ("divide", "power") and not is_float(dtype):
+        raise BadTypeError(f"{name} has dtype {dtype}, and {kind} needs real floats; cast it first")
+    if kind not in ("set", "min", "max") and is_time(dtype):
+        raise BadTypeError(f"{name} has dtype {dtype}, which has only extremes; view it as int64")
     if kind != "set" and is_scale(dtype):
         raise BadTypeError(
             f"{name} has dtype {dtype}, which only stores scales; expected one with arithmetic"
@@ -239,22 +260,24 @@ def _write(
     kind: str,
     unique: bool = False,
     deterministic: bool = False,
+    temporary: bool = False,
 ) -> list[View]:
     """Rewrite an update. The key applies to `walked`, which are `views` or those flattened."""
     is_flattened = walked is not views
     specs = [ArraySpec(x.shape, x.dtype) if is_flattened else ArraySpec.like(x) for x in views]
+    allocate = partial(context.allocate, temporary=temporary)
     if (
         context.is_abstract
         and not context.is_batched
         and not all(plan_index(x, key, bounds) for x in walked)
     ):
         context.will_wait("")
-        return [*map(context.allocate, specs)]  # the rest depends on a count
+        return [*map(allocate, specs)]  # the rest depends on a count
     plans = plan_keys(context, leaves, walked, key, bounds, [w for _, w in values_and_wheres])
     changes = [
         bool_keys.Change(plan, *own) for plan, own in zip(plans, values_and_wheres, strict=True)
     ]
-    results = outs = [*map(context.allocate, specs)]
+    results = outs = [*map(allocate, specs)]
     if is_flattened:
         outs = [out.with_axes(x.shape, x.strides) for out, x in zip(results, walked, strict=True)]
     if plans[0].mask is None:

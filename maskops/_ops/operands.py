@@ -155,7 +155,8 @@ def flattened(context: Context, x: View, axes: range | None = None) -> View:
     """Make one row-major axis of some axes, or else a dense one of all. That may take a copy."""
     start, stop = (0, len(x.shape)) if axes is None else (axes.start, axes.stop)
     stride = x.dtype.itemsize
-    if not context.is_abstract and axes is not None:
+    if not context.is_abstract and (axes is not None or x.immediate):
+        axes = range(start, stop)
         if not (merged := x.permuted(tuple(axes)).merged(len(axes))):
             return flattened(context, _row_major_copy(context, x), axes)
         (stride,) = merged.strides

@@ -6,7 +6,7 @@ import numpy as np
 import triton.language as tl
 from numpy.typing import NDArray
 
-from maskops._core.dtypes import BOOL, DType, is_float, part_of
+from maskops._core.dtypes import BOOL, DType, is_float, is_time, part_of
 from maskops._kernels import codecs
 from maskops._plan.formats import format_of
 from maskops._plan.launch import Constant
@@ -50,6 +50,7 @@ def accumulation(dtype: DType, operator: str) -> Accumulation:
         OPERATOR=operator,
         WORK=Constant(getattr(tl, work.name)),
         SORTED_FLOAT=sorted_float,
+        LOWERS=is_time(dtype) and operator == "max",
         NEGATES=negates,
     )
     identity = int.from_bytes(_identity(work, operator).tobytes(), "little")
@@ -60,6 +61,6 @@ def _identity(work: DType, operator: str) -> NDArray[Any]:
     if operator in ("min", "max"):
         limits = np.iinfo(work)
         return np.array(limits.max if operator == "min" else limits.min, work)
-    if operator == "multiply":
+    if operator != "add":
         return np.array(1, work)
     return np.array(-0.0).astype(work)  # adding 0.0 would turn -0.0 into 0.0

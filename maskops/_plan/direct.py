@@ -6,7 +6,7 @@ from maskops._core.view import View
 from maskops._kernels import direct as kernels
 from maskops._plan import tuning
 from maskops._plan.blocking import column_bands
-from maskops._plan.codecs import Accumulation
+from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.keys import KeyedTiling, memory_order
 from maskops._plan.launch import Number, as_words, real_parts, word_type
 from maskops._plan.task import Task
@@ -48,6 +48,13 @@ def apply(task: Task, access: Access, are_totals: bool = False) -> None:
     )
 
 
+def combine(trace: Trace, operator: str, x: View, other: View, out: View) -> None:
+    """Lower `Combine`."""
+    combine_all(
+        trace, x, other, accumulation(x.dtype, {"power": "pow"}.get(operator, operator)), out
+    )
+
+
 def combine_all(trace: Trace, x: View, totals: View, form: Accumulation, out: View) -> None:
     """Combine each item of x with its total."""
     options = TileOptions(ragged=True, flat=True)
@@ -56,7 +63,7 @@ def combine_all(trace: Trace, x: View, totals: View, form: Accumulation, out: Vi
         trace,
         kernels.combine_all,
         x=tiling.operand(x),
-        totals=tiling.operand(totals, form.type),
+        totals=tiling.operand(totals, form.type if totals.dtype == form.dtype else None),
         identity=Number(form.identity, word_type(form.dtype.itemsize)),
         out=tiling.operand(out),
         codec=form.codec,

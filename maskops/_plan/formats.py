@@ -10,8 +10,8 @@ from maskops._plan.launch import Constant
 
 def format_of(part: DType) -> formats.Format:
     if not is_float(part):
-        kinds = {"b": formats.BOOL, "i": formats.SIGNED, "u": formats.UNSIGNED}
-        return formats.Format(Constant(kinds[part.kind].value), ())
+        kinds = {"b": formats.BOOL, "u": formats.UNSIGNED}
+        return formats.Format(Constant(kinds.get(part.kind, formats.SIGNED).value), ())
     if part.itemsize > 1:
         kinds = {"float16": formats.FLOAT16, "bfloat16": formats.BFLOAT16}
         return formats.Format(Constant(kinds.get(part.name, formats.FLOAT).value), ())

@@ -102,7 +102,8 @@ def _sort(
         sort.in_one_pass(order, ranks, missing, histogram)
         return
     destinations = [ranks and sort.new_list() for _ in range(sort.passes)]
-    list_offsets(trace, sort.in_passes(order, destinations), access.targets, starts, counts)
+    targets = sort.in_passes(order, destinations, keeps_targets=order is None)
+    list_offsets(trace, targets, access.targets, starts, counts)
     if not ranks:
         return
     length, lists = access.updates, [integers(view) for view in destinations if view]
@@ -147,7 +148,7 @@ def _sort_and_spread(
         length,
         tuning.INDEX_TILE,
         wide=sort.wide or needs_wide_offsets(order.size, offsets.size),
-        targets=sort.targets,
+        targets=integers(sort.targets),
         sorted_ranks=integers(sorted_ranks),
         sorted_starts=integers(starts),
         length=length,

@@ -13,6 +13,7 @@ from maskops._plan.compact import pad
 from maskops._plan.expressions import base_of
 from maskops._plan.launch import (
     Constant,
+    Number,
     as_words,
     extent,
     launch,
@@ -28,7 +29,12 @@ from maskops._symbolic.integers import ceil_div, maximum, minimum
 
 
 def nonzero(
-    trace: Trace, mask: View, paddings: Sequence[View], batch_dims: int, outs: Sequence[View]
+    trace: Trace,
+    mask: View,
+    paddings: Sequence[View],
+    batch_dims: int,
+    outs: Sequence[View],
+    origin: Number | None = None,
 ) -> None:
     shape, listed = mask.shape[batch_dims:], outs[0].shape[: batch_dims + 1]
     if not shape:
@@ -49,6 +55,7 @@ def nonzero(
         steps=tuple(extent(step, wide) for step in dense_strides(shape)[:-1]),
         batches=hits.Batches(extent(math.prod(shape), wide), listed[-1]) if batch_dims else (),
         outs=tuple(pointer(out.address, word_type(itemsize)) for out in outs),
+        origin=origin,
         LANES=Constant(len(shape) if in_rows else 1),
         BLOCK=Constant(config.items),
     )

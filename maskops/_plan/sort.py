@@ -19,12 +19,9 @@ from maskops._plan.keys import KeyedTiling, target_tiling
 from maskops._plan.launch import (
     Constant,
     Number,
-    integer_type,
     integers,
     launch,
     needs_wide_offsets,
-    pointer,
-    word_type,
 )
 from maskops._plan.scan import scan_rows
 from maskops._plan.tile_shape import TileOptions
@@ -50,52 +47,99 @@ def rows_as_labels(check: BoundsCheck, reads: Access) -> tuple[kernels.Labels, i
     return labels, maximum(rows, span(given.shape, given.item_strides))
 
 
-class _Digit(NamedTuple):
+class Digit(NamedTuple):
     shift: int
     width: int
 
 
-class RadixSort:
-    """The passes that sort an access's updates, of which there is at least one."""
+class Passes:
+    """The passes over a list of targets, of which there is at least one. They share one table."""
+
+    def __init__(self, trace: Trace, length: int, wide: bool) -> None:
+        self._trace, self._length, self.wide = trace, length, wide
+        self.index_type = INT64 if wide else INT32
+        self._tiles = ceil_div(length, tuning.SORT.items)
+
+    def new_list(self) -> View:
+        """Allocate an item for each target."""
+        return self._trace.temporary((self._length,), self.index_type)
+
+    def make(self, digit: Digit, targets: View, labels: View | None, outs: kernels.Outs) -> None:
+        """Sort by one digit. Without `labels`, each target's is its position."""
+        carried = kernels.Labels(integers(labels), Constant(1), False, 0, ()) if labels else ()
+        self._distribute(self._pass(digit, integers(targets), carried, self._counts), outs)
+
+    @cached_property
+    def _counts(self) -> Number:
+        return integers(self._trace.temporary((self._tiles + 1, _DIGITS), self.index_type))
+
+    def _distribute(self, sort: kernels.Pass, outs: kernels.Outs, is_counted: bool = False) -> None:
+        trace = self._trace
+        by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
+        if self._tiles > 1:  # a lone tile finds its own counts
+            if not is_counted:
+                by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
+            scan_rows(trace, sort.counts, _DIGITS, self._tiles + 1, self._tiles, tuning.DIGIT_SCAN)
+        by_tile(kernels.distribute, registers=tuning.SORT_REGISTERS, sort=sort, outs=outs)
+
+    def _pass(self, digit: Digit, targets: Any, labels: Any, counts: Any) -> kernels.Pass:
+        return kernels.Pass(
+            targets,
+            labels,
+            self._length,
+            Number(digit.shift, "i32"),
+            Number(digit.width, "i32"),
+            counts,
+            self._tiles,
+            Constant(tuning.SORT.items),
+            Constant(tuning.SORT.threads),
+        )
+
+
+class RadixSort(Passes):
+    """The passes that sort an access's updates. The first one lists and checks their targets."""
 
     def __init__(
         self, trace: Trace, check: BoundsCheck, access: Access, labels: Any = (), reach: int = 0
     ) -> None:
         """Plan the passes. `labels` and their `reach` are from `rows_as_labels`."""
-        self._trace, self._check, self._access, self._labels = trace, check, access, labels
         length, targets = access.updates, access.targets
-        self.wide = needs_wide_offsets(targets, length, reach)
+        super().__init__(trace, length, needs_wide_offsets(targets, length, reach))
+        self._check, self._access, self._labels = check, access, labels
         self._target_bits = (targets - 1).bit_length()
         self.passes = 1
         while targets > _DIGITS**self.passes:
             self.passes += 1
-        self.index_type = INT64 if self.wide else INT32
-        self._target_size = 2 if self.passes == 1 else self.index_type.itemsize
-        self._tiles = ceil_div(length, tuning.SORT.items)
 
-    @property
-    def targets(self) -> Number:
+    @cached_property
+    def targets(self) -> View:
         """Each update's target, or -1, as the first pass lists them."""
-        return self._counts_and_targets[1]
+        dtype = np.dtype("i2") if self.passes == 1 else self.index_type
+        return self._trace.temporary((self._length,), dtype)
 
-    def new_list(self) -> View:
-        """Allocate an item for each update."""
-        return self._trace.temporary((self._access.updates,), self.index_type)
-
-    def in_passes(self, order: View | None, destinations: Sequence[View | None]) -> View:
+    def in_passes(
+        self, order: View | None, destinations: Sequence[View | None], keeps_targets: bool = False
+    ) -> View:
         """Return the sorted targets. `order` gets their labels, and each pass its destinations."""
-        lists = [self.new_list() for _ in destinations[:2]]
-        label_lists = [order and self.new_list() for _ in destinations[1:3]]
+        lists, label_lists = [self.new_list(), self.targets], [order] * 2
+        if keeps_targets and destinations[1:]:
+            lists[1] = self.new_list()
+        if order and destinations[1:]:  # counted from the last pass, which writes the order itself
+            fits = order.dtype.itemsize >= self.index_type.itemsize
+            own = View.dense(order.address, (self._length,), self.index_type, order.device)
+            label_lists = [own if fits else self.new_list(), self.new_list()]
         # Even digits, since narrower ones make longer runs of stores.
-        targets, labels, width = None, self._labels, ceil_div(self._target_bits, self.passes)
-        for number, own in enumerate(destinations):
-            listed = label_lists[number % 2] if destinations[number + 1 :] else order
-            outs = _outs(lists[number % 2], listed, own)
-            self._make_pass(_Digit(number * width, width), outs, targets, labels)
-            targets = lists[number % 2]
-            labels = kernels.Labels(outs.labels, Constant(1), False, 0, ()) if order else ()
-        assert targets is not None
-        return targets
+        labels, width = None, ceil_div(self._target_bits, self.passes)
+        for number, moves in enumerate(destinations):
+            remaining, digit = self.passes - 1 - number, Digit(number * width, width)
+            listed = label_lists[remaining % 2] if remaining else order
+            outs = outs_of(lists[number % 2], listed, moves)
+            if number:
+                self.make(digit, lists[1 - number % 2], labels, outs)
+            else:
+                self._make_first(digit, outs)
+            labels = listed
+        return lists[1 - self.passes % 2]
 
     def in_one_pass(
         self,
@@ -105,9 +149,9 @@ class RadixSort:
         histogram: kernels.Histogram,
     ) -> None:
         """Sort by one digit. With an `order`, the targets may stay unlisted."""
-        length, digit = self._access.updates, _Digit(0, self._target_bits)
-        outs = _outs(None, order, ranks)._replace(histogram=histogram, no_destination=missing)
-        is_short = order and length <= tuning.ONE_LAUNCH_SORT and not self.wide
+        digit = Digit(0, self._target_bits)
+        outs = outs_of(None, order, ranks)._replace(histogram=histogram, no_destination=missing)
+        is_short = order and self._length <= tuning.ONE_LAUNCH_SORT and not self.wide
         if is_short and (tiling := self._tiling_in_order()):
             tiling.launch(
                 self._trace,
@@ -118,47 +162,17 @@ class RadixSort:
                 outs=outs,
             )
         else:
-            self._make_pass(digit, outs, None, self._labels)
+            self._make_first(digit, outs)
 
-    @cached_property
-    def _counts_and_targets(self) -> tuple[Number, Number]:
-        table_bytes = (self._tiles + 1) * _DIGITS * self.index_type.itemsize
-        address = self._trace.scratch(table_bytes + self._access.updates * self._target_size)
-        counts = pointer(address, integer_type(self.index_type))
-        return counts, pointer(address + table_bytes, word_type(self._target_size))
-
-    def _make_pass(
-        self, digit: _Digit, outs: kernels.Outs, earlier: View | None, labels: Any
-    ) -> None:
-        """Count, scan and distribute an `earlier` pass's targets, or else the access's."""
-        trace, access, (counts, targets) = self._trace, self._access, self._counts_and_targets
-        sort = self._pass(digit, integers(earlier) if earlier else targets, labels, counts)
-        by_tile = partial(launch, trace, grid=self._tiles, warps=tuning.SORT.warps, wide=self.wide)
-        needs_counts = self._tiles > 1  # a lone tile finds its own
-        if not earlier and (tiling := self._tiling_in_order()):
+    def _make_first(self, digit: Digit, outs: kernels.Outs) -> None:
+        access, targets = self._access, self.targets
+        sort = self._pass(digit, integers(targets), self._labels, self._counts)
+        if tiling := self._tiling_in_order():
             base = tiling.strides(access.target_base)
             self._check.launch(tiling, kernels.count_digits, target_base=base, sort=sort)
         else:
-            if not earlier:
-                list_targets(self._check, access, targets.value, self._target_size)
-            if needs_counts:
-                by_tile(kernels.count_digits, sort=sort, space=(), key=(), target_base=())
-        if needs_counts:
-            scan_rows(trace, counts, _DIGITS, self._tiles + 1, self._tiles, tuning.DIGIT_SCAN)
-        by_tile(kernels.distribute, registers=tuning.SORT_REGISTERS, sort=sort, outs=outs)
-
-    def _pass(self, digit: _Digit, targets: Any, labels: Any, counts: Any) -> kernels.Pass:
-        return kernels.Pass(
-            targets,
-            labels,
-            self._access.updates,
-            Number(digit.shift, "i32"),
-            Number(digit.width, "i32"),
-            counts,
-            self._tiles,
-            Constant(tuning.SORT.items),
-            Constant(tuning.SORT.threads),
-        )
+            list_targets(self._check, access, targets.address, targets.dtype.itemsize)
+        self._distribute(sort, outs, is_counted=tiling is not None)
 
     def _tiling_in_order(self) -> KeyedTiling | None:
         """Choose tiles over the updates, if those can be the sort's."""
@@ -168,6 +182,6 @@ class RadixSort:
         return tiling if tiling.runs_in_order(numbers) and tiling.wide == self.wide else None
 
 
-def _outs(targets: View | None, labels: View | None, destinations: View | None) -> kernels.Outs:
+def outs_of(targets: View | None, labels: View | None, destinations: View | None) -> kernels.Outs:
     lists = (view and integers(view) for view in (targets, labels, destinations))
     return kernels.Outs._make([*lists, (), Constant(-1)])

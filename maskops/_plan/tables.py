@@ -35,18 +35,17 @@ class Hashed(NamedTuple):
         return replace(access, where=(*access.where, survivors))
 
 
-def mark_targets(task: Task) -> RankTable:
+def mark_targets(task: Task) -> View:
     """Build a rank table of the targets that have an update."""
     marks = blank_table(task.trace, task.access.targets)
-    table = table_argument(marks)
-    Visit(task, 4 * table_words(task.access.targets)).launch(kernels.mark, table=table)
+    Visit(task, 4 * table_words(marks.size)).launch(kernels.mark, table=table_argument(marks))
     build_table(task.trace, [marks], marks.address)
-    return table
+    return marks
 
 
 def rank_targets(task: Task) -> tuple[RankTable, View]:
     """Mark the targets, and list each update's rank among them."""
-    table = mark_targets(task)
+    table = table_argument(mark_targets(task))
     return table, _list_slots(task, kernels.list_target_ranks, TileOptions(), table)
 
 

@@ -254,6 +254,10 @@ ONE_LAUNCH_SORT = 2**14
 DIGIT_SCAN = TileConfig(8, 4)
 SEARCH = TileConfig(4, 2)
 
+# Distinct keys go by a rank table, which takes a quarter of a byte for each possible key, if those
+# are this few, or at most so many for each that is given.
+SMALL_KEY_RANGE, RANGE_PER_KEY = 2**26, 32
+
 # Segments and repeats
 
 TOTALS = TileConfig(4, 4)  # Repeat of 16M: (4, 4) 372, (8, 4) 376, (4, 8) 382.

@@ -22,6 +22,7 @@ from maskops._plan.launch import (
     row_major_walk,
     word_type,
 )
+from maskops._plan.pack import table_argument
 from maskops._plan.task import Task
 from maskops._plan.tile_shape import TileOptions
 from maskops._plan.tiles import Tiling
@@ -114,7 +115,7 @@ def _find_winners(
     in_result = has_room and not is_ranked and itemsize == slot_size
     address = task.out.address if in_result else trace.scratch(count * slot_size)
     slots = pointer(address, word_type(slot_size), ALIGNMENT)
-    ranks = tables.mark_targets(task) if is_ranked else ()
+    ranks = table_argument(tables.mark_targets(task)) if is_ranked else ()
     table_bytes = count * slot_size + 4 * table_words(access.targets) * is_ranked
     order, values = access.order_strides, [access.values] * carry_values
     visit = Visit(task, table_bytes, [order], values, in_bands)

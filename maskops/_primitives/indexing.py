@@ -50,3 +50,24 @@ class Update(Primitive):
 
     def on_cpu(self, trace: Trace, outs: Sequence[View]) -> None:
         cpu.update(trace, self.writes, outs, self.unique)
+
+
+@dataclass(frozen=True)
+class Combine(Primitive):
+    """Apply "divide" or "power" to floats of one shape. Where `other` is 1, x keeps its bits."""
+
+    operator: str
+    x: View
+    other: View
+
+    def results(self) -> list[ArraySpec]:
+        return [ArraySpec.like(self.x)]
+
+    def batched(self, batch: Batch) -> list[Primitive]:
+        return [Combine(self.operator, batch.lift(self.x), batch.lift(self.other))]
+
+    def on_gpu(self, trace: Trace, outs: Sequence[View]) -> None:
+        gpu.combine(trace, self.operator, self.x, self.other, *outs)
+
+    def on_cpu(self, trace: Trace, outs: Sequence[View]) -> None:
+        cpu.combine(trace, self.operator, self.x, self.other, *outs)

@@ -93,12 +93,12 @@ class Trace(Host):
     def hold_for_graph(self, result: View) -> None:
         self._record(ir.HoldForGraph(_operand(result.owner)))
 
-    def once(self, derive: Callable[..., Any], view: View, *arguments: Any) -> Any:
-        """Call `derive(trace, view, *arguments)`, unless it has been called for the same items."""
-        for function, known, result in self._derived:
-            if function is derive and known.is_same(view):
+    def once(self, derive: Callable[..., Any], view: View, *arguments: Any, tag: Any = None) -> Any:
+        """Call `derive(trace, view, *arguments)`, unless that is done for these items and `tag`."""
+        for work, known, result in self._derived:
+            if work == (derive, tag) and known.is_same(view):
                 return result
-        self._derived.append((derive, view, result := derive(self, view, *arguments)))
+        self._derived.append(((derive, tag), view, result := derive(self, view, *arguments)))
         return result
 
     # Numbers from the data

@@ -1,6 +1,6 @@
 """The public functions. None writes to an input, and none returns memory that an input shares."""
 
-from maskops.functional._groups import Groups, group_by, repeat, segment_reduce
+from maskops.functional._groups import Groups, group_by, repeat, segment_reduce, unique_inverse
 from maskops.functional._indexing import at, index_fill, index_put, put_along_axis, take_along_axis
 from maskops.functional._jit import jit
 from maskops.functional._mask_class import Mask
@@ -22,4 +22,5 @@ __all__ = [
     "repeat",
     "segment_reduce",
     "take_along_axis",
+    "unique_inverse",
 ]

@@ -3,7 +3,7 @@
 from typing import Any, Generic, Literal, NamedTuple, Never, TypeVar, overload
 
 from maskops._dispatch.containers import map_leaves, rebuild, split
-from maskops._ops import groups, segments
+from maskops._ops import groups, segments, unique
 from maskops.functional._run import dtype_name, refuse_keywords, run
 
 ArrayT = TypeVar("ArrayT")
@@ -72,6 +72,77 @@ def group_by(
         fill_value=fill_value,
     )
     return Groups(*results)
+
+
+class UniqueInverse(NamedTuple, Generic[ArrayT]):
+    values: ArrayT
+    inverse_indices: ArrayT
+
+
+@overload
+def unique_inverse(
+    keys: ArrayT,
+    *,
+    num_keys: int | None = None,
+    size: int | None = None,
+    fill_value: Any = None,
+    return_count: Literal[False] = False,
+    dtype: Any = None,
+    mode: Literal["raise", "drop"] = "raise",
+) -> UniqueInverse[ArrayT]: ...
+@overload
+def unique_inverse(
+    keys: ArrayT,
+    *,
+    num_keys: int | None = None,
+    size: int | None = None,
+    fill_value: Any = None,
+    return_count: Literal[True],
+    dtype: Any = None,
+    mode: Literal["raise", "drop"] = "raise",
+) -> tuple[UniqueInverse[ArrayT], ArrayT]: ...
+def unique_inverse(
+    keys: Any,
+    *,
+    num_keys: int | None = None,
+    size: int | None = None,
+    fill_value: Any = None,
+    return_count: bool = False,
+    dtype: Any = None,
+    mode: Literal["raise", "drop"] = "raise",
+) -> Any:
+    """The sorted distinct keys, and each key's position among them: `(values, inverse_indices)`.
+
+    NumPy: `np.unique_inverse(keys)`.
+    The host waits for their number, unless `size` is given, and for the check of `num_keys`.
+
+    Args:
+        keys: Integers or bools, of any shape, which `inverse_indices` has too.
+        num_keys: The keys run from 0 to before this. Knowing that saves a wait, or a sort.
+        size: The length of `values`, which is cut or padded to it. Positions stay true beyond it.
+        fill_value: The key to pad with. By default the dtype's largest.
+        return_count: Also return the true number of distinct keys, on the device.
+        dtype: int32 or int64, for the positions.
+        mode: What a key out of range does: "raise" an IndexError, or "drop" out, with a position
+            of -2**31.
+
+    >>> import numpy as np
+    >>> cells, ids = unique_inverse(np.array([900, 7, 900]))
+    >>> cells, segment_reduce(np.array([1, 2, 3]), "sum", ids=ids, num_segments=len(cells))
+    (array([  7, 900]), array([2, 4]))
+    """
+    results = run(
+        unique.unique_inverse,
+        keys=keys,
+        num_keys=num_keys,
+        size=size,
+        fill_value=fill_value,
+        return_count=return_count,
+        dtype=dtype_name(dtype),
+        mode=mode,
+    )
+    found = UniqueInverse(results[0], results[1])
+    return (found, results[2]) if return_count else found
 
 
 def segment_reduce(

@@ -130,12 +130,13 @@ def put_along_axis(
     axis: int | None = -1,
     *,
     mode: Mode = "raise",
+    unique_indices: bool = False,
     **unexpected: Never,
 ) -> ArrayT:
     """A copy of `x` with `values` at `indices` along `axis`. Of repeated indices, the last wins.
 
     NumPy: `y = x.copy(); np.put_along_axis(y, indices, values, axis)`.
-    With `mode="raise"` the host waits for the bounds check.
+    With `mode="raise"` the host waits for the bounds check. The options are those of `index_put`.
 
     >>> import numpy as np
     >>> put_along_axis(np.zeros((2, 3), int), [[2], [0]], 7)
@@ -145,7 +146,14 @@ def put_along_axis(
     if unexpected:
         refuse_keywords("put_along_axis", unexpected)
     results = run(
-        indexing.put_along, x=x, key=indices, values=values, along=True, axis=axis, mode=mode
+        indexing.put_along,
+        x=x,
+        key=indices,
+        values=values,
+        along=True,
+        axis=axis,
+        mode=mode,
+        unique_indices=unique_indices,
     )
     result: ArrayT = rebuild(x, results)
     return result
@@ -351,6 +359,74 @@ class _Selection(Generic[ArrayT]):
         """
         results = run(
             indexing.at_multiply,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
+        )
+        result: ArrayT = rebuild(self._x, results)
+        return result
+
+    def divide(
+        self,
+        values: Any,
+        *,
+        where: Any = None,
+        mode: Mode = "raise",
+        unique_indices: bool = False,
+        wrap_negative_indices: bool = True,
+        deterministic: bool = False,
+    ) -> ArrayT:
+        """A copy of x with each float target divided by the product of its values, as in JAX.
+
+        NumPy: `y = x.copy(); np.divide.at(y, key, values)`. The host waits for the bounds check.
+
+        >>> import numpy as np
+        >>> at(np.array([3.0, 3.0]))[[0, 0]].divide([2, 5])
+        array([0.3, 3. ])
+        """
+        results = run(
+            indexing.at_divide,
+            x=self._x,
+            key=self._key,
+            along=self._along,
+            axis=self._axis,
+            values=values,
+            where=where,
+            mode=mode,
+            wrap_negative_indices=wrap_negative_indices,
+            unique_indices=unique_indices,
+            deterministic=deterministic,
+        )
+        result: ArrayT = rebuild(self._x, results)
+        return result
+
+    def power(
+        self,
+        values: Any,
+        *,
+        where: Any = None,
+        mode: Mode = "raise",
+        unique_indices: bool = False,
+        wrap_negative_indices: bool = True,
+        deterministic: bool = False,
+    ) -> ArrayT:
+        """A copy of x with each float target to the power of the product of its values, as in JAX.
+
+        NumPy: `y = x.copy(); np.power.at(y, key, values)`. The host waits for the bounds check.
+
+        >>> import numpy as np
+        >>> at(np.array([2.0, 2.0]))[[0, 0]].power([2, 3])
+        array([64.,  2.])
+        """
+        results = run(
+            indexing.at_power,
             x=self._x,
             key=self._key,
             along=self._along,

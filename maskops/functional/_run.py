@@ -32,6 +32,11 @@ def _route(operation: Operation, given: Arguments) -> list[Any]:
     """Make a call that no entry has taken."""
     arguments = match_mirrors(operation, given)
     if not torch_is_tracing(arguments):
+        if sys.modules.get("jax") and not given.get("along", True):
+            from maskops.adapters import _jax_slices
+
+            if _jax_slices.are_among(given["key"]):
+                return run(operation, **_jax_slices.rewrite(given))
         try:
             return first_call(operation, given)
         except TracerFound:

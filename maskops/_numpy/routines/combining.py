@@ -53,6 +53,13 @@ def combine(kind: str, items: Array, values: Array, out: Array | None = None) ->
 
 
 @np.errstate(all="ignore")
+def apply_factors(kind: str, items: Array, factors: Array) -> None:
+    """Divide items by their factors, or raise them to those. Under a 1 they keep their bits."""
+    changes = factors != 1
+    items[changes] = getattr(np, kind)(items[changes], factors[changes])
+
+
+@np.errstate(all="ignore")
 def combine_at(kind: str, table: Array, updates: Updates, unique: bool) -> None:
     """Combine the updates' rows into those of `table`, in order."""
     is_narrow = is_narrow_float(table.dtype)

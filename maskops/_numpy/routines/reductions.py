@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, FLOAT32, DType, is_float
+from maskops._core.dtypes import BOOL, FLOAT32, DType, is_float, is_time
 from maskops._core.shapes import Shape
 from maskops._numpy.routines.combining import UFUNCS
 from maskops._numpy.routines.halves import converted
@@ -23,7 +23,7 @@ class Reducing(NamedTuple):
     kind: str
     is_arg: bool
     dtype: DType  # of the totals
-    identity: complex  # what an empty segment gives, unless it is an arg
+    identity: Any  # what an empty segment gives, unless it is an arg
 
 
 def count_outside(starts: Array, ends: Array, low: int, high: int) -> int:
@@ -236,7 +236,9 @@ def _reduce_segments(kind: str, items: Array, starts: Array) -> Array:
 
 @np.errstate(invalid="ignore")
 def _equals(items: Array, best: Array) -> Array:
-    """Flag the items that equal `best`, their extreme. A NaN always does, and -0.0 is not 0.0."""
+    """Flag the items that equal their extreme. A NaN or NaT always does, and -0.0 is not 0.0."""
+    if is_time(items.dtype):
+        return np.asarray((items == best) | np.isnat(items))
     if not is_float(items.dtype):
         return np.asarray(items == best)
     return np.asarray((signed_bits(items) == signed_bits(best)) | np.isnan(items))

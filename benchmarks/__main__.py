@@ -16,6 +16,7 @@ SUITES = {
     "arrays": ("arrays", "single calls that repeat one shape, mostly on large arrays"),
     "programs": ("programs", "whole programs whose shapes change at every step"),
     "pipelines": ("pipelines", "pipelines under jit, beside hand-written kernels"),
+    "reductions": ("reductions", "few groups, weights and distinct keys, on large arrays"),
     "new-shapes": ("new_shapes", "small calls that never repeat a shape"),
     "random": ("random_sweep", "randomly drawn calls, beside plain torch"),
     "transformations": ("transformations", "calls under jax.jit and torch.compile"),

@@ -196,6 +196,57 @@ def _expert_clipping(xp: Any, image: Any, ring: Any, rings: int) -> Arrays:
     return mean, spread
 
 
+# Voxels
+
+
+def _sweep(xp: Any, n: int) -> Arrays:
+    random = xp.random.default_rng(0)
+    angle, reach = random.random(n, "f4") * 6.2832, 3 + 18 * random.standard_exponential(n, "f4")
+    ground, above = 0.03 * random.standard_normal(n, "f4") - 1.7, random.random(n, "f4") * 6 - 3
+    height = xp.where(random.random(n, "f4") < 0.7, ground, above)
+    columns = reach * xp.cos(angle), reach * xp.sin(angle), height, random.random(n, "f4")
+    return (xp.stack(columns, 1),)
+
+
+def _cropped(points: Any) -> Arrays:
+    x, y, z = points[:, 0], points[:, 1], points[:, 2]
+    points = points[(x >= 0) & (x < 64) & (y >= -64) & (y < 63) & (z >= -3) & (z < 0.9)]
+    scaled = points[:, 0] * 16, (points[:, 1] + 64) * 16, (points[:, 2] + 3) * 8
+    x, y, z = (coordinate.astype("i4") for coordinate in scaled)
+    return points, (x * 2048 + y) * 32 + z
+
+
+def voxels(points: Any) -> Arrays:
+    """Crop a lidar sweep, and average the points in each of 2**26 cells that has any."""
+    points, keys = _cropped(points)
+    cells, ids = maskops.unique_inverse(keys, num_keys=2**26)
+    return cells, maskops.segment_reduce(points, "mean", ids=ids, num_segments=cells.shape[0])
+
+
+def _plain_voxels(xp: Any, points: Any) -> Arrays:
+    points, keys = _cropped(points)
+    cells, ids, counts = xp.unique(keys, return_inverse=True, return_counts=True)
+    xp.add.at(totals := xp.zeros((len(cells), 4), "f4"), ids, points)
+    return cells, totals / counts[:, None]
+
+
+def _expert_voxels(xp: Any, points: Any) -> Arrays:
+    body = """float x = p[4 * i], y = p[4 * i + 1], z = p[4 * i + 2];
+        inside = x >= 0 && x < 64 && y >= -64 && y < 63 && z >= -3 && z < 0.9f;
+        key = (int(x * 16) * 2048 + int((y + 64) * 16)) * 32 + int((z + 3) * 8)"""
+    locate = _kernel(xp, "raw float32 p", "bool inside, int32 key", body)
+    body = """for (int j = 0; j < 4; j++) atomicAdd(&total[4 * cell + j], p[4 * row + j]);
+        atomicAdd(&count[cell], 1.f)"""
+    outputs = "raw float32 total, raw float32 count"
+    add = _kernel(xp, "int64 row, int64 cell, raw float32 p", outputs, body)
+    inside, keys = locate(points, size=len(points))
+    rows = xp.flatnonzero(inside)
+    cells, ids = xp.unique(keys.take(rows), return_inverse=True)
+    totals, counts = xp.zeros((len(cells), 4), "f4"), xp.zeros(len(cells), "f4")
+    add(rows, ids, points, totals, counts)
+    return cells, totals / counts[:, None]
+
+
 # fmt: off
 PIPELINES = [
     Pipeline("x[x > t]", (2**26,), lambda xp, n: (_uniform(xp, n, 0), 0.5), above,
@@ -207,5 +258,6 @@ PIPELINES = [
     Pipeline("Particles", (100_000, 32_000_000), _particles, particles, _plain_particles,
              _expert_particles),
     Pipeline("Clipping", (512, 4096), _image, clipping, _plain_clipping, _expert_clipping),
+    Pipeline("Voxels", (120_000, 20_000_000), _sweep, voxels, _plain_voxels, _expert_voxels),
 ]
 # fmt: on

@@ -168,6 +168,7 @@ def test_array_is_freed_after_its_last_consumer(monkeypatch):
 OF_X = calls.ALL.keys() - {
     *("nonzero", "nonzero all", "batch nonzero", "Mask", "algebra", "tree get", "tree set"),
     *("group_by", "aligned groups", "bool groups", "checked groups", "by ids", "repeat"),
+    *("unique", "unique by sorting", "unique all", "checked keys"),
 }
 
 

@@ -183,7 +183,7 @@ def test_times_keep_their_unit(path):
         (lambda x: mo.masked_fill(x, True, np.datetime64(1, "ms")), ValueError, "does not fit"),
         (lambda x: mo.masked_fill(x, True, 5), TypeError, "must be a numpy.datetime64"),
         (lambda x: mo.masked_fill(x.view("i8"), True, np.timedelta64(1, "s")), TypeError, "number"),
-        (lambda x: at(x)[0].max(x[1]), TypeError, "can only be moved"),
+        (lambda x: at(x)[0].add(x[1]), TypeError, "only extremes"),
     ]:
         with pytest.raises(error, match=message):
             run(path, call, x)

@@ -48,9 +48,10 @@ def launches_and_waits(path, function, *arguments):
     [
         ("x[x > t]", 20_000, 2, 1),
         ("Revenue", 20_000, 2, 0),
-        ("Summary", 20_000, 13, 1),
+        ("Summary", 20_000, 3, 1),
         ("Particles", 20_000, 4, 2),
-        ("Clipping", 48, 26, 1),
+        ("Clipping", 48, 21, 1),
+        ("Voxels", 5000, 16, 3),
     ],
 )
 def test_each_pipeline(path, name, size, launches, waits):
@@ -141,7 +142,10 @@ def unlaunched(monkeypatch):
 def blank_inputs(pipeline, size):
     """Memory that is never touched."""
     small = pipeline.inputs(np, 8)
-    return [np.empty((size,) * x.ndim, x.dtype) if hasattr(x, "shape") else x for x in small]
+    return [
+        np.empty([size if n == 8 else n for n in x.shape], x.dtype) if hasattr(x, "shape") else x
+        for x in small
+    ]
 
 
 @pytest.mark.parametrize("name", BY_NAME)
@@ -151,10 +155,12 @@ def test_1000_lengths_need_few_traces_and_kernels(unlaunched, name):
     whole = blank_inputs(pipeline, largest)
     for _ in range(1000):
         length = round(largest ** draw.uniform(0.3, 1))
-        answers[:] = [int(length * draw.uniform(0.3, 1))] * (name in ("x[x > t]", "Particles"))
+        count = int(length * draw.uniform(0.3, 1))
+        reports = {"x[x > t]": [count], "Particles": [count], "Voxels": [count // 2 + 1, count]}
+        answers[:] = reports.get(name, [])
         function(*(x[:length] if hasattr(x, "shape") else x for x in whole))
     assert 0 < count_programs() <= 16
-    assert 0 < len(variants) <= 24
+    assert 0 < len(variants) <= (30 if name == "Voxels" else 24)
 
 
 def relaxation(rounds):

@@ -279,7 +279,7 @@ def _write(
     ]
     results = outs = [*map(allocate, specs)]
     if is_flattened:
-        outs = [out.with_axes(x.shape, x.strides) for out, x in zip(results, walked, strict=True)]
+        outs = [out.with_axes((out.size,), (out.dtype.itemsize,)) for out in results]
     if plans[0].mask is None:
         writes = for_each(leaves, lambda change: Write(plan_access(*change), kind), changes)
         context.run(Update(writes, unique, deterministic, context.in_place), outs)

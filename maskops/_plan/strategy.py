@@ -109,7 +109,7 @@ def _by_atomics(task: Task) -> Options:
     if not (form.encoded or task.in_place or is_product) and _sum_fits_one_launch(task):
         yield Strategy("one launch"), len(task.work.leaves) <= 2 or not is_private
     if is_private:
-        yield Strategy("private"), task.access.items <= tuning.PRIVATE_ROW * task.access.updates
+        yield Strategy("private"), _private_pays(task)
     replicas, is_dense = 1 if is_product else _replicas(task), _dense_accumulator_pays(task)
     if x.permutation is not None:
         pays = _rows_lie_apart(task) and (is_dense or (not form.encoded and _row_major_pays(task)))
@@ -211,6 +211,13 @@ def _one_pass_pays(task: Task) -> bool:
 
 
 # Atomics
+
+
+def _private_pays(task: Task) -> bool:
+    """Tell whether the rows are narrow, and there are conflicts or launches to save."""
+    access = task.access
+    are_few = task.is_alone and access.items <= tuning.ONE_LAUNCH_ATOMICS
+    return not are_few and access.items <= tuning.PRIVATE_ROW * access.updates
 
 
 def _replicas(task: Task) -> int:

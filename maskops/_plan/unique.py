@@ -60,7 +60,7 @@ class _Codes:
         return math.prod(self.batches) * self.count <= most or not self.length
 
     def launch(
-        self, trace: Trace, kernel: Any, items: View | None = None, reach: int = 0, **named: Any
+        self, trace: Trace, kernel: Any, items: View | None = None, reach: int = 0, /, **named: Any
     ) -> None:
         """Launch a kernel that has a lane for each key, and forms offsets up to `reach`."""
         wide = needs_wide_offsets(self.length, reach)
@@ -109,7 +109,7 @@ def unique(
     origin = Number(codes.least % 2**64, "u64")
     hits.nonzero(trace, table, [padding] if padding else [], batch_dims, [values], origin)
     marks = {"targets": integers(listed), "span": table.shape[-1], "marks": table_argument(table)}
-    codes.launch(trace, kernels.rank_by_target, reach=table.size, **marks, **named)
+    codes.launch(trace, kernels.rank_by_target, None, table.size, **marks, **named)
     if counts:
         ranks.count(trace, table, 1, False, *counts)
 

@@ -114,6 +114,7 @@ def launch_every_kernel(force, tune):
     tune(**small_gpu(2**12) | {"LINE_BYTES": 128})
     maskops.index_put(np.zeros(2**17, "i8"), np.tile(index, 8), np.tile(index, 8))
     maskops.at(np.zeros(2**12, "i"))[index].add(1)
+    maskops.unique_inverse(np.arange(600) << 50)
     maskops.at(np.zeros((9, 2**11), "i8")).along(np.zeros((64, 2**11), int), 0).multiply(3)
 
 

@@ -40,7 +40,9 @@ def test_empty_segments(path, form):
     x, given = times(0, "M8[D]"), segments(form, 0, 1, "uniform")
     got = run(path, maskops.segment_reduce, x, ("min", "max"), **given)
     assert [extreme.view("i8").item() for extreme in got] == [LATEST, NAT + 1]
-    filled = run(path, maskops.segment_reduce, x, "max", fill_value=np.datetime64("NaT"), **given)
+    filled = run(
+        path, maskops.segment_reduce, x, "max", fill_value=np.datetime64("NaT", "D"), **given
+    )
     assert np.isnat(filled).all()
 
 

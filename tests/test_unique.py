@@ -8,7 +8,7 @@ from maskops._plan.tuning import TileConfig
 from tests import guards
 from tests.checks import assert_same_bits, run
 from tests.data import LAYOUTS, random_bits
-from tests.paths import JIT_PATHS, KERNEL_PATHS, on
+from tests.paths import JIT_PATHS, KERNEL_PATHS, on, small_gpu
 
 DTYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
@@ -56,10 +56,12 @@ def test_random_calls(path, tune, seed):
 
 
 @pytest.mark.parametrize("options", [{}, {"size": 999}, {"num_keys": 2**40, "mode": "drop"}])
-@pytest.mark.parametrize("bits", [10, 16, 29, 31, 41, 64])
+@pytest.mark.parametrize("bits", [10, 16, 29, 32, 33, 64])
 def test_many_tiles(path, tune, bits, options):
     length = 300_001 if path.on_gpu else 1500
     tune(**{} if path.on_gpu else {"SORT": TileConfig(2, 8), "SMALL_KEY_RANGE": 2**16})
+    if "size" not in options:
+        tune(**small_gpu(2**10, 100))
     pool = random_bits(length // 2, "i8") >> 64 - bits
     check(path, np.random.default_rng(0).choice(pool, length), **options)
 

@@ -66,6 +66,22 @@ def test_graph_layers(path, force, form, dtype, row, own):
     check(path, x, "sum", weights=weights, **given)
 
 
+@pytest.mark.parametrize("layout", ["row-major", "reversed", "broadcast"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_wide_rows_with_entries_left_out(path, force, axis, layout):
+    force("sorted, dense")
+    x = [operands((*[2] * axis, 30, 2, 8), dtype, "sum") for dtype in ("f4", "c8", "f2")]
+    weights = [factors(200, "i1", "sum"), factors((200, 2), "f", "sum"), None]
+    spread = LAYOUTS.get(layout, lambda own: np.broadcast_to(own[:1], own.shape))
+    weights = [None if own is None else spread(own) for own in weights]
+    ids, indices = random_ids(200, 11, "uniform") - 1, random_ids(200, 66, "uniform") - 33
+    given = {"ids": ids, "indices": indices, "where": random_mask(200, 0.8), "axis": axis}
+    given |= {"num_segments": 9, "mode": "drop"}
+    got = run(path, maskops.segment_reduce, x, "mean", weights=weights, **given)
+    for total, leaf, own in zip(got, x, weights, strict=True):
+        assert_same_bits(total, group_reference.segment_reduce(leaf, "mean", weights=own, **given))
+
+
 @on(KERNEL_PATHS)
 @pytest.mark.parametrize(
     "strategy", ["atomics, dense", "atomics, ranked", "atomics, hashed", "fixed point, dense"]

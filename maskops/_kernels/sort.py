@@ -1,7 +1,8 @@
 """A stable radix sort of targets, up to eight bits to a pass.
 
 Each target takes a *label* along, which is its update's number unless another is given. A negative
-target is absent. A pass leaves those out, and marks as many destinations at the end as absent.
+target is absent, unless the targets are whole words. A pass leaves those out, and marks as many
+destinations at the end as absent.
 
 Each tile is sorted in shared memory first, so that its stores fill whole sectors. A *cell* is a
 position in a sorted tile, and a *destination* one in the pass's result.
@@ -40,6 +41,7 @@ class Pass(NamedTuple):
     tiles: tl.tensor
     TILE: tl.constexpr
     THREADS: tl.constexpr
+    WHOLE_WORDS: tl.constexpr
 
 
 class Histogram(NamedTuple):
@@ -69,7 +71,7 @@ def count_digits(space: Space, key: Key, target_base: Strides, sort: Pass) -> No
         tl.store(sort.targets + index, target, mask=index < sort.length)
     else:
         target = tl.load(sort.targets + index, mask=index < sort.length, other=-1)
-    counts = shared.histogram(_digit_of(target, sort), target >= 0, DIGITS)
+    counts = shared.histogram(_digit_of(target, sort), _are_present(target, index, sort), DIGITS)
     tl.store(sort.counts + (tl.arange(0, DIGITS) * (sort.tiles + 1) + number + 1), counts)
 
 
@@ -125,7 +127,7 @@ def _sort_tile(
 ) -> None:
     """Sort and store a tile. `before` and `all_tiles` count each digit; zeros serve a lone tile."""
     first, position = tl.program_id(0).to(sort.length.dtype) * sort.TILE, tl.arange(0, sort.TILE)
-    is_present = target >= 0
+    is_present = _are_present(target, first + position, sort)
     label = _read_labels(sort, first)  # early, so that the ranking hides the wait
     cell, own = _find_cells(_digit_of(target, sort), is_present, sort.THREADS)
     all_tiles = tl.maximum(all_tiles, own)
@@ -222,6 +224,11 @@ def _read_labels(sort: Pass, first: tl.tensor) -> tl.tensor:
             label, is_valid = row_among(label, sort.labels.rows)
             label = tl.where(is_valid, label, sort.labels.rows)
     return label
+
+
+@triton.jit
+def _are_present(target: tl.tensor, index: tl.tensor, sort: Pass) -> tl.tensor:
+    return index < sort.length if sort.WHOLE_WORDS else target >= 0
 
 
 @triton.jit

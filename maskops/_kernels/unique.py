@@ -1,4 +1,4 @@
-"""List keys as targets or as digits, and give each key its rank among the distinct ones.
+"""List keys as targets or as codes, and give each key its rank among the distinct ones.
 
 A key's *code* is its distance from the least key that may occur.
 """
@@ -39,44 +39,32 @@ def list_key_targets(
 
 
 @triton.jit
-def list_digits(
-    keys: Keys,
-    items: Items,
-    order: tl.tensor | None,
-    shift: tl.tensor | None,
-    out: tl.tensor,
-    BITS: tl.constexpr,
-    BLOCK: tl.constexpr,
+def list_codes(
+    keys: Keys, items: Items, order: tl.tensor | None, out: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    """Write some bits of each code, in `order`. Without a `shift`, write its batch instead."""
+    """Write each key's code, in `order`. Without `items`, write its batch instead."""
     index = own_block(keys.length, BLOCK)
     exists = index < keys.length
     position = index if order is None else tl.load(order + index, mask=exists)
-    if shift is None:
-        digits = _batch_of(position, keys)
+    if len(items) > 0:
+        code = _code_of(_read(items, position, exists), keys)
     else:
-        digits = _code_of(_read(items, position, exists), keys) >> shift & (2**BITS - 1)
-    tl.store(out + index, digits, mask=exists)
+        code = _batch_of(position, keys)
+    tl.store(out + index, code, mask=exists)
 
 
 @triton.jit
 def find_firsts(
-    keys: Keys,
-    items: Items,
-    order: tl.tensor,
-    in_order: tl.tensor,
-    firsts: tl.tensor,
-    BLOCK: tl.constexpr,
+    keys: Keys, codes: tl.tensor, in_order: tl.tensor, firsts: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    """List the keys in `order`, and flag the first of each run that is kept."""
+    """Turn sorted codes back into keys, and flag the first of each run that is kept."""
     index = own_block(keys.length, BLOCK)
     exists = index < keys.length
     follows = exists & (index > _batch_of(index, keys) * _batch_length(keys))
-    key = _read(items, tl.load(order + index, mask=exists), exists)
-    previous = _read(items, tl.load(order + index - 1, mask=follows), follows)
-    is_first = _is_kept(_code_of(key, keys), keys) & ~(follows & (key == previous))
-    tl.store(in_order + index, key, mask=exists)
-    tl.store(firsts + index, is_first, mask=exists)
+    code = tl.load(codes + index, mask=exists)
+    repeats = follows & (code == tl.load(codes + index - 1, mask=follows))
+    tl.store(in_order + index, code + keys.least, mask=exists)
+    tl.store(firsts + index, _is_kept(code, keys) & ~repeats, mask=exists)
 
 
 @triton.jit
@@ -97,23 +85,33 @@ def rank_by_target(
 
 
 @triton.jit
-def rank_by_order(
+def rank_sorted(
     keys: Keys,
-    order: tl.tensor,
-    in_order: tl.tensor,
+    codes: tl.tensor,
     firsts: RankTable,
     missing: tl.tensor,
+    order: tl.tensor | None,
     out: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Write each key's rank, from what `find_firsts` has found."""
+    """Write each sorted key's rank. With the `order`, it goes to where the key came from."""
     index = own_block(keys.length, BLOCK)
     exists, start = index < keys.length, _batch_of(index, keys) * _batch_length(keys)
     rank = _rank_in_batch(firsts, index + 1, exists, start, keys) - 1
     if keys.codes is not None:
-        is_kept = _is_kept(_code_of(tl.load(in_order + index, mask=exists), keys), keys)
-        rank = tl.where(is_kept, rank, missing)
-    tl.store(out + tl.load(order + index, mask=exists), rank, mask=exists)
+        rank = tl.where(_is_kept(tl.load(codes + index, mask=exists), keys), rank, missing)
+    position = index if order is None else tl.load(order + index, mask=exists)
+    tl.store(out + position, rank, mask=exists)
+
+
+@triton.jit
+def unsort(
+    keys: Keys, order: tl.tensor, ranks: tl.tensor, out: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """Move each rank to where its key came from."""
+    index = own_block(keys.length, BLOCK)
+    exists = index < keys.length
+    tl.store(out + tl.load(order + index, mask=exists), tl.load(ranks + index, mask=exists), exists)
 
 
 @triton.jit

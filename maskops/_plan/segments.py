@@ -12,7 +12,7 @@ from maskops._core.shapes import Shape, counting_strides, is_contiguous, merge_a
 from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import segments as kernels
 from maskops._kernels import tiles
-from maskops._plan import tuning
+from maskops._plan import sorted_weights, tuning
 from maskops._plan.codecs import accumulation
 from maskops._plan.fill import in_memory
 from maskops._plan.finish import Output, for_real_items
@@ -50,6 +50,8 @@ class _Leaf(NamedTuple):
 def reduce(
     trace: Trace, segments: Segments, reductions: Sequence[Reduction], outs: Sequence[View]
 ) -> None:
+    if sorted_weights.pay(segments, reductions):
+        segments, reductions = sorted_weights.gather_first(trace, segments, reductions)
     leaves = []
     for (operator, is_arg, x, axis, _, epilogue, weights), out in zip(
         reductions, outs, strict=True

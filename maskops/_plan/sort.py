@@ -55,8 +55,9 @@ class Digit(NamedTuple):
 class Passes:
     """The passes over a list of targets, of which there is at least one. They share one table."""
 
-    def __init__(self, trace: Trace, length: int, wide: bool) -> None:
-        self._trace, self._length, self.wide = trace, length, wide
+    def __init__(self, trace: Trace, length: int, wide: bool, whole_words: bool = False) -> None:
+        """Plan passes. With `whole_words`, the targets count as unsigned, and none is absent."""
+        self._trace, self._length, self.wide, self._whole_words = trace, length, wide, whole_words
         self.index_type = INT64 if wide else INT32
         self._tiles = ceil_div(length, tuning.SORT.items)
 
@@ -93,6 +94,7 @@ class Passes:
             self._tiles,
             Constant(tuning.SORT.items),
             Constant(tuning.SORT.threads),
+            self._whole_words,
         )
 
 

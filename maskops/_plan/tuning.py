@@ -199,9 +199,10 @@ BANDED_READS, BANDED_CACHES = 4, 4
 
 PRIVATE_BYTES = 44 * 2**10  # of a program's 48 KiB. The rest is for Triton's own use.
 PRIVATE_ROW = 8  # items at most. Wider rows seldom conflict within a warp, and have vector atomics.
-# By the bytes of an update's values, at most.
-PRIVATE_TILES = ((8, TileConfig(16, 8)), (24, TileConfig(16, 4)), (64, TileConfig(16, 2)))
-PRIVATE_PROGRAMS_PER_SM, PRIVATE_REGISTERS, MOST_PRIVATE_PROGRAMS = 2, 64, 512
+# By the bytes of an update's values, at most. Mean of three f32 columns of 16M into 1000: as here
+# 143; two programs to an SM, with 64 registers, 161; those with twice the tile 152.
+PRIVATE_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (64, TileConfig(16, 1)))
+PRIVATE_PROGRAMS_PER_SM, PRIVATE_REGISTERS, MOST_PRIVATE_PROGRAMS = 3, 40, 512
 PARTIAL_MERGE = TileConfig(8, 16)
 
 # Atomics
@@ -219,7 +220,7 @@ PRODUCTS = TileConfig(4, 2)
 # few. Multiply of 5.5M int32 into 22M: atomics 175, sorted 605.
 PRODUCT_TARGETS, PRODUCTS_PER_COLUMN = 2**16, 4
 # A small accumulator has replicas from this many updated items on; fewer would not pay for two more
-# launches. Add of 16M f32 into 256: none 698, replicas 128.
+# launches. Add of 16M f32 into 256, if not private: none 698, replicas 128.
 REPLICATED_ITEMS = 2**19
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024  # The same add: 256 replicas 284, 1024 replicas 254.
 REPLICA_WORDS = 2**19  # All replicas stay in the smallest L2.
@@ -254,6 +255,9 @@ ONE_LAUNCH_SORT = 2**14
 DIGIT_SCAN = TileConfig(8, 4)
 SEARCH = TileConfig(4, 2)
 
+# Indices and weights are put in the sorted order first, if a row has this many items for each of
+# its weights. Sum over 2.3M edges of f32 rows of 128, on the GPU alone: first 290, in place 505.
+ITEMS_PER_SORTED_WEIGHT = 8
 # Distinct keys go by a rank table, which takes a quarter of a byte for each possible key, if those
 # are this few, or at most so many for each that is given.
 SMALL_KEY_RANGE, RANGE_PER_KEY = 2**26, 32

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from maskops._core.access import plan_access
 from maskops._core.dtypes import BOOL, UINT8
@@ -17,7 +20,6 @@ from maskops._kernels.sort import DIGIT_BITS
 from maskops._plan import elementwise, hits, ranks, tables, tuning
 from maskops._plan.expressions import base_of
 from maskops._plan.launch import (
-    Constant,
     Number,
     extent,
     integer_type,
@@ -34,9 +36,6 @@ from maskops._plan.task import IndexWork, Task
 from maskops._program.lazy import key_of
 from maskops._program.trace import Trace, Wait
 from maskops._symbolic.integers import maximum, minimum
-
-_PART_BITS = 24  # of a longer code, at a time: whole digits that fit a target
-_TARGET_BITS = 30
 
 
 class _Codes:
@@ -64,6 +63,7 @@ class _Codes:
     ) -> None:
         """Launch a kernel that has a lane for each key, and forms offsets up to `reach`."""
         wide = needs_wide_offsets(self.length, reach)
+        named["items"] = ()
         if items:
             wide = wide or needs_wide_offsets(span(items.shape, items.item_strides))
             base, walk = integer_type(items.dtype), (items.shape, items.item_strides, wide)
@@ -79,13 +79,22 @@ class _Codes:
         launch_blocks(trace, kernel, self.length, tuning.INDEX_TILE, wide=wide, keys=keys, **named)
 
 
-class _Found(NamedTuple):
-    """A rank table with a hit for each distinct key, and what leads from a key to its hit."""
+class _Marked(NamedTuple):
+    """A rank table over each batch's codes, and each key's position in that."""
 
     codes: _Codes
-    table: View  # over each batch's codes; or, after a sort, over its keys `in_order`
-    listed: View  # each key's target; or, after a sort, the order
-    in_order: View | None = None
+    table: View
+    targets: View
+
+
+class _Sorted(NamedTuple):
+    """Each batch's keys in order, with a rank table of the first of each run."""
+
+    codes: _Codes
+    table: View
+    keys: View
+    words: View  # their codes
+    order: View
 
 
 def count_distinct(trace: Trace, keys: Keys) -> Wait:
@@ -97,32 +106,40 @@ def count_distinct(trace: Trace, keys: Keys) -> Wait:
 def unique(
     trace: Trace, keys: Keys, padding: View | None, missing_rank: int, outs: Sequence[View]
 ) -> None:
-    codes, table, listed, in_order = _find_once(trace, keys, may_wait=False)
-    (values, inverse, *counts), batch_dims = outs, keys.batch_dims
-    named = {"missing": Number(missing_rank, integer_type(inverse.dtype)), "out": integers(inverse)}
-    if in_order:
-        plan = plan_batches(in_order, table, batch_dims)
-        select(trace, [Selection(plan, padding)], [values], *counts)
-        lists = {"order": integers(listed), "in_order": integers(in_order)}
-        codes.launch(trace, kernels.rank_by_order, firsts=table_argument(table), **lists, **named)
+    found, (values, inverse, *counts) = _find_once(trace, keys, may_wait=False), outs
+    codes, table, batch_dims = found.codes, found.table, keys.batch_dims
+    missing = Number(missing_rank, integer_type(inverse.dtype))
+    if isinstance(found, _Sorted):
+        selection = Selection(plan_batches(found.keys, table, batch_dims), padding)
+        select(trace, [selection], [values], *counts)
+        _rank_sorted(trace, found, missing, inverse)
         return
     origin = Number(codes.least % 2**64, "u64")
     hits.nonzero(trace, table, [padding] if padding else [], batch_dims, [values], origin)
-    marks = {"targets": integers(listed), "span": table.shape[-1], "marks": table_argument(table)}
-    codes.launch(trace, kernels.rank_by_target, None, table.size, **marks, **named)
+    codes.launch(
+        trace,
+        kernels.rank_by_target,
+        None,
+        table.size,
+        targets=integers(found.targets),
+        span=table.shape[-1],
+        marks=table_argument(table),
+        missing=missing,
+        out=integers(inverse),
+    )
     if counts:
         ranks.count(trace, table, 1, False, *counts)
 
 
-def _find_once(trace: Trace, keys: Keys, may_wait: bool) -> _Found:
+def _find_once(trace: Trace, keys: Keys, may_wait: bool) -> _Marked | _Sorted:
     tag = key_of(keys.limit), keys.batch_dims
-    found: _Found = trace.once(_find, keys.items, keys, may_wait, tag=tag)
+    found: _Marked | _Sorted = trace.once(_find, keys.items, keys, may_wait, tag=tag)
     return found
 
 
-def _find(trace: Trace, items: View, keys: Keys, may_wait: bool) -> _Found:
+def _find(trace: Trace, items: View, keys: Keys, may_wait: bool) -> _Marked | _Sorted:
     codes = _Codes(trace, keys, may_wait)
-    return (_mark if codes.fit_a_table else _sort)(trace, codes, items)
+    return _mark(trace, codes, items) if codes.fit_a_table else _sort(trace, codes, items)
 
 
 def _measure(trace: Trace, items: View) -> tuple[int, int]:
@@ -139,7 +156,7 @@ def _read_integer(*where: Any) -> int:
     return int(transfer.download(*where))
 
 
-def _mark(trace: Trace, codes: _Codes, items: View) -> _Found:
+def _mark(trace: Trace, codes: _Codes, items: View) -> _Marked:
     shape = (*codes.batches, maximum(codes.count, 1))
     size, nothing = math.prod(shape), View.of_bits(0, UINT8)
     targets = trace.temporary((codes.length,), narrowest_index(size))
@@ -150,48 +167,55 @@ def _mark(trace: Trace, codes: _Codes, items: View) -> _Found:
     assert plan is not None
     access = plan_access(plan, nothing, None)
     marks = tables.mark_targets(Task(IndexWork(trace, access), access, "set", plan.x))
-    return _Found(codes, marks.with_axes(shape, dense_strides(shape)), targets)
+    return _Marked(codes, marks.with_axes(shape, dense_strides(shape)), targets)
 
 
-def _sort(trace: Trace, codes: _Codes, items: View) -> _Found:
-    """Sort by the codes, some bits at a time, and then by the batch."""
-    largest = codes.count - (not codes.drops)
-    parts: list[tuple[int | None, int]] = [(0, largest)]
-    is_long = largest >= 2**_TARGET_BITS
-    if is_long:
-        shifts = (shift for shift in range(0, 64, _PART_BITS) if largest >> shift)
-        parts = [(shift, minimum(largest >> shift, 2**_PART_BITS - 1)) for shift in shifts]
-    if codes.batches:
-        parts.append((None, math.prod(codes.batches) - 1))
-
-    passes, width = Passes(trace, codes.length, needs_wide_offsets(codes.length)), DIGIT_BITS.value
-    both = trace.temporary((2, codes.length), passes.index_type)
-    targets = [
-        both.with_axes((codes.length,), both.strides[1:], n * both.strides[0]) for n in (0, 1)
-    ]
+def _sort(trace: Trace, codes: _Codes, items: View) -> _Sorted:
+    """Sort by the codes, and then by the batch."""
+    length, largest = codes.length, codes.count - (not codes.drops)
+    passes, word = _passes(trace, length), np.dtype("u4" if largest < 2**32 else "u8")
+    spaces = [trace.scratch(length * max(word.itemsize, items.dtype.itemsize)) for _ in range(2)]
+    words = [View.dense(address, (length,), word, trace.device) for address in spaces]
     orders, order = [passes.new_list(), passes.new_list()], None
-    for shift, most in parts:
-        codes.launch(
-            trace,
-            kernels.list_digits,
-            items,
-            order=order and integers(order),
-            shift=None if shift is None else Number(shift, "u64"),
-            out=integers(targets[0]),
-            BITS=Constant(_PART_BITS if is_long else _TARGET_BITS),
-        )
-        digit = 0
-        while most >> digit or not order:
-            outs = outs_of(targets[1], orders[0], None)
-            passes.make(Digit(digit, width), targets[0], order, outs)
-            order, targets, orders, digit = orders[0], targets[::-1], orders[::-1], digit + width
-
+    by_batch = [(None, math.prod(codes.batches) - 1)] * bool(codes.batches)
+    for listed, most in [(items, largest), *by_batch]:
+        lists = {"order": order and integers(order), "out": integers(words[0])}
+        codes.launch(trace, kernels.list_codes, listed, **lists)
+        digit = Digit(0, DIGIT_BITS.value)
+        while most >> digit.shift or not order:
+            passes.make(digit, words[0], order, outs_of(words[1], orders[0], None))
+            order, words, orders = orders[0], words[::-1], orders[::-1]
+            digit = digit._replace(shift=digit.shift + digit.width)
     assert order is not None
+    if by_batch:
+        codes.launch(
+            trace, kernels.list_codes, items, order=integers(order), out=integers(words[0])
+        )
+
     shape = (*codes.batches, codes.batch_length)
-    in_order = View.dense(both.address, shape, items.dtype, trace.device)
+    keys = View.dense(words[1].address, shape, items.dtype, trace.device)
     firsts = View.dense(orders[0].address, shape, BOOL, trace.device)
-    lists = {"order": order, "in_order": in_order, "firsts": firsts}
-    codes.launch(
-        trace, kernels.find_firsts, items, **{name: integers(view) for name, view in lists.items()}
-    )
-    return _Found(codes, ranks.rank_table(trace, firsts), order, in_order)
+    arrays = {"codes": words[0], "in_order": keys, "firsts": firsts}
+    codes.launch(trace, kernels.find_firsts, **{name: integers(v) for name, v in arrays.items()})
+    return _Sorted(codes, ranks.rank_table(trace, firsts), keys, words[0], order)
+
+
+def _rank_sorted(trace: Trace, found: _Sorted, missing: Number, inverse: View) -> None:
+    """Write the ranks. If they outgrow the L2, one pass first groups them by where they go."""
+    codes, table, _, words, order = found
+    named = {"codes": integers(words), "firsts": table_argument(table), "missing": missing}
+    rank = partial(codes.launch, trace, kernels.rank_sorted, **named)
+    if inverse.nbytes <= tuning.cached_bytes(trace.device):
+        rank(order=integers(order), out=integers(inverse))
+        return
+    passes, width = _passes(trace, codes.length), DIGIT_BITS.value
+    listed, positions, moved = (passes.new_list() for _ in range(3))
+    rank(order=None, out=integers(listed))
+    top = Digit(maximum((codes.length - 1).bit_length() - width, 0), width)
+    passes.make(top, order, listed, outs_of(positions, moved, None))
+    lists = {"order": integers(positions), "ranks": integers(moved), "out": integers(inverse)}
+    codes.launch(trace, kernels.unsort, **lists)
+
+
+def _passes(trace: Trace, length: int) -> Passes:
+    return Passes(trace, length, needs_wide_offsets(length), whole_words=True)

@@ -15,6 +15,7 @@ _FILES = {
     "arrays": "h100-arrays.json",
     "programs": "h100-programs.json",
     "pipelines": "h100-pipelines.json",
+    "reductions": "h100-reductions.json",
     "new-shapes": "h100-new-shapes.json",
     "random": "h100-random.json",
     "transformations": "h100-transformations.json",
@@ -44,6 +45,7 @@ def _headlines(runs: dict[str, Run]) -> dict[str, str]:
     return {
         "summary": summary(sets),
         "pipelines": table(runs["pipelines"].groups()["steps"]),
+        "reductions": table(runs["reductions"].results),
         "programs": table(runs["programs"].results),
         "large": table(groups["large"]),
         "host": table(runs["costs"].groups()["host time"]),

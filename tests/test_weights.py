@@ -185,3 +185,31 @@ def test_the_products_are_not_stored_on_the_cpu():
 def test_refusals(path, x, op, weights, error, message):
     with pytest.raises(error, match=message):
         run(path, maskops.segment_reduce, x, op, offsets=[0, 4], weights=weights)
+
+
+def test_the_adjoints_in_the_manual():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    x, w, g = torch.randn(9, 3), torch.randn(9), torch.randn(5, 3)
+    i, j = torch.tensor([0, 0, 1, 1, 1, 3, 3, 4, 4]), torch.randint(9, (9,))
+    ops, at = ("count", "argmax"), maskops.at
+    counts, args = maskops.segment_reduce(x, ops, ids=i, num_segments=5)
+
+    def gradients(terms, op="sum"):
+        def forward(x, w):
+            rows = i[:, None].expand(9, 3)
+            return torch.zeros(5, 3).scatter_reduce(0, rows, terms(x, w), op, include_self=False)
+
+        return torch.func.vjp(forward, x, w)[1](g)
+
+    def backward(**weights):
+        return maskops.segment_reduce(g, "sum", ids=j, num_segments=len(x), indices=i, **weights)
+
+    for got, expected in [
+        (at(g / counts)[i].get(), gradients(lambda x, _: x, "mean")[0]),
+        (at(0 * x).along(args, 0).add(g, mode="drop"), gradients(lambda x, _: x, "amax")[0]),
+        (backward(), gradients(lambda x, _: x[j])[0]),
+        ((backward(weights=w), (g[i] * x[j]).sum(-1)), gradients(lambda x, w: x[j] * w[:, None])),
+        (maskops.repeat(g, counts[:, 0], 0), gradients(lambda x, _: x)[0]),
+    ]:
+        torch.testing.assert_close(got, expected)

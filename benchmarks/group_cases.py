@@ -96,21 +96,6 @@ def argmax(ids: torch.Tensor, segments: int) -> Workload:
     )
 
 
-def means(ids: torch.Tensor, segments: int, count: int) -> Workload:
-    def with_atomics(columns: list[Any], ids: Any) -> list[Any]:
-        counts = _scatter_reduce(columns[0].new_ones(1).expand(len(ids)), ids, segments, "sum")
-        return [_scatter_reduce(x, ids, segments, "sum") / counts for x in columns]
-
-    return Workload(
-        ([normal(len(ids)) for _ in range(count)], ids),
-        lambda x, ids: maskops.segment_reduce(x, "mean", ids=ids, num_segments=segments),
-        with_atomics,
-        ids.nbytes + 4 * count * len(ids),
-        {"torch.compile": with_atomics},
-        tolerance=1e-3,
-    )
-
-
 def repeat(x: torch.Tensor, counts: torch.Tensor) -> Workload:
     total = int(counts.sum())
 
@@ -149,8 +134,6 @@ CASES = [
     Case("groups: offsets and indices, the same, Zipf",
          lambda: edges(zipf(8 * M, 2**19), 2**19, 64)),
     Case("groups: ids, argmax of f32 16M into 1M", lambda: argmax(uniform(16 * M, M), M)),
-    Case("groups: ids, mean of three f32 columns of 16M into 1000",
-         lambda: means(uniform(16 * M, 1000), 1000, 3)),
     Case("groups: repeat f32 16M, counts 0 to 7",
          lambda: repeat(normal(16 * M), uniform(16 * M, 8))),
     Case("groups: repeat f32 64K into 64M, Zipf",

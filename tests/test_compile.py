@@ -217,6 +217,17 @@ def test_expressions_that_load_nothing_are_spread_over_the_threads(variants):
     assert all(len(compile_variant(v, 90).stages["ptx"]) < 300_000 for v in variants)
 
 
+def test_private_tables_fit_any_gpu_in_any_layout(variants):
+    from maskops._cuda.triton_api import compile_variant
+
+    x = np.ones((2000, 8), order="F")
+    for ids in (np.zeros(2000, int), np.zeros((2000, 8), int)):
+        maskops.segment_reduce(x, "sum", ids=ids, num_segments=5, weights=x)
+    sizes = [compile_variant(v, 80).shared_bytes for v in variants if "private" in v.name]
+    assert len(sizes) == 2
+    assert max(sizes) <= 48 * 2**10
+
+
 def test_indexed_shared_memory_is_dynamic(variants):
     from maskops._cuda.triton_api import compile_variant
 

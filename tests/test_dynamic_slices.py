@@ -60,6 +60,31 @@ def test_a_window_that_does_not_fit(start, mode, expected, is_traced):
             read(start).block_until_ready()
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda ds: (slice(None), np.array([0, 1]), ..., np.array([1, 1]), ds),
+        lambda ds: (np.array([0, 1]), ..., ds, np.array([1, 1])),
+        lambda ds: ((0, 1), ds),
+        lambda ds: ([], ds),
+        lambda ds: (None, 1, None, ds),
+    ],
+)
+def test_awkward_keys(key):
+    def read(start):
+        return at(X)[key(jax.ds(start, 2))].get(mode="drop")
+
+    for got in (read(1), jax.jit(read)(1)):
+        np.testing.assert_array_equal(got, X[key(slice(1, 3))], strict=True)
+
+
+def test_leaves_need_match_only_on_its_axis():
+    read = jax.jit(lambda tree, start: at(tree)[..., jax.ds(start, 2)].get(mode="wrap"))
+    whole, part = read([X, X[0, :2]], 2**31 - 2)
+    assert (whole == X[..., :2]).all()
+    assert (part == X[0, :2, :, :2]).all()
+
+
 def test_each_example_of_a_tree_has_its_own_start():
     def write(tree, start):
         return at(tree)[jax.ds(start, 2)].set(9, mode="clip")

@@ -60,3 +60,11 @@ def test_by_a_key(path, force, op, ufunc, method):
 def test_other_ops_are_refused(path, op):
     with pytest.raises(TypeError, match="only extremes; view it as int64"):
         run(path, maskops.segment_reduce, times(2, "m8[s]"), op, offsets=[0, 2])
+
+
+@pytest.mark.parametrize("op", ["min", "max", "argmin", "argmax", "count"])
+def test_on_dask(op):
+    lazy = pytest.importorskip("dask.array").from_array(x := times(200, "M8[s]"), 45)
+    given = segments("ids", 200, 40, "power law")
+    expected = maskops.segment_reduce(x, op, **given)
+    assert_same_bits(maskops.segment_reduce(lazy, op, **given).compute(), expected)

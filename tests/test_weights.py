@@ -141,6 +141,8 @@ def test_trees_and_several_ops(path, form):
     assert_same_bits(got, tuple(expected(op, weights) for op in ops))
     got = run(path, maskops.segment_reduce, x, {"low": "min", "high": "max"}, **given)
     assert_same_bits(got, {"low": expected("min", None), "high": expected("max", None)})
+    got = run(path, maskops.segment_reduce, x, ("max", "sum"), weights=(None, weights), **given)
+    assert_same_bits(got, (expected("max", None), expected("sum", weights)))
     got = run(path, maskops.segment_reduce, [x, x], "sum", weights=[None, weights], **given)
     assert_same_bits(got, [expected("sum", None), expected("sum", weights)])
 
@@ -176,6 +178,7 @@ def test_the_products_are_not_stored_on_the_cpu():
         (np.ones((4, 2)), "sum", np.ones(3), ValueError, r"one weight for each of \(4,\)"),
         (np.ones((4, 2)), "sum", 2.0, ValueError, "one weight for each"),
         (np.ones((4, 2)), "sum", np.ones((4, 3)), ValueError, r"the axes of \(4, 2\)"),
+        (np.ones(4), (), None, ValueError, "op is empty"),
         (np.ones(4), "sum", np.ones((4, 1)), ValueError, "may go on through"),
         (np.ones(4, "i"), "sum", np.ones(4), TypeError, "weights has dtype float64.*cast"),
         (np.ones(4, "D"), "sum", np.ones(4, "D"), TypeError, "multiply x by it first"),
@@ -213,3 +216,15 @@ def test_the_adjoints_in_the_manual():
         (maskops.repeat(g, counts[:, 0], 0), gradients(lambda x, _: x)[0]),
     ]:
         torch.testing.assert_close(got, expected)
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("own", [(), (4,), (1, 3)])
+def test_on_dask(op, own):
+    chunked = pytest.importorskip("dask.array").from_array
+    x, weights = operands((2, 50, 4, 3), "f2", op, 1), factors((50, *own), "f", op)
+    given = segments("ids", 50, 6, "uniform") | {"axis": 1}
+    got = maskops.segment_reduce(
+        chunked(x, (1, 17, 3, 2)), op, weights=chunked(weights, 11), **given
+    )
+    assert_same_bits(got.compute(), maskops.segment_reduce(x, op, weights=weights, **given))

@@ -177,7 +177,7 @@ def _result_dtype(context: Context, op: Any, given: DType, name: str | None, ent
     if name is None and is_whole and op in ("sum", "prod", "mean"):
         kind = "f" if op == "mean" else given.kind.replace("b", "i")
         return np.dtype(f"{kind}{max(widest, given.itemsize)}")
-    if name is None:
+    if name is None or (name == given.name and is_time(given)):
         return given
     if name not in NAMES or not converts(given, dtype := by_name(name), is_weak=False):
         raise BadTypeError(f"x has dtype {given}, which does not convert safely to dtype {name}")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from maskops._core.dtypes import BOOL, INTEGERS
+from maskops._core.dtypes import BOOL, INTEGERS, is_time
 from maskops._core.errors import BadIndexError, BadTypeError, BadValueError
 from maskops._core.group_plan import Keys, identity, key_range
 from maskops._core.limits import check_shape
@@ -40,9 +40,8 @@ def unique_inverse(
     check_mode(mode, ("raise", "drop"))
     items = operands.subject(context, keys, "keys")
     if items.dtype != BOOL and items.dtype not in INTEGERS:
-        raise BadTypeError(
-            f"keys has dtype {items.dtype}; expected an integer or bool, so round it first"
-        )
+        fix = "view it as int64" if is_time(items.dtype) else "round it first"
+        raise BadTypeError(f"keys has dtype {items.dtype}; expected an integer or bool, so {fix}")
     limit = None if num_keys is None else _read_limit(context, num_keys, items, mode)
     size, padding = result_size(context, size), None
     chosen = position_dtype(context, dtype, items.size)

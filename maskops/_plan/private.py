@@ -63,7 +63,7 @@ def _accumulate(leaves: Sequence[Task]) -> list[View]:
     trace, slots, (window, steps) = lead.trace, lead.out.size, lead.access.plan.window(lead.out)
     arrays = [view for task in leaves for view in task.access.operands]
     config = _tile_config(leaves)
-    options = TileOptions(scalar=config, warps=config.warps, vectors=False, flat=True, leads=False)
+    options = TileOptions(scalar=config, vectors=False, flat=True, transposes=False)
     tiling = KeyedTiling(lead.access, window.shape, steps, window, arrays, (), options)
     most = tuning.PRIVATE_PROGRAMS_PER_SM * tuning.hardware(trace.device).multiprocessors
     programs = minimum(tiling.count, min(most, tuning.MOST_PRIVATE_PROGRAMS))

@@ -34,6 +34,7 @@ class TileOptions(NamedTuple):
     warps: int | None = None  # overrides the tuned number, for a kernel that has two tilings
     vectors: bool = True
     ragged: bool = False  # the kernel uses `visit_own_tile`, so vectors need not fit the space
+    transposes: bool = True  # where an operand lies across the columns, through shared memory
     long_rows: bool = False  # each row has a cost of its own, so a tile should hold one
     flat: bool = False  # fewer kinds of tile, where the others gain little
     columns: int = 0  # this many in each tile that has rows, for a kernel that needs them whole
@@ -82,7 +83,8 @@ class TileShape:
         self._columns = merged[-1] if axes else 1
         self._row_axes = [*map(_RowAxis, merged[:-1], axes[:-1])]
 
-        self._cross_axis = None if options.lanes else self._find_cross_axis(stored)
+        transposes = options.transposes and not options.lanes
+        self._cross_axis = self._find_cross_axis(stored) if transposes else None
         self.transposed = self._cross_axis is not None
         self._row_axes.sort(key=lambda row: row.axis == self._cross_axis)
         self._is_ragged = options.ragged and len(axes) == 1

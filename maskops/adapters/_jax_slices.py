@@ -1,7 +1,8 @@
 """Turn each `jax.ds` in a key into a slice or, if its start is traced, into indices."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import jax
@@ -9,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from maskops._core.errors import BadIndexError, BadTypeError, BadValueError
+from maskops._core.rank_table import PackedMask
+from maskops._core.shapes import Shape
 from maskops._core.trees import leaves_in
 from maskops._dispatch.containers import plain_tree
+from maskops._ops.leaves import leaves_of
 from maskops._ops.operation import Arguments
 
 _DynamicSlice: Any = type(jax.ds(0, 1))
@@ -23,32 +27,37 @@ def are_among(key: Any) -> bool:
 def rewrite(arguments: Arguments) -> Arguments:
     """Give the same call with a key in NumPy's grammar."""
     key = arguments["key"] if type(arguments["key"]) is tuple else (arguments["key"],)
-    shapes = [np.shape(x) for x in leaves_in(plain_tree(arguments["x"])) if x is not None]
-    parts, lengths = _with_lengths(key, shapes[0] if shapes else ())
-    if any(_with_lengths(key, shape)[1] != lengths for shape in shapes):
-        raise BadValueError("beside jax.ds, the leaves of x must match on the key's axes")
-    options = arguments["mode"], arguments["wrap_negative_indices"]
-    windows = {
-        number: _resolved(part, lengths[number], *options)
-        for number, part in enumerate(parts)
-        if type(part) is _DynamicSlice
-    }
-    if all(type(window) is slice for window in windows.values()):
-        return arguments | {"key": tuple(windows.get(n, part) for n, part in enumerate(parts))}
-    return arguments | {"key": _as_indices(parts, lengths, windows)}
-
-
-def _with_lengths(key: Sequence[Any], shape: Sequence[int]) -> tuple[list[Any], list[int]]:
-    """Spell out any ellipsis, and give the length of each part's axis."""
-    parts = [np.asarray(part) if isinstance(part, list | range | bool) else part for part in key]
-    if any(getattr(part, "dtype", None) == np.bool_ for part in parts):
+    parts = [_as_array(part) if isinstance(part, list | tuple | range) else part for part in key]
+    if any(map(_is_mask, parts)):
         raise BadTypeError("jax.ds cannot stand beside a bool index; give positions from nonzero")
+    leaves = [leaf for _, leaf in leaves_of(plain_tree(arguments["x"]), "x")]
+    by_leaf = [_axes_of(parts, np.shape(leaf)) for leaf in leaves]
+
+    def lengths(number: int) -> Shape:
+        if len(found := {axes[number] for axes in by_leaf}) != 1:
+            raise BadValueError("the leaves of x must match on a jax.ds's axis; index each alone")
+        return found.pop()
+
+    options = arguments["mode"], arguments["wrap_negative_indices"]
+    windows = [number for number, part in enumerate(parts) if type(part) is _DynamicSlice]
+    for number in windows:
+        parts[number] = _resolved(parts[number], lengths(number)[0], *options)
+    traced = [number for number in windows if type(parts[number]) is not slice]
+    return arguments | {"key": _as_indices(parts, lengths, traced) if traced else tuple(parts)}
+
+
+def _as_array(items: Sequence[Any]) -> Any:
+    is_traced = any(isinstance(item, jax.Array) for item in leaves_in(items))
+    return (jnp if is_traced else np).asarray(items, None if len(items) else int)
+
+
+def _axes_of(parts: Sequence[Any], shape: Shape) -> list[Shape]:
+    """Give the lengths of the axes that each part takes."""
     spare = len(shape) - sum(part is not None and part is not ... for part in parts)
     if spare < 0 or sum(part is ... for part in parts) > 1:
         raise BadIndexError(f"the key has too many parts or ellipses for x's {len(shape)} axes")
-    parts = [own for part in parts for own in ([slice(None)] * spare if part is ... else [part])]
     supply = iter(shape)
-    return parts, [1 if part is None else next(supply) for part in parts]
+    return [tuple(islice(supply, spare if part is ... else part is not None)) for part in parts]
 
 
 def _resolved(window: Any, length: int, mode: str, wraps: bool) -> Any:
@@ -64,7 +73,9 @@ def _resolved(window: Any, length: int, mode: str, wraps: bool) -> Any:
     start = given.astype(int)
     start = xp.where((start < 0) & (given > 0), length, start)  # a huge one has wrapped
     first = xp.where((start < 0) & wraps, start + length, start)
-    if mode == "clip":
+    if mode == "wrap" and length:
+        first %= length
+    elif mode == "clip":
         first = xp.clip(first, 0, max(last, 0))
     fits = (first >= 0) & (first <= last)
     if xp is np and fits and window.stride:
@@ -74,29 +85,48 @@ def _resolved(window: Any, length: int, mode: str, wraps: bool) -> Any:
     return xp.where((first < 0) & (mode != "wrap"), start, first) + steps
 
 
-def _as_indices(parts: list[Any], lengths: list[int], windows: dict[int, Any]) -> tuple[Any, ...]:
+def _as_indices(
+    parts: list[Any], lengths: Callable[[int], Shape], windows: list[int]
+) -> tuple[Any, ...]:
     """Make index arrays of a stretch of the key, whose axes then lie where slices' would."""
-    arrays = [n for n, p in enumerate(parts) if n not in windows and not _is_basic(p)]
+    arrays = [n for n, part in enumerate(parts) if n not in windows and not _is_basic(part)]
     rank = max((np.ndim(parts[number]) for number in arrays), default=0)
     # NumPy puts the arrays' axes where the arrays stand if they are neighbours, or else first.
     are_apart = rank > 0 and arrays[-1] - arrays[0] >= len(arrays)
     first, last = 0 if are_apart else min([*arrays, *windows]), max([*arrays, *windows])
-    own = [number for number in range(first, last + 1) if number not in arrays]
-    after = len(own) if are_apart or not arrays else sum(number > arrays[0] for number in own)
-    stretch = []
-    for number in range(first, last + 1):
-        part = windows.get(number, parts[number])
+
+    # From the end, so that each part knows how many of the result's axes follow its own.
+    stretch: list[Any] = []
+    behind, behind_arrays = 0, 0
+    for number in range(last, first - 1, -1):
+        part = parts[number]
         if number in arrays:
-            stretch.append(part[(..., *[None] * after)] if np.ndim(part) else part)
-        elif part is not None:
-            behind = len(own) - 1 - own.index(number)
-            behind += rank * (behind >= after)
-            items = np.arange(lengths[number])[part] if type(part) is slice else part
-            stretch.append(items[(..., *[None] * behind)])
-    ndim = len(own) + rank  # which a None at the stretch's start must not lose
-    stretch = [p[(None,) * (ndim - np.ndim(p))] if np.ndim(p) else p for p in stretch]
+            stretch.append((part, None))
+            if number == arrays[0] and not are_apart:
+                behind_arrays, behind = behind, behind + rank
+        elif part is None:
+            behind += 1
+        else:
+            own = [part] if number in windows else [np.arange(n) for n in lengths(number)]
+            for items in own[::-1]:
+                items = items[part] if type(part) is slice else items
+                stretch.append((items, behind))
+                behind += 1
+    if are_apart:
+        behind_arrays, behind = behind, behind + rank
+    stretch = [_padded(index, behind_arrays if n is None else n) for index, n in stretch[::-1]]
+    # A None at the stretch's start has an axis too.
+    stretch = [p[(None,) * (behind - np.ndim(p))] if np.ndim(p) else p for p in stretch]
     return *parts[:first], *stretch, *parts[last + 1 :]
 
 
+def _padded(index: Any, count: int) -> Any:
+    return index[(..., *[None] * count)] if np.ndim(index) else index
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, bool | PackedMask) or "bool" in str(getattr(part, "dtype", ""))
+
+
 def _is_basic(part: Any) -> bool:
-    return part is None or type(part) is slice
+    return part is None or part is ... or type(part) is slice

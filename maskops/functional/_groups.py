@@ -2,6 +2,10 @@
 
 from typing import Any, Generic, Literal, NamedTuple, Never, TypeVar, overload
 
+import numpy as np
+
+from maskops._core.scalars import PYTHON_SCALARS
+from maskops._core.trees import leaves_in
 from maskops._dispatch.containers import map_leaves, rebuild, split
 from maskops._ops import groups, segments, unique
 from maskops.functional._run import dtype_name, refuse_keywords, run
@@ -194,8 +198,7 @@ def segment_reduce(
     if unexpected:
         refuse_keywords("segment_reduce", unexpected)
     if type(op) is not str and split(x) is None and split(op) is not None:
-        array, factors = x, weights
-        x, weights = map_leaves(lambda _: array, op), map_leaves(lambda _: factors, op)
+        x, weights = _for_each_op(x, op, weights)
     results = run(
         segments.segment_reduce,
         x=x,
@@ -214,6 +217,18 @@ def segment_reduce(
     )
     result: ArrayT = rebuild(x, results)
     return result
+
+
+def _for_each_op(x: Any, ops: Any, weights: Any) -> tuple[Any, Any]:
+    """Make a tree like `ops` of one array. Weights mirror it too, or else serve each op."""
+    if not leaves_in(ops, split):
+        raise ValueError("maskops.segment_reduce: op is empty; name at least one")
+    are_numbers = [
+        isinstance(leaf, (*PYTHON_SCALARS, np.generic)) for leaf in leaves_in(weights, split)
+    ]
+    is_mirror = split(weights) is not None and not all(are_numbers)
+    each = weights if is_mirror else map_leaves(lambda _: weights, ops)
+    return map_leaves(lambda _: x, ops), each
 
 
 @overload

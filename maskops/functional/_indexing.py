@@ -385,7 +385,8 @@ class _Selection(Generic[ArrayT]):
     ) -> ArrayT:
         """A copy of x with each float target divided by the product of its values, as in JAX.
 
-        NumPy: `y = x.copy(); np.divide.at(y, key, values)`. The host waits for the bounds check.
+        NumPy: `x / p`, after `np.multiply.at(p, key, values)` on ones.
+        The host waits for the bounds check.
 
         >>> import numpy as np
         >>> at(np.array([3.0, 3.0]))[[0, 0]].divide([2, 5])
@@ -419,7 +420,8 @@ class _Selection(Generic[ArrayT]):
     ) -> ArrayT:
         """A copy of x with each float target to the power of the product of its values, as in JAX.
 
-        NumPy: `y = x.copy(); np.power.at(y, key, values)`. The host waits for the bounds check.
+        NumPy: `x**p`, after `np.multiply.at(p, key, values)` on ones.
+        The host waits for the bounds check.
 
         >>> import numpy as np
         >>> at(np.array([2.0, 2.0]))[[0, 0]].power([2, 3])

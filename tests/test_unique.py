@@ -109,7 +109,7 @@ def test_memory_follows_the_keys(path, monkeypatch, caplog, scale, options, sort
     with caplog.at_level("DEBUG", "maskops"):
         maskops.unique_inverse(keys, **options)
     assert ("distribute" in caplog.text) == sorts
-    assert max(sizes) < 3 * keys.nbytes
+    assert sum(sizes) < 7 * keys.nbytes  # the results included
 
 
 @on(JIT_PATHS)

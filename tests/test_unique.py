@@ -109,7 +109,7 @@ def test_memory_follows_the_keys(path, monkeypatch, caplog, scale, options, sort
     with caplog.at_level("DEBUG", "maskops"):
         maskops.unique_inverse(keys, **options)
     assert ("distribute" in caplog.text) == sorts
-    assert sum(sizes) < 7 * keys.nbytes  # the results included
+    assert max(sizes) < 4 * keys.nbytes  # on a GPU, all scratch is one allocation
 
 
 @on(JIT_PATHS)

@@ -99,6 +99,27 @@ def test_random_calls(path, tune, seed):
     check(path, x, op, **options)
 
 
+@pytest.mark.parametrize("row", [(), (3,), (16,)])
+@pytest.mark.parametrize("seed", range(8))
+def test_leaves_share_a_pass_by_offsets(path, tune, caplog, seed, row):
+    tune(SEGMENT_BLOCK_BITS=(4, 4))
+    draw, ops = np.random.default_rng(seed), [*OPERATORS][:7]
+    ops = [ops[(seed + step) % 7] for step in (0, 2, 3, 5)]
+    dtypes = ["f4"] * 4 if row == (16,) else draw.choice(["i2", "f2", "f4", "f8"], 4)
+    leaves = [operands((40, *row), d, op, seed) for d, op in zip(dtypes, ops, strict=True)]
+    given = segments("offsets", 200, 9, "power law", seed) | {
+        "indices": draw.integers(-40, 40, 200)
+    }
+    given |= {"where": random_mask(200, 0.8)} if seed % 2 else {}
+    with caplog.at_level("DEBUG", "maskops"):
+        got = run(path, maskops.segment_reduce, leaves, ops, **given)
+    for total, x, op in zip(got, leaves, ops, strict=True):
+        expected = group_reference.segment_reduce(x, op, **given)
+        assert_same_bits(with_plain_nan(total), with_plain_nan(expected))
+    passes = (1 + ("mean" in ops and "where" in given)) * (path.interpreted or path.on_gpu)
+    assert caplog.messages[-1].count("reduce_level") == 2 * passes  # of two levels each
+
+
 @pytest.mark.parametrize("sorts", [False, True])
 @pytest.mark.parametrize(
     ("op", "dtype", "width", "layout"),

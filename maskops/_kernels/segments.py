@@ -5,7 +5,8 @@ the segment that holds the block's first entry. A segment longer than a block is
 partials, the first of which also takes the entries before it. They are the items of the next level,
 and so on. Each level is one launch, which also finishes the segments that have become short.
 
-A state is a value and a *second*: an arg's position, or a complex product's imaginary part.
+A launch takes several leaves, which share the offsets, the indices and `where`. A leaf's state is a
+value and a *second*: an arg's position, or a complex product's imaginary part.
 """
 
 from typing import NamedTuple
@@ -48,18 +49,23 @@ class Weights(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """What the first level reads: x[indices[order[i]]], if where[order[i]]. Those may be empty."""
+    """The first level reads row indices[order[i]], if where[order[i]]. Those may be empty."""
 
-    x: Operand
-    extents: tl.tuple  # with the steps, a row-major walk over x's entries
-    steps: tl.tuple
-    size: tl.tensor
+    rows: tl.tensor
     indices: Line | tl.tuple
     order: Line | tl.tuple
     where: Flags | tl.tuple
     where_step: tl.tensor
-    weights: Weights | tl.tuple
     HAS_WHERE: tl.constexpr
+
+
+class Terms(NamedTuple):
+    """One leaf's rows."""
+
+    x: Operand
+    extents: tl.tuple  # with the steps, a row-major walk over them
+    steps: tl.tuple
+    weights: Weights | tl.tuple
 
 
 class Partials(NamedTuple):
@@ -76,6 +82,18 @@ class Fold(NamedTuple):
     codec: Codec
     identity: tl.tensor  # as stored bits
     SECOND: tl.constexpr  # "", "position" or "imaginary"
+
+
+class Leaf(NamedTuple):
+    terms: Terms | tl.tuple  # on the first level only
+    partials: Partials | tl.tuple
+    fold: Fold
+
+
+class Loop(NamedTuple):
+    """A job's constants. As its own fields, they would make Triton 3.6 lose those nested deeper."""
+
+    LEAVES: tl.constexpr
     LANES: tl.constexpr  # that share a segment, if the tile has one column
     UNROLL: tl.constexpr
 
@@ -88,10 +106,10 @@ class Job(NamedTuple):
     owners: Operand | tl.tuple
     segments: Offsets
     entries: Entries | tl.tuple  # on the first level only
-    partials: Partials | tl.tuple
     targets: Line | tl.tuple  # for an update: each segment's; empty if that is its number
     target_extents: tl.tuple
-    fold: Fold
+    leaves: tl.tuple
+    loop: Loop
 
 
 class Level(NamedTuple):
@@ -102,7 +120,12 @@ class Level(NamedTuple):
 
 @triton.jit
 def reduce_level(
-    level: Level, long: Job, short: Job, long_tiles: tl.tensor, band_tiles: Extent, ending: Ending
+    level: Level,
+    long: Job,
+    short: Job,
+    long_tiles: tl.tensor,
+    band_tiles: Extent,
+    endings: tl.tuple,
 ) -> None:
     """Reduce a level's long segments into partials, and finish its short ones.
 
@@ -115,7 +138,7 @@ def reduce_level(
             _reduce_long(whole_tile(long.space, band * long_tiles + number), level, long)
             return
         number += band * (band_tiles.size - long_tiles) - long_tiles
-    _reduce_short(whole_tile(short.space, number), level, short, ending)
+    _reduce_short(whole_tile(short.space, number), level, short, endings)
 
 
 @triton.jit
@@ -128,13 +151,14 @@ def _reduce_long(tile: Tile, level: Level, job: Job) -> None:
     is_used = (end - start > block) & (low >= start) & (low < end)
     high = tl.where(is_used, tl.minimum(low + block, end), 0)
     low = tl.where(is_used, tl.where(low - block < start, start, low), 0)
-    value, second = _fold(tile, level, job, low, high)
-    _write_partial(tile, job.partials, level.first_written + partial, value, second)
+    states = _fold(tile, level, job, low, high)
+    for i in tl.static_range(job.loop.LEAVES):
+        _write_partial(tile, job.leaves[i].partials, level.first_written + partial, *states[i])
 
 
 @triton.jit
-def _reduce_short(tile: Tile, level: Level, job: Job, ending: Ending) -> None:
-    """Finish the short segments. The `ending` takes their targets as its last coordinates.
+def _reduce_short(tile: Tile, level: Level, job: Job, endings: tl.tuple) -> None:
+    """Finish the short segments. Each ending takes their targets as its last coordinates.
 
     The first level writes all results, whatever the offsets. On a later one, the first partial of a
     segment that has just become short writes it again.
@@ -156,18 +180,26 @@ def _reduce_short(tile: Tile, level: Level, job: Job, ending: Ending) -> None:
         target = read_line(tile, job.targets, segment, is_done).to(segment.dtype)
     coordinates = tile.row_coordinates + unravel(target, job.target_extents)
     done = Tile(coordinates, tile.column, tile.first_column, is_done, tile.column_in_bounds)
-    if len(ending.start) > 0:
-        kept = read(done, ending.start)  # first, so that the fold hides the wait
-    value, second = _fold(tile, level, job, low, high)
-    if len(ending.start) == 0:
-        total = second if job.fold.SECOND == "position" else value
-        write_finished(done, ending, total, end - start)
-        if job.fold.SECOND == "imaginary":
-            write_finished(done, ending, second, end - start, 1)
-    elif job.fold.SECOND == "imaginary":
-        write_multiplied(done, ending, kept, value, second, high > low)
+    if len(endings[0].start) > 0:  # an update, which has one leaf
+        kept = read(done, endings[0].start)  # first, so that the fold hides the wait
+        value, second = _fold(tile, level, job, low, high)[0]
+        if job.leaves[0].fold.SECOND == "imaginary":
+            write_multiplied(done, endings[0], kept, value, second, high > low)
+        else:
+            write_updated(done, endings[0], kept, value, high > low)
     else:
-        write_updated(done, ending, kept, value, high > low)
+        states = _fold(tile, level, job, low, high)
+        for i in tl.static_range(job.loop.LEAVES):
+            _write_result(done, endings[i], job.leaves[i].fold, end - start, *states[i])
+
+
+@triton.jit
+def _write_result(
+    tile: Tile, ending: Ending, fold: Fold, length: tl.tensor, value: tl.tensor, second: tl.tensor
+) -> None:
+    write_finished(tile, ending, second if fold.SECOND == "position" else value, length)
+    if fold.SECOND == "imaginary":
+        write_finished(tile, ending, second, length, 1)
 
 
 @triton.jit
@@ -187,12 +219,12 @@ def _up(position: tl.tensor, bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _blank(tile: Tile, segments: Offsets, fold: Fold) -> tl.tuple:
-    COLUMNS: tl.constexpr = fold.LANES * tile.column.shape[0]
+def _blank(tile: Tile, job: Job, fold: Fold) -> tl.tuple:
+    COLUMNS: tl.constexpr = job.loop.LANES * tile.column.shape[0]
     ROWS: tl.constexpr = tile.row_in_bounds.shape[1]
     value = tl.broadcast_to(encode_update(fold.identity, fold.codec), [COLUMNS, ROWS])
     if fold.SECOND == "position":
-        second = tl.broadcast_to(segments.entries, [COLUMNS, ROWS])
+        second = tl.broadcast_to(job.segments.entries, [COLUMNS, ROWS])
     else:
         second = tl.zeros_like(value)
     return value, second
@@ -200,38 +232,49 @@ def _blank(tile: Tile, segments: Offsets, fold: Fold) -> tl.tuple:
 
 @triton.jit
 def _fold(tile: Tile, level: Level, job: Job, low: tl.tensor, high: tl.tensor) -> tl.tuple:
-    """Reduce the level's items from `low` to before `high`.
+    """Reduce the level's items from `low` to before `high`, into a state for each leaf.
 
     What is not wanted reads as the identity. A guard that outlived its load would hold one of a
     thread's few predicates, and so limit the loads in flight.
     """
     length, done = high - low, 0
-    value, second = _blank(tile, job.segments, job.fold)
+    states = ()  # type: tuple[tl.tuple, ...]
+    for i in tl.static_range(job.loop.LEAVES):
+        states += (_blank(tile, job, job.leaves[i].fold),)
     longest = tl.max(length)
     while done < longest:
-        for step in tl.static_range(job.fold.UNROLL):
+        for step in tl.static_range(job.loop.UNROLL):
             # In any other form, Triton passes each index and guard through shared memory.
-            within = done + step * job.fold.LANES + tl.arange(0, job.fold.LANES)[:, None]
-            index, wanted = low + within, within < length
-            if len(job.entries) > 0:
-                more, more_second, wanted = _read_entry(tile, job.entries, index, wanted, job.fold)
-            else:
-                index += level.first_read
-                more, more_second, wanted = _read_partial(
-                    tile, job.partials, index, wanted, job.fold
-                )
-            new, new_second = _join(value, second, more, more_second, job.fold)
-            if job.fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
-                new = tl.where(wanted, new, value)
-            value, second = new, tl.where(wanted, new_second, second)
-        done += job.fold.UNROLL * job.fold.LANES
-    return _fold_lanes(value, second, job.segments, job.fold)
+            within = done + step * job.loop.LANES + tl.arange(0, job.loop.LANES)[:, None]
+            states = _take_item(tile, level, job, states, low + within, within < length)
+        done += job.loop.UNROLL * job.loop.LANES
+    totals = ()  # type: tuple[tl.tuple, ...]
+    for i in tl.static_range(job.loop.LEAVES):
+        totals += (_fold_lanes(job, job.leaves[i].fold, *states[i]),)
+    return totals
 
 
 @triton.jit
-def _read_entry(
-    tile: Tile, entries: Entries, index: tl.tensor, wanted: tl.tensor, fold: Fold
+def _take_item(
+    tile: Tile, level: Level, job: Job, states: tl.tuple, index: tl.tensor, wanted: tl.tensor
 ) -> tl.tuple:
+    """Join one item for each lane to each leaf's state."""
+    if len(job.entries) > 0:
+        index, row, wanted = _find_entry(tile, job.entries, index, wanted)
+    joined = ()  # type: tuple[tl.tuple, ...]
+    for i in tl.static_range(job.loop.LEAVES):
+        if len(job.entries) > 0:
+            item = _read_entry(tile, job.leaves[i].terms, index, row, wanted, job.leaves[i].fold)
+        else:
+            at = index + level.first_read
+            item = _read_partial(tile, job.leaves[i].partials, at, wanted, job.leaves[i].fold)
+        joined += (_join_if(wanted, job.leaves[i].fold, *states[i], *item),)
+    return joined
+
+
+@triton.jit
+def _find_entry(tile: Tile, entries: Entries, index: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+    """Give an entry's number and its row, and whether it takes part."""
     if len(entries.order) > 0:
         index = read_line(tile, entries.order, index, wanted).to(index.dtype)
     if entries.HAS_WHERE:
@@ -239,25 +282,32 @@ def _read_entry(
         wanted &= load_flags(entries.where, offset, wanted)
     row = index
     if len(entries.indices) > 0:
-        row, has_row = row_among(read_line(tile, entries.indices, index, wanted), entries.size)
+        row, has_row = row_among(read_line(tile, entries.indices, index, wanted), entries.rows)
         wanted &= has_row
-    if len(entries.weights) > 0:
-        at = offsets(tile, entries.weights.first.strides) + index * entries.weights.step
-        weight = load(entries.weights.first, *tl.broadcast(at, wanted), other=entries.weights.one)
-    if len(entries.x.strides) == 0:
-        bits = tl.where(wanted, entries.x.base, fold.identity)
+    return index, row, wanted
+
+
+@triton.jit
+def _read_entry(
+    tile: Tile, terms: Terms, index: tl.tensor, row: tl.tensor, wanted: tl.tensor, fold: Fold
+) -> tl.tuple:
+    if len(terms.weights) > 0:
+        at = offsets(tile, terms.weights.first.strides) + index * terms.weights.step
+        weight = load(terms.weights.first, *tl.broadcast(at, wanted), other=terms.weights.one)
+    if len(terms.x.strides) == 0:
+        bits = tl.where(wanted, terms.x.base, fold.identity)
     else:
-        start = dot(unravel(row, entries.extents), entries.steps)
-        offset, wanted = tl.broadcast(offsets(tile, entries.x.strides) + start, wanted)
-        bits = load(entries.x, offset, wanted, other=fold.identity)
-    if len(entries.weights) > 0:
+        start = dot(unravel(row, terms.extents), terms.steps)
+        offset, wanted = tl.broadcast(offsets(tile, terms.x.strides) + start, wanted)
+        bits = load(terms.x, offset, wanted, other=fold.identity)
+    if len(terms.weights) > 0:
         bits = weigh(bits, weight, fold.codec)
     value = encode_update(bits, fold.codec)
     if fold.SECOND == "imaginary":
-        second = encode_update(load(entries.x, offset + 1, wanted), fold.codec)
+        second = encode_update(load(terms.x, offset + 1, wanted), fold.codec)
     else:
         second = index
-    return value, second, wanted
+    return value, second
 
 
 @triton.jit
@@ -271,7 +321,7 @@ def _read_partial(
         partials.firsts.base + offset, mask=wanted, other=encode_update(fold.identity, fold.codec)
     )
     second = load(partials.seconds, offset, wanted) if len(partials.seconds) > 0 else index
-    return value, second, wanted
+    return value, second
 
 
 @triton.jit
@@ -283,6 +333,21 @@ def _write_partial(
     tl.store(partials.firsts.base + offset, value, mask=wanted)
     if len(partials.seconds) > 0:
         tl.store(partials.seconds.base + offset, second, mask=wanted)
+
+
+@triton.jit
+def _join_if(
+    wanted: tl.tensor,
+    fold: Fold,
+    value: tl.tensor,
+    second: tl.tensor,
+    more: tl.tensor,
+    more_second: tl.tensor,
+) -> tl.tuple:
+    new, new_second = _join(value, second, more, more_second, fold)
+    if fold.SECOND == "imaginary":  # where even a factor of 1 turns infinity into NaN
+        new = tl.where(wanted, new, value)
+    return new, tl.where(wanted, new_second, second)
 
 
 @triton.jit
@@ -301,18 +366,18 @@ def _join(
 
 
 @triton.jit
-def _fold_lanes(value: tl.tensor, second: tl.tensor, segments: Offsets, fold: Fold) -> tl.tuple:
-    if fold.LANES > 1:
+def _fold_lanes(job: Job, fold: Fold, value: tl.tensor, second: tl.tensor) -> tl.tuple:
+    if job.loop.LANES > 1:
         if fold.codec.OPERATOR == "multiply":  # which Triton has no reduction for
             for level in tl.static_range(1, 8):
-                if 2**level <= fold.LANES:
+                if 2**level <= job.loop.LANES:
                     left, right = _halves(value)
                     left_second, right_second = _halves(second)
                     value, second = _join(left, left_second, right, right_second, fold)
         else:
             total = reduce(value, 0, fold.codec.OPERATOR)
             if fold.SECOND == "position":
-                second = tl.where(value == total, second, segments.entries)
+                second = tl.where(value == total, second, job.segments.entries)
                 second = tl.min(second, 0, keep_dims=True)
             value = total
     return value, second

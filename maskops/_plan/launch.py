@@ -3,9 +3,9 @@
 An integer is a `Number`, and None, a bool or a str is a `Constant`. Tuples nest freely.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from maskops._core.dtypes import INT32, INT64, DType
 from maskops._core.errors import BadValueError
@@ -18,6 +18,8 @@ from maskops._kernels.report import Report
 from maskops._plan import tuning
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import Symbol, ceil_div
+
+T = TypeVar("T")
 
 _MAX_GRID = 2**31 - 1
 
@@ -107,6 +109,17 @@ def new_report(trace: Trace) -> tuple[Any, Report]:
     """Take a cell to wait on, with the argument through which a kernel writes to it."""
     cell, address, counter = trace.take_cell()
     return cell, Report(pointer(address, "i64"), pointer(counter, "i64"))
+
+
+def in_groups(leaves: Sequence[T], can_join: Callable[[T, Sequence[T]], bool]) -> list[list[T]]:
+    """Put each leaf in the first group that it can share a launch with."""
+    groups: list[list[T]] = []
+    for leaf in leaves:
+        if group := next((group for group in groups if can_join(leaf, group)), None):
+            group.append(leaf)
+        else:
+            groups.append([leaf])
+    return groups
 
 
 def launch(

@@ -1,6 +1,6 @@
 """Reduce into small accumulators in shared memory. See `_kernels.private`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from maskops._core.view import View
 from maskops._kernels import private as kernels
@@ -8,7 +8,7 @@ from maskops._kernels.conflicts import WARP
 from maskops._plan import tuning
 from maskops._plan.atomics import Terms, term_source
 from maskops._plan.keys import KeyedTiling
-from maskops._plan.launch import Constant, Number, launch, pointer, word_type
+from maskops._plan.launch import Constant, Number, in_groups, launch, pointer, word_type
 from maskops._plan.task import Task
 from maskops._plan.tile_shape import TileOptions
 from maskops._symbolic.integers import ceil_div, minimum
@@ -22,17 +22,8 @@ def table_bytes(task: Task) -> int:
 def reduce(tasks: Sequence[Task]) -> None:
     """Reduce leaves that have the same updates, in as few passes as their tables allow."""
     # The widest words come first, so that all cells are aligned.
-    for leaves in _passes(sorted(tasks, key=lambda task: -task.form.dtype.itemsize)):
+    for leaves in in_groups(sorted(tasks, key=lambda task: -task.form.dtype.itemsize), _can_join):
         _merge(leaves, _accumulate(leaves))
-
-
-def _passes(tasks: Sequence[Task]) -> Iterator[list[Task]]:
-    while tasks:
-        leaves, others = [tasks[0]], list[Task]()
-        for task in tasks[1:]:
-            (leaves if _can_join(task, leaves) else others).append(task)
-        yield leaves
-        tasks = others
 
 
 def _can_join(task: Task, leaves: Sequence[Task]) -> bool:

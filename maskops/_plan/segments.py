@@ -13,7 +13,7 @@ from maskops._core.view import ALIGNMENT, View
 from maskops._kernels import segments as kernels
 from maskops._kernels import tiles
 from maskops._plan import sorted_weights, tuning
-from maskops._plan.codecs import accumulation
+from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.fill import in_memory
 from maskops._plan.finish import Output, for_real_items
 from maskops._plan.launch import (
@@ -21,6 +21,7 @@ from maskops._plan.launch import (
     Number,
     extent,
     extents,
+    in_groups,
     launch,
     pointer,
     real_parts,
@@ -45,6 +46,10 @@ class _Leaf(NamedTuple):
     targets: View | None = None  # each segment's, if that is not its number
     walk: View | None = None  # the entries, row-major, where one stride of x cannot walk them
     weights: View | None = None
+
+    @property
+    def form(self) -> Accumulation:
+        return accumulation(self.x.dtype, self.output.operator)
 
 
 def reduce(
@@ -105,8 +110,21 @@ def _reduce(trace: Trace, segments: Segments, leaves: Sequence[_Leaf]) -> None:
     while levels[-1] > 1 << bits:
         levels.append(ceil_div(levels[-1], 1 << bits))
     owners = find_owners(trace, segments.offsets, levels[1], 1 << bits) if levels[1:] else None
-    for leaf in leaves:
-        _Levels(trace, segments, leaf, levels, bits).launch(owners)
+    for together in in_groups(leaves, _can_join):
+        _Levels(trace, segments, together, levels, bits).launch(owners)
+
+
+def _can_join(leaf: _Leaf, others: Sequence[_Leaf]) -> bool:
+    """Tell whether the same tiles suit one more leaf."""
+    first = others[0]
+    if len(others) >= tuning.LEAVES_PER_FOLD or (leaf.axis, leaf.x.shape) != (
+        first.axis,
+        first.x.shape,
+    ):
+        return False
+    return (_is_narrow(leaf) and _is_narrow(first)) or (
+        leaf.x.strides == first.x.strides and leaf.x.dtype.itemsize == first.x.dtype.itemsize
+    )
 
 
 def _is_narrow(leaf: _Leaf) -> bool:
@@ -135,31 +153,40 @@ def _band(trace: Trace, x: View, axis: int, entries: int) -> int:
     return tuning.LINE_BYTES // x.dtype.itemsize if pays else 0
 
 
+class _Partials(NamedTuple):
+    """One leaf's partials of all levels."""
+
+    firsts: View
+    seconds: int | None  # their address
+
+
 class _Levels:
-    """One leaf's launches. `levels` holds the number of entries, then of each level's partials."""
+    """The launches of some leaves. `levels` counts the entries, and then each level's partials."""
 
     def __init__(
-        self, trace: Trace, segments: Segments, leaf: _Leaf, levels: list[int], bits: int
+        self,
+        trace: Trace,
+        segments: Segments,
+        leaves: Sequence[_Leaf],
+        levels: list[int],
+        bits: int,
     ) -> None:
-        self._trace, self._segments, self._leaf = trace, segments, leaf
+        self._trace, self._segments, self._leaves, self._leaf = trace, segments, leaves, leaves[0]
         self._levels, self._bits = levels, bits
-        x, axis, output = leaf.x, leaf.axis, leaf.output
-        self._form = accumulation(x.dtype, output.operator)
+        x, axis, out = self._leaf.x, self._leaf.axis, self._leaf.output.out
         self._shape = x.along(axis, segments.offsets.shape[-1] - 1).shape
-        self._target_axes = range(axis, axis + 1 + len(output.out.shape) - len(x.shape))
-        walks = [view.strides for view in output.arrays]
-        self._target_shape, self._stepped = merge_axes(output.out.shape, walks, self._target_axes)
-        self._partials = self._seconds = None
-        if levels[1:]:
-            self._partials = trace.temporary(x.along(axis, sum(levels[1:])).shape, self._form.dtype)
-            self._seconds = trace.scratch(8 * self._partials.size) if leaf.second else None
-        self._walk = leaf.walk or x.permuted((axis,))
+        self._target_axes = range(axis, axis + 1 + len(out.shape) - len(x.shape))
+        self._outputs = [view for leaf in leaves for view in leaf.output.arrays]
+        walks = [view.strides for view in self._outputs]
+        self._target_shape, self._stepped = merge_axes(out.shape, walks, self._target_axes)
+        self._partials = [self._new_partials(leaf) for leaf in leaves if levels[1:]]
+        self._inputs = [view for leaf in leaves for view in (leaf.x, leaf.weights) if view]
         # The same for all jobs, so that the two of one launch agree on the type of offsets.
-        given = x, leaf.weights, *segments, *output.arrays, self._partials
-        views = [view for view in given if view]
-        self._reaches = [2 * levels[0], x.shape[axis], math.prod(self._shape), output.out.size]
+        views = [*self._inputs, *self._outputs, *filter(None, segments)]
+        views += [partials.firsts for partials in self._partials]
+        self._reaches = [2 * levels[0], x.shape[axis], math.prod(self._shape), out.size]
         self._reaches += [span(view.shape, view.item_strides) + 1 for view in views]
-        if walk := leaf.walk:
+        if walk := self._leaf.walk:
             self._reaches.append(
                 span(walk.shape, walk.item_strides) + span(x.shape, x.item_strides)
             )
@@ -172,7 +199,7 @@ class _Levels:
         for level in range(len(levels)):
             long: Any = ()
             own = self._owners_on(level, owners) if level else None
-            tiling, short = self._job(level, own, self._leaf.output.arrays, lanes)
+            tiling, short = self._job(level, own, self._outputs, lanes)
             bands, long_tiles = tiling.bands, 0
             if levels[level + 1 :]:
                 own = self._owners_on(level + 1, owners)
@@ -194,8 +221,15 @@ class _Levels:
                 short=short,
                 long_tiles=long_tiles if long else None,
                 band_tiles=extent(band_tiles, tiling.wide) if long else (),
-                ending=self._leaf.output.argument(partial(self._by_target, tiling)),
+                endings=tuple(
+                    leaf.output.argument(partial(self._by_target, tiling)) for leaf in self._leaves
+                ),
             )
+
+    def _new_partials(self, leaf: _Leaf) -> _Partials:
+        shape = leaf.x.along(leaf.axis, sum(self._levels[1:])).shape
+        firsts = self._trace.temporary(shape, leaf.form.dtype)
+        return _Partials(firsts, self._trace.scratch(8 * firsts.size) if leaf.second else None)
 
     def _owners_on(self, level: int, owners: View | None) -> View:
         """View the owners of a level's partials, in the shape of those."""
@@ -233,9 +267,9 @@ class _Levels:
         """State tiles with a position for each of the `owners`, or else for each segment."""
         leaf, segments, axis = self._leaf, self._segments, self._leaf.axis
         shape = owners.shape if owners else self._shape
-        x, partials = None if level else leaf.x, self._partials if owners else None
-        weights = x and leaf.weights
-        walked = [(v.along(axis, shape[axis]), v, [axis]) for v in (x, weights, partials) if v]
+        x, partials = None if level else leaf.x, self._partials if owners else []
+        read = [*(self._inputs if x else []), *(own.firsts for own in partials)]
+        walked = [(view.along(axis, shape[axis]), view, [axis]) for view in read]
         walked += [(self._first_row(view, shape), view, self._stepped) for view in outputs]  # type: ignore[misc]
         number = counting_strides(shape, [axis])
         has_rows = not _is_narrow(leaf) and (not x or (x.item_strides[-1] == 1 and not x.immediate))
@@ -270,49 +304,65 @@ class _Levels:
         if x:
             where = segments.where
             entries = kernels.Entries(
-                tiling.operand(x.along(axis, shape[axis])),
-                extents(self._walk.shape, tiling.wide),
-                tuple(_step(tiling, stride) for stride in self._walk.item_strides),
                 x.shape[axis],
                 line(segments.indices),
                 line(segments.order),
                 tiling.flags(lined_up(where, shape)) if where else (),
                 where.item_strides[-1] if where else 0,
-                self._weights_argument(tiling, weights, shape) if weights else (),
                 HAS_WHERE=where is not None,
             )
+        stated = (
+            kernels.Leaf(
+                _terms_argument(tiling, own, shape) if x else (),
+                _partials_argument(tiling, own, partials[number]) if partials else (),
+                kernels.Fold(
+                    own.form.codec,
+                    Number(_neutral(own), word_type(own.x.dtype.itemsize)),
+                    own.second,
+                ),
+            )
+            for number, own in enumerate(self._leaves)
+        )
         return tiling, kernels.Job(
             tiling.space(),
             tiling.strides(number),
             tiling.operand(owners) if owners else (),
             kernels.Offsets(line(segments.offsets), self._shape[axis], self._levels[0], self._bits),
             entries,
-            self._partials_argument(tiling, partials) if partials else (),
             line(leaf.targets if outputs else None),
             extents(self._target_shape, tiling.wide) if outputs else (),
-            kernels.Fold(
-                self._form.codec,
-                Number(_neutral(leaf), word_type(leaf.x.dtype.itemsize)),
-                leaf.second,
-                Constant(lanes),
-                Constant(tuning.SEGMENT_UNROLL * (2 if level and tiling.vector > 1 else 1)),
-            ),
+            tuple(stated),
+            kernels.Loop(*map(Constant, (len(self._leaves), lanes, self._unroll(level, tiling)))),
         )
 
-    def _weights_argument(self, tiling: Tiling, weights: View, shape: Shape) -> kernels.Weights:
-        axis, dtype = self._leaf.axis, weights.dtype
-        one = Number(identity("multiply", dtype).address, word_type(dtype.itemsize))
-        first = tiling.operand(weights.along(axis, shape[axis]))
-        return kernels.Weights(first, _step(tiling, weights.item_strides[axis]), one)
+    def _unroll(self, level: int, tiling: Tiling) -> int:
+        """Choose how many items a lane loads at a time. Several leaves share its registers."""
+        alone = tuning.SEGMENT_UNROLL * (2 if level and tiling.vector > 1 else 1)
+        return max(alone // len(self._leaves), min(alone, 2))
 
-    def _partials_argument(self, tiling: Tiling, partials: View) -> kernels.Partials:
-        axis, seconds = self._leaf.axis, ()
-        firsts = tiling.operand(partials.along(axis, 1), self._form.type)
-        if self._seconds is not None:
-            positions = "i64" if tiling.wide else "i32"
-            kind = positions if self._leaf.second == "position" else self._form.type
-            seconds = firsts._replace(base=pointer(self._seconds, kind, ALIGNMENT))  # type: ignore[assignment]
-        return kernels.Partials(firsts, seconds, _step(tiling, partials.item_strides[axis]))
+
+def _terms_argument(tiling: Tiling, leaf: _Leaf, shape: Shape) -> kernels.Terms:
+    x, axis, weights = leaf.x, leaf.axis, leaf.weights
+    walk, stated = leaf.walk or x.permuted((axis,)), ()
+    if weights:
+        one = Number(identity("multiply", weights.dtype).address, word_type(weights.dtype.itemsize))
+        first = tiling.operand(weights.along(axis, shape[axis]))
+        stated = kernels.Weights(first, _step(tiling, weights.item_strides[axis]), one)  # type: ignore[assignment]
+    return kernels.Terms(
+        tiling.operand(x.along(axis, shape[axis])),
+        extents(walk.shape, tiling.wide),
+        tuple(_step(tiling, stride) for stride in walk.item_strides),
+        stated,
+    )
+
+
+def _partials_argument(tiling: Tiling, leaf: _Leaf, partials: _Partials) -> kernels.Partials:
+    firsts, seconds = tiling.operand(partials.firsts.along(leaf.axis, 1), leaf.form.type), ()
+    if partials.seconds is not None:
+        positions = "i64" if tiling.wide else "i32"
+        kind = positions if leaf.second == "position" else leaf.form.type
+        seconds = firsts._replace(base=pointer(partials.seconds, kind, ALIGNMENT))  # type: ignore[assignment]
+    return kernels.Partials(firsts, seconds, _step(tiling, partials.firsts.item_strides[leaf.axis]))
 
 
 def _step(tiling: Tiling, stride: int) -> Any:

@@ -277,6 +277,7 @@ PARTIAL_WORDS = 2**22  # Blocks grow to keep the partial totals within this.
 # Sum of 16M f32 in short segments: (4, 4) 208, (4, 2) 240, (8, 2) 258.
 SEGMENTS = TileConfig(4, 4)
 SEGMENT_UNROLL = 4  # The same sum: 4 200, 8 210. Later levels of vectors take twice this.
+LEAVES_PER_FOLD = 4  # More would not fit a thread's registers.
 # An SM holds too few programs of one warp, but a tile lasts as long as its longest segment.
 # Sum over uniform edges, on an H200: (2, 1) 442, (1, 1) 488. Over Zipf edges: 622, 586.
 VECTOR_SEGMENTS = TileConfig(2, 1)

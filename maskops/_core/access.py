@@ -31,7 +31,7 @@ class Access:
     where: tuple[View, ...]  # a position takes part if all of these are true there
     keyed: tuple[int, ...]  # the axes over which a position's fate may vary
     pick: Pick | None = None  # `values` is then the first row
-    weights: View | None = None  # factors of the values, in their dtype, for atomics alone
+    weights: View | None = None  # factors of the values, in their dtype, where nothing is sorted
 
     @property
     def operands(self) -> list[View]:

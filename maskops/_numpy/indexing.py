@@ -24,10 +24,12 @@ from maskops._numpy.arrays import (
 )
 from maskops._numpy.routines import combining
 from maskops._numpy.routines import indexing as routines
-from maskops._numpy.routines.reductions import find_wins
+from maskops._numpy.routines.reductions import find_wins, weigh
 from maskops._numpy.routines.targets import find_targets
 from maskops._program.trace import Trace
 from maskops._symbolic.values import Value
+
+_NARROW_ROW = 4
 
 
 def gather(trace: Trace, reads: Sequence[Access], outs: Sequence[View]) -> None:
@@ -55,6 +57,14 @@ def update(
                         _find_first_extremes(trace, OPERATORS[kind], access, targets, out)
                     else:
                         _update(trace, kind, unique, access, targets, out)
+
+
+def would_sort(write: Write) -> bool:
+    """Tell whether to sort. Narrow rows' products take no more memory than that would."""
+    # Weighted sum of 2M into 1000: by `update` 5 ms, sorted 68.
+    access, kind = write
+    is_wide = access.items > _NARROW_ROW * access.updates
+    return bool(access.pick) or is_wide or kind in ("argmin", "argmax")
 
 
 def combine(trace: Trace, kind: str, x: View, other: View, out: View) -> None:
@@ -151,6 +161,9 @@ def _update(
     _copy(trace, plan.x, result)
     read = raw if kind == "set" else array  # the values may have the accumulator's dtype
     rows = read(trace, _by_update(access, access.values, access.row_axes))
+    if access.weights:
+        weights = array(trace, _by_update(access, access.weights, access.row_axes))
+        rows = run(trace, weigh, kind, rows, weights)
     if plan.indices:
         table = read(trace, access.by_target(result))
         trace.call(routines.update, kind, table, targets, rows, unique or not access.may_repeat)

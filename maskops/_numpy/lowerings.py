@@ -11,7 +11,7 @@ from maskops._numpy.groups import (
     sum_counts,
     unique,
 )
-from maskops._numpy.indexing import check_indices, combine, gather, update
+from maskops._numpy.indexing import check_indices, combine, gather, update, would_sort
 from maskops._numpy.masks import count, count_hits, fill, list_ranks, nonzero, pack, scatter, select
 
 __all__ = [
@@ -38,4 +38,5 @@ __all__ = [
     "sum_counts",
     "unique",
     "update",
+    "would_sort",
 ]

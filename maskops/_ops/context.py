@@ -61,7 +61,7 @@ class Context(ABC):
         self.will_wait(advice)
 
     def would_sort(self, write: Write, deterministic: bool) -> bool:
-        """Tell whether an update that picks its values is better done by `Sort` and `Reduce`."""
+        """Tell whether an update that picks or weighs is better done by `Sort` and `Reduce`."""
         return True
 
 
@@ -117,6 +117,9 @@ class CpuContext(Context):
 
     def place(self, view: View, name: str) -> View:
         return cpu.place(self._trace, view)
+
+    def would_sort(self, write: Write, deterministic: bool) -> bool:
+        return cpu.would_sort(write)
 
 
 class AbstractContext(Context):

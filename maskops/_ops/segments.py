@@ -203,7 +203,7 @@ def _write(context: Context, column: Column, entries: Entries, ids: View) -> Wri
 def _would_sort(
     context: Context, columns: Sequence[Column], entries: Entries, ids: View, deterministic: bool
 ) -> bool:
-    """Tell whether to sort here. An `Update` can pick and weigh its values only with atomics."""
+    """Tell whether to sort here. An `Update` can pick and weigh only where it does not sort."""
     weighted = [column for column in columns if column.weights]
     if not (entries.indices or weighted):
         return False

@@ -180,8 +180,8 @@ def segment_reduce(
         offsets: In place of `ids`: segment i is the entries from `offsets[i]` to before the next.
         indices: The entries are `x[indices]` along `axis`, which is never stored whole.
         where: One flag for each entry, which takes no part if it is false.
-        weights: One factor for each entry, which may go on through the axes that follow. The
-            products are never stored, and a mean still divides by the count.
+        weights: One factor for each entry, which may go on through the axes that follow. On a
+            GPU the products are never stored. A mean still divides by the count.
         axis: The first reduced axis.
         fill_value: For empty segments. By default the identity; NaN for a mean, and the number of
             entries for an arg.

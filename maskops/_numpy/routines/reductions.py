@@ -124,6 +124,17 @@ def finish(
     return result
 
 
+@np.errstate(all="ignore")
+def weigh(kind: str, items: Array, weights: Array) -> Array:
+    """Multiply items by real weights. A narrow float's terms stay in float32, but for extremes."""
+    if items.dtype.kind == "c":  # part by part, or an infinite one would make the other NaN
+        products = np.empty_like(items)
+        products.real, products.imag = items.real * weights, items.imag * weights
+        return products
+    products = _widened(items) * _widened(weights)
+    return products.astype(items.dtype, copy=False) if kind in ("min", "max") else products
+
+
 def _chosen(
     choice: Choice, covered: slice, offsets: Array, size: int
 ) -> tuple[Array, Array, Array]:
@@ -163,14 +174,11 @@ class _FilledSegments:
     length: int
     kind: str
 
-    @np.errstate(all="ignore")
     def read(self, block: slice) -> Array:
         items = self.entries.read(block)
-        if not self.weights:
-            return _widened(items)
-        products = _weighed(_widened(items), _widened(self.weights.read(block)))
-        rounds = self.kind in ("min", "max")  # a narrow float's other terms stay in float32
-        return _widened(products.astype(items.dtype)) if rounds else products
+        return _widened(
+            weigh(self.kind, items, self.weights.read(block)) if self.weights else items
+        )
 
     def reduce(self) -> Array:
         source, rows = self.entries
@@ -202,14 +210,6 @@ class _FilledSegments:
             return np.where(wins, numbers[block], entries)
 
         return self._reduce_blocks("min", winners)
-
-
-def _weighed(items: Array, weights: Array) -> Array:
-    if items.dtype.kind != "c":
-        return np.asarray(items * weights)
-    products = np.empty_like(items)  # part by part, or an infinite one would make the other NaN
-    products.real, products.imag = items.real * weights, items.imag * weights
-    return products
 
 
 def _widened(items: Array) -> Array:

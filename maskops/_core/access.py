@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from maskops._core.index_plan import Bounds, Index, IndexPlan
+from maskops._core.index_plan import Bounds, Index, IndexPlan, plan_index
 from maskops._core.shapes import Shape, Strides, counting_strides, dense_strides
 from maskops._core.view import View
 
@@ -202,3 +202,18 @@ def plan_access(plan: IndexPlan, values: View, where: View | None) -> Access:
         or (is_empty and extent == 0)
     )
     return Access(plan, plan.fit(values, "values"), tuple(masks), keyed)
+
+
+def plan_by_index(
+    x: View,
+    axis: int,
+    positions: View,
+    bounds: Bounds,
+    values: View | None = None,
+    where: View | None = None,
+) -> Access:
+    """Plan an access by one index array at `axis`, whose shape `where` has. Values default to 0."""
+    plan = plan_index(x, [*[slice(None)] * axis, positions], bounds)
+    assert plan is not None
+    values = values or View.of_bits(0, x.dtype)
+    return plan_access(plan, values, where and where.broadcast(plan.shape, axis))

@@ -23,6 +23,7 @@ from maskops._core.dtypes import (
 from maskops._core.errors import BadTypeError, BadValueError, RefusalError, type_name
 
 PYTHON_SCALARS = (bool, int, float, complex)
+SCALARS = (*PYTHON_SCALARS, np.number, np.bool_)
 _USER_DEFINED = 2  # `isbuiltin` of the dtypes from ml_dtypes
 
 

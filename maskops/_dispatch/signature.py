@@ -9,12 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
-import numpy as np
-
 from maskops._core.errors import RefusalError
 from maskops._core.limits import MAX_DEPTH, MAX_RANK, check_depth
 from maskops._core.rank_table import PackedMask
-from maskops._core.scalars import PYTHON_SCALARS
+from maskops._core.scalars import SCALARS
 from maskops._core.trees import leaves_in, split_operands
 from maskops._core.view import View
 from maskops._dispatch.containers import exports_dlpack, matched_by_name, split
@@ -111,7 +109,7 @@ def _plain_children(item: Any, kind: type, depth: int, reader: Reader) -> Sequen
     if kind is tuple and reader.known(reader.call(_is_short, item)):
         return reader.items(item)
     first = reader.kind(item[0]) if reader.truth(item) else int
-    return reader.items(item) if not issubclass(first, _NUMBERS) and framework_for(first) else None
+    return reader.items(item) if not issubclass(first, SCALARS) and framework_for(first) else None
 
 
 def _is_short(items: Sequence[Any]) -> bool:
@@ -130,7 +128,7 @@ def _structure(item: Any, depth: int) -> tuple[type, Any, Iterable[Any]] | None:
 
 def _holds_numbers(items: Sequence[Any], depth: int) -> bool:
     """Tell whether it holds nothing but numbers, so that its length need not be in a signature."""
-    kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _NUMBERS)}
+    kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, SCALARS)}
     if not kinds:
         return bool(items)
     return (
@@ -138,9 +136,6 @@ def _holds_numbers(items: Sequence[Any], depth: int) -> bool:
         and kinds <= {list, tuple}
         and all(_holds_numbers(item, depth + 1) for item in items if type(item) in kinds)
     )
-
-
-_NUMBERS = (*PYTHON_SCALARS, np.number, np.bool_)
 
 
 def unflatten(signature: Iterable[Any], values: Iterable[Any]) -> list[Any]:

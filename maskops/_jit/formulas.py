@@ -59,9 +59,9 @@ class Formulas:
         """Compare two operands that are cast to `dtype`."""
         return self.apply(operator, self.cast(left, dtype), self.cast(right, dtype), dtype=BOOL)
 
-    def where(self, mask: Any, chosen: Any, other: Any, dtype: DType, how: str = "where") -> View:
+    def where(self, mask: Any, chosen: Any, other: Any, dtype: DType) -> View:
         sides = self.cast(chosen, dtype), self.cast(other, dtype)
-        return self.apply(how, self.cast(mask, BOOL), *sides)
+        return self.apply("where", self.cast(mask, BOOL), *sides)
 
     def held(self, view: View) -> View:
         """Make an array of a view that is a scalar."""

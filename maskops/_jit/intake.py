@@ -10,6 +10,7 @@ import numpy as np
 from maskops._core.errors import BadTypeError, BadValueError, class_name
 from maskops._core.limits import check_depth
 from maskops._core.rank_table import PackedMask
+from maskops._core.scalars import SCALARS
 from maskops._dispatch.containers import split, structure_of
 from maskops._dispatch.reader import Reader, example_of
 from maskops._dispatch.registry import framework_for, framework_of
@@ -18,7 +19,6 @@ from maskops._dispatch.signature import OPAQUE, Signature, flatten
 MAX_ARRAYS = 256
 
 _STATIC = (NoneType, EllipsisType, bool, str, bytes, type, np.dtype, enum.Enum)
-_NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 class Callee(NamedTuple):
@@ -42,12 +42,12 @@ def split_arguments(
     leaves: list[Any] = []
     for part in reader.items(call, 3)[1:]:
         _open(part, structure, leaves, reader, 0)
-    if sum(not issubclass(reader.kind(leaf), _NUMBERS) for leaf in leaves) > MAX_ARRAYS:
+    if sum(not issubclass(reader.kind(leaf), SCALARS) for leaf in leaves) > MAX_ARRAYS:
         raise BadValueError(f"got more than {MAX_ARRAYS} arrays; stack them, or split the function")
     signature: list[Any] = [Callee(name, key, tuple(structure)), tuple(range(len(leaves) + 1))]
     values: list[Any] = []
     for leaf in leaves:
-        if issubclass(kind := reader.kind(leaf), _NUMBERS):
+        if issubclass(kind := reader.kind(leaf), SCALARS):
             signature += OPAQUE, kind
             values.append(leaf)
         else:
@@ -62,7 +62,7 @@ def _open(
     if is_static(kind):
         structure.append(reader.known(item))
         return
-    if issubclass(kind, (*_NUMBERS, PackedMask)) or framework_for(kind):
+    if issubclass(kind, (*SCALARS, PackedMask)) or framework_for(kind):
         leaves.append(item)
         return
     check_depth(depth - 1)

@@ -9,6 +9,7 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
+from maskops._core.scalars import SCALARS
 from maskops._core.trees import CONTAINERS
 from maskops._core.view import CPU
 from maskops._dispatch import dispatch
@@ -19,7 +20,6 @@ from maskops._jit.function import JitTree
 from maskops._jit.graph import Graph
 from maskops._jit.intake import is_static, split_arguments
 from maskops._jit.origins import Origin
-from maskops._jit.tracers import SCALARS
 from maskops._ops.inputs import Input
 from maskops.adapters._compilers import torch_is_tracing
 

@@ -99,9 +99,9 @@ def _join(call: Call, arrays: Sequence[Traced], /, axis: int = 0) -> Traced:
     graph, arrays = call.graph, [*arrays]
     if not all(type(array) is Traced for array in arrays):
         raise BadTypeError(f"{call.name} takes only arrays; make one of a number with full_like")
-    samples = [(array.array_type, (0,)) for array in arrays]
     dtype = arrays[0].rows.dtype
     if any(array.rows.dtype != dtype for array in arrays):
+        samples = [(array.array_type, (0,)) for array in arrays]
         dtype = graph.dialect.result_type(lambda *own: call.function(own), samples).dtype
     if call.options.get("axis", axis) is None:
         arrays, axis = [array.ravel() for array in arrays], 0

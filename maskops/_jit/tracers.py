@@ -2,17 +2,14 @@
 
 from typing import Any, NoReturn, cast
 
-import numpy as np
-
 from maskops._core.errors import RefusalError, type_name
-from maskops._core.scalars import PYTHON_SCALARS
+from maskops._core.scalars import SCALARS
 from maskops._core.trees import leaves_in, split_operands
 from maskops._dispatch.registry import framework_for
 from maskops._jit.graph import Graph
 from maskops._jit.origins import find_instruction
 from maskops._jit.spellings import FUNCTIONS, canonical, is_offered
 
-SCALARS = (*PYTHON_SCALARS, np.number, np.bool_)
 ESCAPED = "a traced value was kept beyond its call; return it from the function instead"
 
 

@@ -112,6 +112,14 @@ def combine_stored(bits: tl.tensor, work: tl.tensor, codec: Codec) -> tl.tensor:
 
 
 @triton.jit
+def combine_total(
+    bits: tl.tensor, total: tl.tensor, identity: tl.tensor, codec: Codec
+) -> tl.tensor:
+    """Do as `combine_stored`, but a total that is still the identity changes no bit."""
+    return tl.where(same_bits(total, identity), bits, combine_stored(bits, total, codec))
+
+
+@triton.jit
 def same_bits(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     BITS: tl.constexpr = tl.int32 if left.dtype.primitive_bitwidth == 32 else tl.int64
     return left.to(BITS, bitcast=True) == right.to(BITS, bitcast=True)

@@ -7,10 +7,10 @@ from maskops._kernels.codecs import (
     Codec,
     combine_pairs,
     combine_stored,
+    combine_total,
     decode,
     encode,
     encode_update,
-    same_bits,
 )
 from maskops._kernels.keys import Key, locate
 from maskops._kernels.tiles import (
@@ -75,5 +75,5 @@ def _combine(
     bits, work = read(tile, x), read(tile, totals)
     if work.dtype != codec.WORK:
         work = encode(work, codec)
-    bits = tl.where(same_bits(work, identity), bits, combine_stored(bits, work, codec))
+    bits = combine_total(bits, work, identity, codec)
     write(tile, out, bits, in_bounds(tile))

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import shared
-from maskops._kernels.codecs import Codec, combine, combine_stored, reduce, same_bits
+from maskops._kernels.codecs import Codec, combine, combine_total, reduce
 from maskops._kernels.conflicts import WARP, by_warp, find_runs, total_runs
 from maskops._kernels.keys import Key, resolve
 from maskops._kernels.report import report_sum
@@ -125,7 +125,7 @@ def _merge(
         bits = tl.load(result.x + slot, mask=exists)
     else:
         bits = tl.broadcast_to(result.x, slot.shape)
-    bits = tl.where(same_bits(total, nothing), bits, combine_stored(bits, total, result.codec))
+    bits = combine_total(bits, total, nothing, result.codec)
     tl.store(result.out + slot, bits, mask=exists)
 
 

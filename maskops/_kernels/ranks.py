@@ -15,6 +15,7 @@ import triton.language as tl
 
 from maskops._core import rank_table
 from maskops._kernels import intrinsics
+from maskops._kernels.positions import own_block
 from maskops._kernels.tiles import Strides, Tile, in_bounds, offsets, offsets_in_bounds
 
 ENTRY_SHIFT = tl.constexpr(rank_table.ENTRY_SHIFT)
@@ -95,7 +96,7 @@ def count_hits(
 
     With a `row_length`, `out` has rows instead: the hits before each of its parts, and then all.
     """
-    part = tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
+    part = own_block(length, BLOCK)
     wanted = part < length
     if row_length is None:
         first, last = part, part + 1

@@ -11,6 +11,7 @@ import triton.language as tl
 
 from maskops._kernels.codecs import Codec, decode, encode, encode_update, weigh
 from maskops._kernels.keys import Key, read_updates
+from maskops._kernels.positions import own_block
 from maskops._kernels.tiles import (
     Operand,
     Space,
@@ -108,7 +109,7 @@ def list_positions(
     BLOCK: tl.constexpr,
 ) -> None:
     """Take the position from each best "value and position", or `entries` if there was none."""
-    index = tl.program_id(0).to(length.dtype) * BLOCK + tl.arange(0, BLOCK)
+    index = own_block(length, BLOCK)
     position = tl.load(words + index, mask=index < length) & LAST_POSITION
     if OPERATOR == "max":
         position = LAST_POSITION - position

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from maskops._core.access import Access, plan_access
+from maskops._core.access import Access, plan_by_index
 from maskops._core.dtypes import BOOL, INT64, INTEGERS, UINT8
 from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.group_plan import Repetition
-from maskops._core.index_plan import Bounds, plan_index
+from maskops._core.index_plan import Bounds
 from maskops._core.limits import MAX_TOTAL, check_shape
 from maskops._core.mask_plan import plan_fill
 from maskops._core.shapes import resolve_axis
@@ -164,11 +164,10 @@ def access_into(
     bounds: Bounds,
 ) -> Access:
     """Plan an access along one axis of a table. `where` has the shape of `positions`."""
-    plan = plan_index(table, [*[slice(None)] * axis, positions], bounds)
-    assert plan is not None
-    if plan.is_checked:
+    access = plan_by_index(table, axis, positions, bounds, values, where)
+    if access.plan.is_checked:
         context.will_wait('pass mode="drop"')
-    return plan_access(plan, values, where and where.broadcast(plan.shape, axis))
+    return access
 
 
 def _is_one_count(context: Context, counts: Any) -> bool:

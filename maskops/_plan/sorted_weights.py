@@ -5,9 +5,9 @@ It would otherwise gather them by the order, anew for each band of columns.
 
 from collections.abc import Sequence
 
-from maskops._core.access import Access, plan_access
+from maskops._core.access import Access, plan_by_index
 from maskops._core.group_plan import Reduction, Segments
-from maskops._core.index_plan import Bounds, plan_index
+from maskops._core.index_plan import Bounds
 from maskops._core.view import View
 from maskops._plan import tuning
 from maskops._plan.gather import gather
@@ -38,10 +38,8 @@ def gather_first(
         if not view.strides[axis]:
             return view
         stored = (view.stored() if view.conversion else view).without_repeats()
-        plan = plan_index(stored, [*[slice(None)] * axis, order], Bounds("drop", wrap=False))
-        assert plan is not None
-        reads.append(plan_access(plan, View.of_bits(0, stored.dtype), None))
-        outs.append(out := trace.temporary(plan.shape, stored.dtype))
+        reads.append(read := plan_by_index(stored, axis, order, Bounds("drop", wrap=False)))
+        outs.append(out := trace.temporary(read.plan.shape, stored.dtype))
         return (out.converted(view.dtype) if view.conversion else out).broadcast(view.shape)
 
     segments = Segments(offsets, in_order(indices, 0))

@@ -9,6 +9,7 @@ from maskops._core.view import View
 from maskops._plan.bounds import BoundsCheck
 from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.fill import copy
+from maskops._plan.launch import in_groups
 from maskops._program.trace import Trace
 
 T = TypeVar("T")
@@ -17,9 +18,9 @@ T = TypeVar("T")
 class IndexWork:
     """The bounds check, tables and sort of the leaves that have the same updates."""
 
-    def __init__(self, trace: Trace, access: Access) -> None:
+    def __init__(self, trace: Trace, access: Access, leaves: Sequence[int] = ()) -> None:
         self.trace, self.access, self.check = trace, access, BoundsCheck(trace, access)
-        self.leaves: list[int] = []  # by their numbers in the call
+        self.leaves = leaves  # by their numbers in the call
         self._done: dict[Any, Any] = {}
 
     def once(self, step: Callable[..., T], *arguments: Any) -> T:
@@ -32,13 +33,12 @@ class IndexWork:
 
 def share_index_work(trace: Trace, accesses: Sequence[Access]) -> list[IndexWork]:
     """Sort a call's leaves into those that have the same updates."""
-    works: list[IndexWork] = []
-    for number, access in enumerate(accesses):
-        work = next((work for work in works if work.access.has_updates_of(access)), None)
-        if work is None:
-            works.append(work := IndexWork(trace, access))
-        work.leaves.append(number)
-    return works
+
+    def can_join(number: int, others: Sequence[int]) -> bool:
+        return accesses[others[0]].has_updates_of(accesses[number])
+
+    groups = in_groups(range(len(accesses)), can_join)
+    return [IndexWork(trace, accesses[leaves[0]], leaves) for leaves in groups]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskops._core.access import plan_access
+from maskops._core.access import plan_by_index
 from maskops._core.dtypes import BOOL, UINT8
 from maskops._core.group_plan import Keys, key_range
-from maskops._core.index_plan import Bounds, plan_index
+from maskops._core.index_plan import Bounds
 from maskops._core.mask_plan import Selection, plan_batches
 from maskops._core.shapes import dense_strides, span
 from maskops._core.view import View
@@ -158,15 +158,14 @@ def _read_integer(*where: Any) -> int:
 
 def _mark(trace: Trace, codes: _Codes, items: View) -> _Marked:
     shape = (*codes.batches, maximum(codes.count, 1))
-    size, nothing = math.prod(shape), View.of_bits(0, UINT8)
+    size = math.prod(shape)
     targets = trace.temporary((codes.length,), narrowest_index(size))
     codes.launch(
         trace, kernels.list_key_targets, items, size, span=shape[-1], out=integers(targets)
     )
-    plan = plan_index(nothing.broadcast((size,)), [targets], Bounds("drop", wrap=False))
-    assert plan is not None
-    access = plan_access(plan, nothing, None)
-    marks = tables.mark_targets(Task(IndexWork(trace, access), access, "set", plan.x))
+    table = View.of_bits(0, UINT8).broadcast((size,))
+    access = plan_by_index(table, 0, targets, Bounds("drop", wrap=False))
+    marks = tables.mark_targets(Task(IndexWork(trace, access), access, "set", table))
     return _Marked(codes, marks.with_axes(shape, dense_strides(shape)), targets)
 
 

@@ -4,6 +4,7 @@ from typing import Any, Generic, Literal, Never, TypeVar
 
 from maskops._dispatch.containers import rebuild
 from maskops._ops import indexing
+from maskops._ops.operation import Operation
 from maskops.functional._run import refuse_keywords, run
 
 ArrayT = TypeVar("ArrayT")
@@ -256,20 +257,9 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.zeros(4, int))[::-2].set([1, 2])
         array([0, 2, 0, 1])
         """
-        results = run(
-            indexing.at_set,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
+        return self._update(
+            indexing.at_set, values, where, mode, wrap_negative_indices, unique_indices
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def add(
         self,
@@ -289,21 +279,15 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].add([2, 5])
         array([10,  3])
         """
-        results = run(
+        return self._update(
             indexing.at_add,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
-            deterministic=deterministic,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def subtract(
         self,
@@ -323,21 +307,15 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].subtract([2, 5])
         array([-4,  3])
         """
-        results = run(
+        return self._update(
             indexing.at_subtract,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
-            deterministic=deterministic,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def multiply(
         self,
@@ -357,21 +335,15 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].multiply([2, 5])
         array([30,  3])
         """
-        results = run(
+        return self._update(
             indexing.at_multiply,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
-            deterministic=deterministic,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def divide(
         self,
@@ -392,21 +364,15 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3.0, 3.0]))[[0, 0]].divide([2, 5])
         array([0.3, 3. ])
         """
-        results = run(
+        return self._update(
             indexing.at_divide,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
-            deterministic=deterministic,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def power(
         self,
@@ -427,21 +393,15 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([2.0, 2.0]))[[0, 0]].power([2, 3])
         array([64.,  2.])
         """
-        results = run(
+        return self._update(
             indexing.at_power,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
-            deterministic=deterministic,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def min(
         self,
@@ -461,21 +421,15 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].min([2, 5])
         array([2, 3])
         """
-        results = run(
+        return self._update(
             indexing.at_min,
-            x=self._x,
-            key=self._key,
-            along=self._along,
-            axis=self._axis,
-            values=values,
-            where=where,
-            mode=mode,
-            wrap_negative_indices=wrap_negative_indices,
-            unique_indices=unique_indices,
-            deterministic=deterministic,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
         )
-        result: ArrayT = rebuild(self._x, results)
-        return result
 
     def max(
         self,
@@ -495,8 +449,28 @@ class _Selection(Generic[ArrayT]):
         >>> at(np.array([3, 3]))[[0, 0]].max([2, 5])
         array([5, 3])
         """
-        results = run(
+        return self._update(
             indexing.at_max,
+            values,
+            where,
+            mode,
+            wrap_negative_indices,
+            unique_indices,
+            deterministic,
+        )
+
+    def _update(
+        self,
+        operation: Operation,
+        values: Any,
+        where: Any,
+        mode: Mode,
+        wrap_negative_indices: bool,
+        unique_indices: bool,
+        deterministic: bool = False,
+    ) -> ArrayT:
+        results = run(
+            operation,
             x=self._x,
             key=self._key,
             along=self._along,

@@ -34,5 +34,5 @@ lint: $(TEST_VENV)/installed
 
 $(TEST_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable '.[dev,jax$(WITH_CUPY)]' '$(TORCH)' '$(TRITON)' '$(JAX)'
+	$(@D)/bin/python -m pip install --quiet --editable '.[dev,jax$(WITH_CUPY)]' '$(TORCH)' torch-geometric '$(TRITON)' '$(JAX)'
 	touch $@

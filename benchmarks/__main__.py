@@ -14,8 +14,8 @@ from benchmarks.tables import run_tables
 # Each module has a function `suite`, which takes that suite's own options.
 SUITES = {
     "arrays": ("arrays", "single calls that repeat one shape, mostly on large arrays"),
-    "programs": ("programs", "whole programs whose shapes change at every step"),
-    "pipelines": ("pipelines", "pipelines under jit, beside hand-written kernels"),
+    "pipelines": ("pipelines", "pipelines on CuPy arrays, beside hand-written kernels"),
+    "torch": ("torch_pipelines", "pipelines and networks on torch tensors, beside torch.compile"),
     "reductions": ("reductions", "few groups, weights and distinct keys, on large arrays"),
     "new-shapes": ("new_shapes", "small calls that never repeat a shape"),
     "random": ("random_sweep", "randomly drawn calls, beside plain torch"),

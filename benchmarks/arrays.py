@@ -10,12 +10,12 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks import (
     cliff_cases,
+    example_cases,
     group_cases,
     index_cases,
     machine,
     mask_cases,
     peers,
-    pipeline_cases,
     sweep_cases,
 )
 from benchmarks.case import Case, Function, scratch_bytes
@@ -30,7 +30,7 @@ _GROUPS = {
     "tree": index_cases.TREES,
     "groups": group_cases.CASES,
     "cliffs": cliff_cases.CASES,
-    "pipeline": pipeline_cases.CASES,
+    "pipeline": example_cases.CASES,
     "sweep": sweep_cases.CASES,
 }
 CASES = [replace(case, group=group) for group, cases in _GROUPS.items() for case in cases]

@@ -17,6 +17,7 @@ _PEERS = {
     "jax": "#ec407a",
     "cub": "#6a1b9a",
 }
+_PIPELINE_PEERS = {"expert": "Speed-up over hand-written kernels", "plain": "Over plain CuPy"}
 
 
 def times(results: list[Result], quantity: str, path: Path) -> None:
@@ -39,6 +40,24 @@ def times(results: list[Result], quantity: str, path: Path) -> None:
         axes.set(title=function, xlabel=quantity, xscale="log", yscale="log")
     panels[0].set(ylabel="microseconds", ylim=(5, None))
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
+    _save(figure, path)
+
+
+def speedups(results: list[Result], path: Path) -> None:
+    """A pair of bars for each pipeline: over the expert's kernels, and over plain CuPy."""
+    figure = Figure(figsize=(8, 1 + 0.24 * len(results)), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (peer, title) in zip(panels, _PIPELINE_PEERS.items(), strict=True):
+        ratios = [result.peers_us[peer] / result.slowest_us for result in results]
+        names, lengths = [result.case for result in results], [ratio - 1 for ratio in ratios]
+        bars = axes.barh(names, lengths, left=1, color=_OURS)  # a loss points to the left
+        axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set(title=title, xscale="log", xlim=(min(1, *ratios) ** 1.4, max(ratios) ** 1.2))
+        axes.xaxis.set_visible(False)
+        axes.spines[:].set_visible(False)
+        axes.tick_params(left=False)
+    panels[0].invert_yaxis()
     _save(figure, path)
 
 

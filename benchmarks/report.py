@@ -6,14 +6,13 @@ Needs no GPU. In each page, it replaces what stands between `<!-- name -->` and 
 import re
 from pathlib import Path
 
-from benchmarks.records import Run
+from benchmarks.records import Result, Run
 from benchmarks.tables import run_tables, summary, table
 
 RESULTS = Path(__file__).parent / "results"
 _DOCS = Path(__file__).parents[1] / "docs"
-_FILES = {
+FILES = {
     "arrays": "h100-arrays.json",
-    "programs": "h100-programs.json",
     "pipelines": "h100-pipelines.json",
     "reductions": "h100-reductions.json",
     "new-shapes": "h100-new-shapes.json",
@@ -26,13 +25,17 @@ _FILES = {
 
 def saved(suite: str) -> Run:
     """The published run of a suite."""
-    return Run.load(RESULTS / _FILES[suite])
+    return Run.load(RESULTS / FILES[suite])
+
+
+def _beside_experts(run: Run) -> list[Result]:
+    return [result for result in run.results if "expert" in result.peers_us]
 
 
 def _headlines(runs: dict[str, Run]) -> dict[str, str]:
     groups = runs["arrays"].groups()
     sets = {
-        "Whole programs": runs["programs"].results,
+        "Pipelines, beside hand-written kernels": _beside_experts(runs["pipelines"]),
         "Large arrays": groups["large"],
         "`group_by`, `segment_reduce` and `repeat`": groups["groups"],
         "Skewed indices, narrow dtypes and odd widths": groups["cliffs"],
@@ -46,7 +49,6 @@ def _headlines(runs: dict[str, Run]) -> dict[str, str]:
         "summary": summary(sets),
         "pipelines": table(runs["pipelines"].groups()["steps"]),
         "reductions": table(runs["reductions"].results),
-        "programs": table(runs["programs"].results),
         "large": table(groups["large"]),
         "host": table(runs["costs"].groups()["host time"]),
     }
@@ -63,7 +65,7 @@ def _filled(page: Path, parts: dict[str, str]) -> str:
 
 def pages() -> dict[Path, str]:
     """The text that each page should have."""
-    runs = {suite: saved(suite) for suite in _FILES}
+    runs = {suite: saved(suite) for suite in FILES}
     parts = {
         _DOCS / "performance.md": _headlines(runs),
         RESULTS / "README.md": {suite: run_tables(run) for suite, run in runs.items()},
@@ -76,6 +78,7 @@ def main() -> None:
 
     for page, text in pages().items():
         page.write_text(text)
+    plots.speedups(_beside_experts(saved("pipelines")), _DOCS / "pipelines.svg")
     for quantity in ("size", "density"):
         plots.times(saved("arrays").groups()["sweep"], quantity, _DOCS / f"{quantity}.svg")
 

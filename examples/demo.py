@@ -1,4 +1,4 @@
-"""Flood a valley: the four mask functions on a real elevation model.
+"""Flood a valley: one jitted function on a real elevation model, at several water levels.
 
 The model is of the Jacksboro fault in Tennessee, from matplotlib's sample data.
 Usage: python examples/demo.py [picture.png]
@@ -14,7 +14,16 @@ from matplotlib.figure import Figure
 
 import maskops
 
-WATER_LEVEL, PEAK_LEVEL = 400, 950  # metres
+LEVELS, BAND, BANDS = (350, 450, 550), 10, 32  # in metres; and the histogram's bands of depth
+
+
+@maskops.jit
+def flood(elevation: Any, level: int) -> tuple[Any, Any, Any]:
+    """Give a map of the water's depth, each wet cell's depth, and the cells in each band."""
+    wet = elevation < level
+    depths = level - elevation[wet]  # as many as the data decide
+    counts = maskops.segment_reduce(depths, "count", ids=depths // BAND, num_segments=BANDS)
+    return np.where(wet, level - elevation, 0), depths, counts
 
 
 def array_module() -> tuple[Any, str]:
@@ -34,32 +43,19 @@ def main(picture: str) -> None:
     with cbook.get_sample_data("jacksboro_fault_dem.npz") as sample:
         terrain = sample["elevation"]
 
-    elevation = xp.asarray(terrain)
-    under_water = elevation < WATER_LEVEL
-    flooded = maskops.masked_fill(elevation, under_water, WATER_LEVEL)
-    depths = WATER_LEVEL - maskops.masked_select(elevation, under_water)
-    depth_map = maskops.masked_scatter(xp.zeros_like(elevation), under_water, depths)
-    peaks = maskops.nonzero(elevation > PEAK_LEVEL)
+    elevation, figure = xp.asarray(terrain), Figure(figsize=(12, 6), layout="constrained")
+    for level, (above, below) in zip(LEVELS, figure.subplots(2, 3, sharey="row").T, strict=True):
+        depth_map, depths, counts = (x if xp is np else x.get() for x in flood(elevation, level))
+        np.testing.assert_array_equal(depth_map, np.maximum(level - terrain, 0))
+        np.testing.assert_array_equal(depths, level - terrain[terrain < level])
+        np.testing.assert_array_equal(counts, np.bincount(depths // BAND, minlength=BANDS))
+        print(f"At {level} m, {len(depths)} of {terrain.size} cells flood; results match NumPy's")
 
-    results = (flooded, depths, depth_map, peaks)
-    flooded, depths, depth_map, peaks = (a if xp is np else a.get() for a in results)
-    np.testing.assert_array_equal(flooded, np.maximum(terrain, WATER_LEVEL))
-    np.testing.assert_array_equal(depths, WATER_LEVEL - terrain[terrain < WATER_LEVEL])
-    np.testing.assert_array_equal(depth_map, np.maximum(WATER_LEVEL - terrain, 0))
-    np.testing.assert_array_equal(peaks, np.argwhere(terrain > PEAK_LEVEL))
-    print(f"{len(depths)} of {terrain.size} cells flood; all four results match NumPy's")
-
-    figure = Figure(figsize=(10, 8), layout="constrained")
-    panels = figure.subplots(2, 2).ravel()
-    panels[0].imshow(flooded, cmap="terrain")
-    panels[0].set_title(f"masked_fill: flooded to {WATER_LEVEL} m")
-    panels[1].hist(depths, bins=range(0, depths.max() + 5, 4))
-    panels[1].set(title="masked_select: the flooded cells", xlabel="depth, m", ylabel="cells")
-    figure.colorbar(panels[2].imshow(depth_map, cmap="Blues"), label="depth, m")
-    panels[2].set_title("masked_scatter: depths back on the map")
-    panels[3].imshow(terrain, cmap="gray")
-    panels[3].scatter(peaks[:, 1], peaks[:, 0], s=1, color="red")
-    panels[3].set_title(f"nonzero: cells above {PEAK_LEVEL} m")
+        above.imshow(terrain, cmap="gray")
+        above.imshow(np.ma.masked_equal(depth_map, 0), cmap="Blues", vmin=-100, vmax=BAND * BANDS)
+        above.set(title=f"Water at {level} m", xticks=[], yticks=[])
+        below.stairs(counts, np.arange(BANDS + 1) * BAND, fill=True)
+        below.set(xlabel="depth, m", ylabel="cells")
     figure.savefig(picture)
     print(f"Saved {picture}")
 

@@ -1,4 +1,4 @@
-"""Route each token to its two best experts, and combine their answers."""
+"""Route each token to its experts, and mix their answers. The host never waits."""
 
 import torch
 from torch import Tensor
@@ -6,46 +6,27 @@ from torch.nn.functional import grouped_mm
 
 import maskops
 
-EXPERTS, CHOICES = 8, 2
 
-
-def inputs(device: str, tokens: int = 4096, width: int = 1024) -> tuple[Tensor, ...]:
-    """The tokens, the router's choices and their weights, and each expert's matrix."""
-    scores = torch.randn(tokens, EXPERTS, device=device) + torch.arange(EXPERTS, device=device) / 4
-    best, choices = scores.topk(CHOICES)
-    matrices = torch.randn(EXPERTS, width, width, device=device) / width**0.5
-    x = torch.randn(tokens, width, device=device)
-    return x.bfloat16(), choices, best.softmax(1).bfloat16(), matrices.bfloat16()
-
-
-def with_maskops(x: Tensor, choices: Tensor, weights: Tensor, matrices: Tensor) -> Tensor:
-    groups = maskops.group_by(choices, EXPERTS, dtype="int32", mode="drop")
-    routed = maskops.at(x)[groups.order // CHOICES].get(mode="drop")
+def mix_experts(x: Tensor, choices: Tensor, weights: Tensor, matrices: Tensor) -> Tensor:
+    """`choices` and `weights` have a row for each token. Each expert is one of the matrices."""
+    routed, groups = route(x, choices, len(matrices))
     answers = grouped_mm(routed, matrices, offs=groups.offsets[1:])
-    return _mix(maskops.at(answers)[groups.ranks].get(mode="drop"), weights)
+    return mix(answers, groups.ranks, weights)
 
 
-def plain(x: Tensor, choices: Tensor, weights: Tensor, matrices: Tensor) -> Tensor:
-    answers = x.new_empty(*choices.shape, x.shape[1])
-    for expert, matrix in enumerate(matrices):
-        token, choice = torch.where(choices == expert)
-        answers[token, choice] = x[token] @ matrix
-    return _mix(answers, weights)
+@maskops.jit
+def route(x: Tensor, choices: Tensor, experts: int) -> tuple[Tensor, maskops.Groups]:
+    groups = maskops.group_by(choices, experts, dtype="int32", mode="drop")
+    return maskops.at(x)[groups.order // choices.shape[1]].get(mode="drop"), groups
 
 
-def workaround(x: Tensor, choices: Tensor, weights: Tensor, matrices: Tensor) -> Tensor:
-    experts, order = choices.flatten().to(torch.uint8).sort(stable=True)
-    numbers = torch.arange(EXPERTS, device=x.device, dtype=torch.uint8)
-    ends = torch.searchsorted(experts, numbers, right=True, out_int32=True)
-    answers = grouped_mm(x.index_select(0, order // CHOICES), matrices, offs=ends)
-    unsorted = torch.empty_like(answers).index_copy_(0, order, answers)
-    return _mix(unsorted.view(len(x), CHOICES, -1), weights)
-
-
-def _mix(answers: Tensor, weights: Tensor) -> Tensor:
-    return torch.lerp(answers[:, 0], answers[:, 1], weights[:, 1:])  # the two weights sum to 1
+@maskops.jit
+def mix(answers: Tensor, ranks: Tensor, weights: Tensor) -> Tensor:
+    return (maskops.at(answers)[ranks].get(mode="drop") * weights[:, :, None]).sum(1)
 
 
 if __name__ == "__main__":
-    mixed = with_maskops(*inputs("cuda" if torch.cuda.is_available() else "cpu", 100, 64))
-    print(f"the result has shape {tuple(mixed.shape)}")
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        x, matrices = torch.randn(100, 64).bfloat16(), torch.randn(8, 64, 64).bfloat16()
+        scores, choices = torch.randn(100, 8).topk(2)
+    print(tuple(mix_experts(x, choices, scores.softmax(1).bfloat16(), matrices).shape))

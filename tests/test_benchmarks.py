@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks import report
 from benchmarks.__main__ import SUITES
+from benchmarks.pipeline_cases import PIPELINES
 from benchmarks.records import Result, Run
 from benchmarks.tables import run_tables
-from tests.paths import has_gpu, installed
+from tests.paths import TORCH_PATHS, has_gpu, installed, on
 
 needs_frameworks = pytest.mark.skipif(
     not all(map(installed, ("torch", "jax", "triton"))), reason="needs torch, JAX and Triton"
@@ -39,11 +42,54 @@ def test_tables_compare_the_slower_time_with_the_fastest_peer():
 @needs_frameworks
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_suite_lists_the_cases_of_its_saved_run(suite):
-    run = report.saved(suite)
+    run = report.saved(suite) if suite in report.FILES else None
     seed = [f"--seed={run.conditions['seed']}"] if suite == "random" else []
     done = benchmark(suite, "--list", *seed)
     assert done.returncode == 0, done.stderr
-    assert sorted(done.stdout.splitlines()) == sorted(result.case for result in run.results)
+    assert set(done.stdout.splitlines()) >= {result.case for result in (run.results if run else ())}
+
+
+def small_inputs(pipeline, xp):
+    return pipeline.vary(pipeline.inputs(xp, 96 if pipeline.sizes[0] <= 1024 else 5000), 3)
+
+
+@pytest.mark.skipif(not (has_gpu() and installed("cupy")), reason="needs CuPy on a GPU")
+@pytest.mark.parametrize("pipeline", PIPELINES, ids=lambda pipeline: pipeline.name)
+def test_a_pipeline_agrees_with_its_cupy_peers(pipeline):
+    import cupy
+
+    from benchmarks.steps import check
+
+    inputs = small_inputs(pipeline, cupy)
+    for peer in filter(None, (pipeline.plain, pipeline.expert)):
+        check(pipeline.jitted(np)(*inputs), pipeline.whole(partial(peer, cupy))(*inputs))
+
+
+@on(TORCH_PATHS)
+@pytest.mark.parametrize("pipeline", [p for p in PIPELINES if p.eager], ids=lambda p: p.name)
+def test_a_pipeline_agrees_with_its_torch_peers(path, pipeline):
+    import torch
+
+    from benchmarks.steps import check
+
+    inputs = [path.array(x) if hasattr(x, "shape") else x for x in small_inputs(pipeline, np)]
+    got = pipeline.jitted(torch)(*inputs)
+    for peer in filter(None, (pipeline.eager, pipeline.compiled)):
+        check(got, pipeline.whole(partial(peer, torch))(*inputs))
+
+
+@on(TORCH_PATHS)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch-geometric's, of torch.jit
+@pytest.mark.parametrize(
+    "name", ["GraphSAGE", "Graph convolution", "Graph attention", "Mixture of experts"]
+)
+def test_a_network_agrees_with_its_torch_peer(path, name):
+    pytest.importorskip("torch_geometric")
+    from benchmarks.pipeline_cases.networks import NETWORKS
+    from benchmarks.steps import check
+
+    inputs, ours, eager = NETWORKS[name][0](path.device, 17)
+    check(ours(*inputs(0)), eager(*inputs(0)))
 
 
 @needs_frameworks

@@ -1,61 +1,73 @@
-"""Each example runs, and gives what the plain code that it replaces gives."""
+"""Each example runs, and gives what the plain code that it replaces gives.
 
-import importlib
+The benchmark's pipelines hold the peers of the others: see `test_benchmarks.py`.
+"""
+
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.checks import fetch
 from tests.paths import TORCH_PATHS, on
 
-SIZES = {
-    "prune_splats": (500,),
-    "unpad_attention": (3, 20),
-    "filter_graph": (50, 900),
-    "constrained_decoding": (3, 1000),
-    "mixture_of_experts": (70, 64),
-    "graph_layer": (900,),
-}
-TOLERANCES = {"mixture_of_experts": 0.03, "graph_layer": 1e-5}
-ARRAY_SIZES = {"particles": (3001,), "label_statistics": (70, 90), "sum_by_key": (5000, 37)}
+SCRIPTS = {path.stem: path for path in (Path(__file__).parents[1] / "examples").glob("*.py")}
 
 
 @on(TORCH_PATHS)
-@pytest.mark.parametrize("name", SIZES)
-def test_torch_pipeline(path, name):
+def test_subgraph(path):
     import torch
 
-    example, tolerance = importlib.import_module(f"examples.{name}"), TOLERANCES.get(name, 0)
-    inputs = example.inputs(path.device, *SIZES[name])
-    for peer in (example.plain, getattr(example, "workaround", example.plain)):
-        got, expected = example.with_maskops(*inputs), peer(*inputs)
-        torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance)
+    from examples.filter_graph import subgraph
+
+    with torch.device(path.device):
+        ends, attributes, keep = torch.randint(0, 50, (2, 900)), torch.randn(900, 8), torch.rand(50)
+    keep = keep < 0.7
+    kept = keep[ends].all(0)
+    expected = (keep.cumsum(0) - 1)[ends[:, kept]], attributes[kept]
+    torch.testing.assert_close(subgraph(ends, attributes, keep), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ARRAY_SIZES)
-def test_array_program(name):
-    """On CuPy where it is installed, and else on NumPy."""
-    example = importlib.import_module(f"examples.{name}")
-    inputs, leaves = example.inputs(*ARRAY_SIZES[name]), []
-    for function in (example.with_maskops, example.plain):
-        leaves.append([])
-        fetch(leaves[-1].append, function(*inputs))
-    assert leaves[0]
-    for got, expected in zip(*leaves, strict=True):
-        example.xp.testing.assert_allclose(got, expected, rtol=1e-5)
+@on(TORCH_PATHS)
+def test_unpadded_attention(path):
+    import torch
+
+    from examples.unpad_attention import attend_in_turn, unpadded
+
+    with torch.device(path.device):
+        operands, valid = torch.randn(3, 2, 20, 8), torch.arange(20) < torch.tensor([[20], [7]])
+    padded = torch.nn.functional.scaled_dot_product_attention(*operands, attn_mask=valid[:, None])
+    got = unpadded(attend_in_turn, *operands, valid)
+    torch.testing.assert_close(got, padded * valid[..., None], rtol=1e-3, atol=1e-3)
+
+
+@on(TORCH_PATHS)
+def test_constrained_decoding(path):
+    from examples.constrained_decoding import constrain
+
+    random = np.random.default_rng(0)
+    logits, allowed = random.random((3, 1000), "f"), random.random((3, 1024)) < 0.5
+    words = np.packbits(allowed, 1, bitorder="little").view("i4")
+    got = constrain(*map(path.array, (logits, words, np.array(-np.inf, "f"))))
+    np.testing.assert_array_equal(path.numpy(got), np.where(allowed[:, :1000], logits, -np.inf))
 
 
 def test_neighbour_lists():
-    jax = pytest.importorskip("jax")
-    from examples.neighbour_lists import inputs, plain, with_maskops
+    pytest.importorskip("jax")
+    from examples.neighbour_lists import CAPACITY, NOBODY, list_neighbours
 
-    for got, expected in zip(jax.jit(with_maskops)(*inputs(70)), plain(*inputs(70)), strict=True):
-        np.testing.assert_array_equal(got, expected, strict=True)
+    random = np.random.default_rng(0)
+    candidates, near = random.integers(0, 70, (70, 512), "i4"), random.random((70, 512)) < 0.18
+    lists, counts = list_neighbours(candidates, near)
+    assert counts.tolist() == near.sum(1).tolist()
+    for got, row, hits in zip(lists.tolist(), candidates, near, strict=True):
+        assert got == [*row[hits], *[NOBODY] * CAPACITY][:CAPACITY]
 
 
-@pytest.mark.parametrize("name", [*SIZES, *ARRAY_SIZES, "neighbour_lists", "shards"])
-def test_runs_as_a_script(name, capsys, request):
-    pytest.importorskip("torch" if name in SIZES else "numpy" if name in ARRAY_SIZES else "jax")
-    runpy.run_path(str(request.config.rootpath / "examples" / f"{name}.py"), run_name="__main__")
+@pytest.mark.parametrize("name", sorted(SCRIPTS.keys() - {"demo"}))
+def test_runs_as_a_script(name, capsys):
+    for framework in ("torch", "jax"):
+        if f"import {framework}" in SCRIPTS[name].read_text():
+            pytest.importorskip(framework)
+    runpy.run_path(str(SCRIPTS[name]), run_name="__main__")
     assert any(character.isdigit() for character in capsys.readouterr().out)

@@ -5,12 +5,13 @@ import itertools
 import random
 import time
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 
 import maskops
-from benchmarks.jit_cases import PIPELINES
+from benchmarks.pipeline_cases import PIPELINES
 from maskops import at, jit
 from maskops._dispatch import dispatch
 from maskops._program import program as ir
@@ -52,15 +53,27 @@ def launches_and_waits(path, function, *arguments):
         ("Particles", 20_000, 4, 2),
         ("Clipping", 48, 21, 1),
         ("Voxels", 5000, 16, 3),
+        ("Join", 20_000, 8, 1),
+        ("Sums by key", 20_000, 2, 1),
+        ("Splitting", 20_000, 11, 1),
+        ("Transport", 20_000, 10, 2),
+        ("Labels", 96, 7, 1),
+        ("Search", 20_000, 14, 2),
+        ("Assembly", 20_000, 17, 2),
+        ("Run lengths", 20_000, 8, 1),
+        ("Events", 3000, 12, 2),
     ],
 )
 def test_each_pipeline(path, name, size, launches, waits):
     pipeline = BY_NAME[name]
     inputs = pipeline.inputs(np, size)
-    kernels, waited = launches_and_waits(path, pipeline.ours, *inputs)
-    assert (len(kernels), waited) == (launches, waits)
-    expected = plainly(pipeline.plain, np, *inputs)
-    for got, right in zip(run(path, jit(pipeline.ours), *inputs), expected, strict=True):
+    if pipeline.loop:  # one level of the search
+        inputs = *inputs[:3], np.arange(0, len(inputs[2]), 3), 1
+    function = partial(pipeline.ours, np)
+    kernels, waited = launches_and_waits(path, function, *inputs)
+    assert (len(kernels), waited) == (launches, waits), kernels
+    results = run(path, jit(function), *inputs)
+    for got, right in zip(results, plainly(pipeline.plain, np, *inputs), strict=True):
         np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-2 * (name == "Clipping"))
 
 
@@ -116,8 +129,11 @@ def test_what_is_fused(path, name):
 
 @on(KERNEL_PATHS)
 def test_the_log_shows_the_kernels(path, caplog):
+    def above(x, threshold):
+        return x[x > threshold]
+
     caplog.set_level("DEBUG", "maskops")
-    run(path, jit(BY_NAME["x[x > t]"].ours), X, 0.0)
+    run(path, jit(above), X, 0.0)
     assert caplog.messages[-1].startswith("jit of above")
     assert caplog.messages[-1].endswith("kernels: pack, select")
 
@@ -148,10 +164,12 @@ def blank_inputs(pipeline, size):
     ]
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize(
+    "name", ["x[x > t]", "Revenue", "Summary", "Particles", "Clipping", "Voxels"]
+)
 def test_1000_lengths_need_few_traces_and_kernels(unlaunched, name):
     (variants, answers), pipeline, draw = unlaunched, BY_NAME[name], random.Random(0)
-    function, largest = jit(pipeline.ours), 2048 if name == "Clipping" else 2**22
+    function, largest = pipeline.jitted(np), 2048 if name == "Clipping" else 2**22
     whole = blank_inputs(pipeline, largest)
     for _ in range(1000):
         length = round(largest ** draw.uniform(0.3, 1))

@@ -31,6 +31,7 @@ EXACT = [
     "a[1:]", "a[:-1]", "a[::2]", "a[:k]", "a[..., 0]", "a[:, None]", "a[None]", "a[:, 1:]", "a[k]",
     "a[:, 0]", "a.ravel()", "a.reshape(-1, 1)", "xp.reshape(a, (a.shape[0], -1))", "transposed(a)",
     "xp.broadcast_to(a, (2, *a.shape))", "xp.concatenate([a, b])", "xp.concatenate([a, a], -1)",
+    "xp.concatenate([a[:1], b, a[-1:]])", "xp.concatenate([a[1:], xp.ones_like(b[:1])])",
     "xp.stack([a, b])", "xp.stack([a, b, a], -1)", "xp.zeros_like(a)", "xp.ones_like(a)",
     "xp.full_like(f, s)", "zeros(a, b.shape[0] + k)", "arange(a, a.shape[0])", "a * a.shape[0]",
     "i.sum()", "m.sum()", "xp.sum(i, 0)", "i.sum(-1)", "a.any()", "xp.all(a)", "m.any(-1)",
@@ -54,6 +55,8 @@ SELECTING = [
     "mo.segment_reduce(a[m], 'max', ids=ids(i)[m], num_segments=8) + 0",
     "mo.segment_reduce(a[m], 'argmin', ids=ids(i)[m], num_segments=8)",
     "mo.segment_reduce(a, 'count', ids=ids(i), num_segments=k, where=m)",
+    "mo.segment_reduce(a, 'min', ids=ids(i), num_segments=9, where=m, fill_value=1) + 0",
+    "get(a, index(i, a) + k)[m]", "get(a, (index(i, a) + k)[m])", "get(j, index(i, j) + k).sum()",
     "mo.group_by(ids(i), 8).order", "mo.repeat(a, ids(i) & 3, 0)",
     "mo.take_along_axis(a, index(i, a), 0)",
 ]

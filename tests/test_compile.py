@@ -44,6 +44,7 @@ def fuse_into_each_reader(x, rows, index):
     return (
         *maskops.masked_select((x + 1, small), keep),
         *(np.exp(x) // x, np.sqrt(rows[index[:9]]).max(0), (x[keep] / 3).sum(), small.cumsum()),
+        *(maskops.repeat(x, index[index] + 1), np.concatenate([x[:1], x[index[::-1]]])),
         maskops.at(x * 2)[small].add(np.hypot(x, x), where=keep, mode="drop"),
     )
 

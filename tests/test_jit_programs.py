@@ -51,17 +51,17 @@ def launches_and_waits(path, function, *arguments):
         ("Revenue", 20_000, 2, 0),
         ("Summary", 20_000, 3, 1),
         ("Particles", 20_000, 4, 2),
-        ("Clipping", 48, 21, 1),
+        ("Clipping", 48, 15, 1),
         ("Voxels", 5000, 16, 3),
-        ("Join", 20_000, 8, 1),
+        ("Join", 20_000, 2, 1),
         ("Sums by key", 20_000, 2, 1),
-        ("Splitting", 20_000, 11, 1),
-        ("Transport", 20_000, 10, 2),
-        ("Labels", 96, 7, 1),
-        ("Search", 20_000, 14, 2),
-        ("Assembly", 20_000, 17, 2),
-        ("Run lengths", 20_000, 8, 1),
-        ("Events", 3000, 12, 2),
+        ("Splitting", 20_000, 9, 1),
+        ("Transport", 20_000, 7, 2),
+        ("Labels", 96, 3, 1),
+        ("Search", 20_000, 8, 2),
+        ("Assembly", 20_000, 15, 2),
+        ("Run lengths", 20_000, 6, 1),
+        ("Events", 3000, 8, 2),
     ],
 )
 def test_each_pipeline(path, name, size, launches, waits):
@@ -81,6 +81,7 @@ def by_ids(x, ids, **options):
     return maskops.segment_reduce(x, "sum", ids=ids, num_segments=3000, mode="drop", **options)
 
 
+NINE = {"num_segments": 9, "mode": "drop"}
 FUSED = {
     "results of one shape": (lambda x, i: (x * 2 + 1, np.exp(x) > i, -i), "store", 0),
     "slices and broadcasts": (lambda x, i: x[1:, None] - x[:-1, None] * x[:4], "store", 0),
@@ -90,7 +91,14 @@ FUSED = {
         "copy_and_accumulate store",
         0,
     ),
-    "a gather": (lambda x, i: x[i // 2] * x[i // 2] + x, "check store", 1),
+    "a gather": (lambda x, i: x[i // 2] * x[i // 2] + x, "store", 1),
+    "two gathers": (lambda x, i: (x[i // 2], x[i[i]]), "store", 1),
+    "a gather of rows": (lambda x, i: x.reshape(-1, 4)[i // 4] + 1, "store check store", 1),
+    "a count and a mean": (
+        lambda x, i: np.add(*maskops.segment_reduce(x, ("count", "mean"), ids=i % 9, **NINE)),
+        "copy_and_accumulate copy_and_accumulate store",
+        0,
+    ),
     "one that drops": (lambda x, i: at(x)[i * 2].get(mode="drop") + 1, "store", 0),
     "a fill": (lambda x, i: maskops.masked_fill(x * x, i > 7, 0.0) + 1, "store", 0),
     "ids, values and where": (
@@ -114,7 +122,7 @@ FUSED = {
     "two masks": (lambda x, i: (x[i > 99], x[x > -0.5]), "pack pack select select", 1),
     "every kind of check": (
         lambda x, i: (x[i], maskops.masked_scatter(x, x > 0, x[:2000]), at(x)[i].add(1)),
-        "check store pack scatter copy_and_accumulate",
+        "store pack scatter copy_and_accumulate",
         1,
     ),
 }

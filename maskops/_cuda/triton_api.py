@@ -186,6 +186,7 @@ def _interpreted_language(kernel: Any) -> Iterator[None]:
         scope.set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
         scope.set_attr(intrinsics, "popcount", _popcount)
         scope.set_attr(intrinsics, "math", _math)
+        scope.set_attr(intrinsics, "set_flag", _set_flag)
         scope.set_attr(subnormals, "restore", lambda *_: None)  # its atomics lose nothing
         memory = _SharedMemory()
         for name in ("put", "put_hits", "put_positions", "get", "count_off"):
@@ -218,6 +219,11 @@ def _broadcast(_builder: Any, handle: Any, shape: Sequence[int]) -> Any:
 def _splat(builder: Any, block_type: Any, handle: Any) -> Any:
     """Spread a scalar. The interpreter would give a comparison the dtype of its operands."""
     return _broadcast(builder, handle, block_type.shape)
+
+
+def _set_flag(flag: Any, wanted: Any) -> None:
+    if wanted.handle.data.any():
+        tl.store(flag, 1)
 
 
 def _popcount(words: Any) -> Any:

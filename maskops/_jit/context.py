@@ -9,31 +9,43 @@ import numpy as np
 from maskops._core.access import Access, Write
 from maskops._core.dtypes import BOOL, INT64
 from maskops._core.view import View
+from maskops._jit.formulas import Formulas, is_real
 from maskops._jit.graph import Graph, made_by
 from maskops._jit.jobs import Steps
 from maskops._ops.context import Context
 from maskops._ops.inputs import Input
 from maskops._primitives.base import ArraySpec, Primitive, Question, gpu
 from maskops._primitives.checks import CheckIndices
+from maskops._primitives.groups import Finish
 from maskops._primitives.indexing import Gather
 from maskops._primitives.masks import Fill
-from maskops._program.lazy import Job, Memory
+from maskops._program.lazy import Check, Job, Memory
 from maskops._program.trace import Trace, Wait
 
 
 class LazyContext(Context):
-    """Collects an operation's primitives as one job. Fills and simple gathers become formulas."""
+    """Collects an operation's primitives as one job.
+
+    Fills, simple gathers and `Finish` become formulas instead.
+    """
 
     def __init__(self, subject: Input, graph: Graph, inputs: Sequence[View]) -> None:
         super().__init__(subject, graph.trace)
         self._graph, self._inputs, self._advice = graph, inputs, ""
         self._steps: list[Callable[[Trace], Any]] = []
         self._own: list[Memory] = []
+        self._finishes: dict[View, Finish] = {}  # by their results
 
     def finish(self, results: Sequence[View]) -> list[View]:
         """Give the operation's results, which wait for its job."""
         job = self._graph.add(Steps(self._inputs, self._steps))
-        return [made_by(job, out) if out.owner.memory in self._own else out for out in results]
+
+        def made(view: View) -> View:
+            return made_by(job, view) if view.owner.memory in self._own else view
+
+        finishes = map(self._finishes.get, results)
+        pairs = zip(results, finishes, strict=True)
+        return [self._finished(finish, made) if finish else made(out) for out, finish in pairs]
 
     def bind(self, primitive: Primitive, *, temporary: bool = False) -> list[View]:
         if type(primitive) is Gather and not temporary and all(map(_is_simple, primitive.reads)):
@@ -49,11 +61,15 @@ class LazyContext(Context):
         return out
 
     def run(self, primitive: Primitive, outs: Sequence[View]) -> None:
-        self._steps.append(partial(primitive.on_gpu, outs=outs))
+        if type(primitive) is Finish and _is_arithmetic(primitive):
+            self._finishes[outs[0]] = primitive  # which is an operation's last step
+        else:
+            self._steps.append(partial(primitive.on_gpu, outs=outs))
 
     def ask(self, question: Question) -> Wait:
         """Start at once, and so on all that the operation has done before."""
         self._graph.compute(self._inputs)
+        self._inputs = []  # or the job would count as a second reader, and have them stored
         while self._steps:
             self._steps.pop(0)(self._graph.trace)
         return self._graph.ask(question, [], self._advice)
@@ -71,6 +87,17 @@ class LazyContext(Context):
     def would_sort(self, write: Write, deterministic: bool) -> bool:
         return gpu.would_sort(self._graph.trace, write, deterministic)
 
+    def _finished(self, finish: Finish, made: Callable[[View], View]) -> View:
+        (is_mean, fill_value, counts), totals = finish.epilogue, made(finish.totals)
+        assert counts is not None
+        formulas, counts = Formulas(self._graph, totals.shape), made(counts)
+        if is_mean:
+            totals = formulas.of("divide", totals.dtype, totals, counts)
+        if not fill_value:
+            return formulas.cast(totals, finish.dtype)
+        is_empty = formulas.test("equal", counts.dtype, counts, 0)
+        return formulas.where(is_empty, fill_value, totals, finish.dtype)
+
     def _gather(self, access: Access) -> View:
         plan, formula = access.plan, self._graph.formula
         items, steps = plan.window(plan.x)
@@ -80,7 +107,8 @@ class LazyContext(Context):
             indices = [self._widened(view) if view.dtype.kind == "u" else view for view in given]
             sizes = [index.size for index in plan.indices]
             indexed, checks = [*zip(sizes, steps, strict=True)], self._checks(access)
-            items = formula("load", [items, *indices], spec, indexed=indexed, checks=checks)
+            inputs = [items, *indices, *(masks if checks else ())]
+            items = formula("load", inputs, spec, indexed=indexed, checks=checks)
             if plan.bounds.mode == "drop":
                 masks += map(self._are_within, indices, sizes)
         for mask in masks:
@@ -88,18 +116,20 @@ class LazyContext(Context):
         return items
 
     def _checks(self, access: Access) -> list[Job]:
-        """Check the indices in a pass of their own, since a reader may not visit them all."""
         if not access.plan.is_checked:
             return []
         inputs = [*(index.positions for index in access.plan.indices), *access.where]
         sizes = (number for index in access.plan.indices for number in (index.size, index.axis))
-        check, advice = CheckIndices(access.without_operands()), self._advice
-        steps: list[Callable[[Trace], Any]] = [
-            lambda trace: trace.refuse_waiting(advice),
-            partial(check.on_gpu, outs=[]),
-        ]
+        bare, advice = access.without_operands(), self._advice
+        job: Job = Check([], bare, advice)
+        if access.updates != access.items:  # rows are cheaper to check in a pass of their own
+            steps: list[Callable[[Trace], Any]] = [
+                lambda trace: trace.refuse_waiting(advice),
+                partial(CheckIndices(bare).on_gpu, outs=[]),
+            ]
+            job = Steps(inputs, steps)
         key = CheckIndices, *inputs, *sizes
-        return [self._graph.share(key, lambda: self._graph.add(Steps(inputs, steps)))]
+        return [self._graph.share(key, partial(self._graph.add, job))]
 
     def _widened(self, indices: View) -> View:
         return self._graph.formula("cast", [indices], ArraySpec(indices.shape, INT64))
@@ -126,6 +156,11 @@ def _is_simple(access: Access) -> bool:
         and plan.listing == tuple(range(plan.last))
         and not any(view.immediate or view.dtype == np.uint64 for view in given)
     )
+
+
+def _is_arithmetic(finish: Finish) -> bool:
+    fill_value = finish.epilogue.fill_value
+    return is_real(finish.dtype) and (not fill_value or _are_plain(fill_value))
 
 
 def _are_plain(*views: View) -> bool:

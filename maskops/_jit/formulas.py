@@ -129,8 +129,12 @@ def read_dtype(graph: Graph, dtype: Any, default: DType) -> DType:
     return graph.dialect.result_type(lambda x: getattr(x, method)(dtype), [sample]).dtype
 
 
+def is_real(dtype: DType) -> bool:
+    return dtype == BOOL or dtype in INTEGERS or (is_float(dtype) and not is_scale(dtype))
+
+
 def require_real(dtype: DType) -> None:
-    if not (dtype == BOOL or dtype in INTEGERS or (is_float(dtype) and not is_scale(dtype))):
+    if not is_real(dtype):
         raise BadTypeError(f"arithmetic on {dtype} cannot be traced; do it outside the function")
 
 

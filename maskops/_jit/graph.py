@@ -151,6 +151,7 @@ class Graph:
             wait = question.on_gpu(self.trace)
 
         def answer() -> int:
+            self.trace.launch_checks()
             number: int = wait()
             self.trace.settle()
             return number

@@ -14,7 +14,7 @@ from maskops._core.view import View
 from maskops._jit.jobs import SelectRows, kin_of, lower
 from maskops._jit.origins import call_from
 from maskops._jit.trace import LazyTrace
-from maskops._program.lazy import Formula, Job, key_of, pending_job
+from maskops._program.lazy import Check, Formula, Job, key_of, pending_job
 
 MOST_WEIGHT = 160  # of one kernel's formulas; see `_weight`. That takes a second or two to compile.
 _MOST_TOGETHER, _LOOKAHEAD = 16, 64  # jobs in one launch, and how far ahead they are sought
@@ -26,13 +26,20 @@ def compute(trace: LazyTrace, reader: Job, stored: Sequence[View] = ()) -> None:
         if type(job) is Formula:
             job.is_kept = True
     jobs, origin = deque(_plan(reader)), trace.origin
+    for check in (job for job in jobs if type(job) is Check):
+        trace.origin = check.origin
+        call_from(trace.origin, trace.gather_checks.expect, check)
     while jobs:
         if jobs[0].is_done:
             jobs.popleft()
             continue
         trace.origin = jobs[0].origin
-        call_from(trace.origin, lower, trace, _together(jobs))
-        trace.release()
+        if type(jobs[0]) is Check:
+            trace.gather_checks.raise_later(jobs[0])
+            jobs[0].is_done = True
+        else:
+            call_from(trace.origin, lower, trace, _together(jobs))
+            trace.release()
     trace.origin = origin
 
 
@@ -55,7 +62,7 @@ def _plan(root: Job) -> list[Job]:
         if type(job) is not Formula or job.is_kept:
             planned.append(job)
             readers = {job if type(job) is SelectRows else kin_of(job)}
-        for needed in _needs(job):
+        for needed in (*_needs(job), *(check for check in job.checks if not check.is_done)):
             if needed not in kernels:
                 heapq.heappush(waiting, (-needed.number, needed))
             kernels[needed] |= readers
@@ -65,8 +72,8 @@ def _plan(root: Job) -> list[Job]:
 
 
 def _needs(job: Job) -> list[Job]:
-    jobs = (*map(pending_job, job.inputs), *job.checks)
-    return [needed for needed in jobs if needed and not (needed.is_done or _is_packed(job, needed))]
+    jobs = map(pending_job, job.inputs)
+    return [needed for needed in jobs if needed and not _is_packed(job, needed)]
 
 
 def _is_packed(reader: Job, needed: Job) -> bool:

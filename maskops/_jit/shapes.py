@@ -126,16 +126,23 @@ def _join(call: Call, arrays: Sequence[Traced], /, axis: int = 0) -> Traced:
             (piece, out.with_axes(piece.shape, out.strides, start * step))
             for piece, start in zip(pieces, starts, strict=True)
         ]
-        # A stack's pieces may interleave, and in one launch they fill each sector at once.
-        count = _PIECES_PER_LAUNCH if call.name == "stack" else 1
-        for first in range(0, len(pairs), count):
-            if dtype.itemsize <= 8:
-                gpu.store(trace, *zip(*pairs[first : first + count], strict=True))
-            for piece, window in pairs[first : first + count] * (dtype.itemsize > 8):
+        if dtype.itemsize > 8:
+            for piece, window in pairs:
                 gpu.copy(trace, piece, window)
+            return
+        # A stack's pieces may interleave, and in one launch they fill each sector at once.
+        launches = _in_batches([pair for pair in pairs if pair[0].size > 1], call.name == "stack")
+        singles = _in_batches([pair for pair in pairs if pair[0].size == 1], True)
+        for many, few in itertools.zip_longest(launches, singles):
+            gpu.store(trace, *zip(*many or (), *few or (), strict=True))
 
     spec = ArraySpec(pieces[0].along(axis, classified(length)).shape, dtype)
     return Traced(graph, graph.lowered(pieces, spec, lowering))
+
+
+def _in_batches(pieces: list[Any], share_launches: bool) -> list[list[Any]]:
+    count = _PIECES_PER_LAUNCH if share_launches else 1
+    return [pieces[first : first + count] for first in range(0, len(pieces), count)]
 
 
 @traces("zeros_like")

@@ -10,6 +10,7 @@ from typing import Any
 from maskops._core.trees import leaves_in
 from maskops._core.view import Device, View
 from maskops._cuda.variant import Variant
+from maskops._jit.checks import Checks
 from maskops._jit.jobs import lower
 from maskops._jit.origins import Origin, call_from
 from maskops._primitives.base import ArraySpec
@@ -28,6 +29,7 @@ class LazyTrace(Trace):
         self.knows_results = False  # until then, any array may turn out to be one
         self.has_failed = False  # on a run-time value, which no condition tells from others
         self._promised = weakref.WeakValueDictionary[int, Memory]()  # by the address's variable
+        self._gather_checks: Checks | None = None
         self._holder: Memory | None = None
         self._held: dict[int, weakref.ref[Memory] | None] = {}  # by the owner's variable
 
@@ -77,6 +79,21 @@ class LazyTrace(Trace):
     def defer(self, wait: Wait, look: Callable[[int], None]) -> None:
         super().defer(wait, partial(self._look_from, self.origin, look))
 
+    @property
+    def gather_checks(self) -> Checks:
+        self._gather_checks = self._gather_checks or Checks(self)
+        return self._gather_checks
+
+    def launch_checks(self) -> None:
+        """Make the checks that are still due, since the host is about to wait."""
+        checks, self._gather_checks = self._gather_checks, None
+        if checks:
+            checks.close()
+
+    def settle(self) -> None:
+        self.launch_checks()
+        super().settle()
+
     def once(self, derive: Callable[..., Any], view: View, *arguments: Any, tag: Any = None) -> Any:
         """Keep what is derived from an array, and its scratch, for as long as the array."""
         if type(view.owner) is not Lazy:
@@ -115,7 +132,7 @@ class LazyTrace(Trace):
 
     def close(self) -> None:
         """Let go of the call's arrays, whatever still refers to the trace."""
-        self._known, self.inputs, self._checks = {}, [], []
+        self._known, self.inputs, self._checks, self._gather_checks = {}, [], [], None
 
     def _keep_promises(self, values: Sequence[Any]) -> None:
         monomials = (m for value in values if type(value) is Symbol for m in value.terms)

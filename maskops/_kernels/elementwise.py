@@ -37,14 +37,26 @@ class Axis(NamedTuple):
 
 
 @triton.jit
-def store(expression: Expression, outs: tl.tuple, length: tl.tensor, BLOCK: tl.constexpr) -> None:
-    """Write each result along its walk."""
+def store(
+    expression: Expression,
+    outs: tl.tuple,
+    length: tl.tensor,
+    singles: Expression | tl.tuple,
+    single_outs: tl.tuple,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Write each result along its walk. The first program also writes any that are one item."""
     first = tl.program_id(0).to(length.dtype) * BLOCK
     position = first + tl.arange(0, BLOCK)[:, None]
     if first + BLOCK <= length:
         _store(expression, outs, position, tl.full([BLOCK, 1], 1, tl.int1))
     else:
         _store(expression, outs, position, position < length)
+    if len(single_outs) > 0:
+        if first == 0:
+            _store(
+                singles, single_outs, tl.zeros([1, 1], length.dtype), tl.full([1, 1], 1, tl.int1)
+            )
 
 
 @triton.jit

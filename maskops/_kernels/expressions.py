@@ -11,12 +11,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from maskops._kernels import operators
+from maskops._kernels import intrinsics, operators
 from maskops._kernels.formats import Format, to_bits, to_number
 from maskops._kernels.positions import any_in_vector, dot, row_among, unravel
 
 KEPT = tl.constexpr("")  # the L2's default policy
-OPERATORS = ("number", "position", "load", "guard", "where", *operators.NAMES)
+OPERATORS = ("number", "position", "load", "guard", "outside", "flag", "where", *operators.NAMES)
 
 
 class Walk(NamedTuple):
@@ -40,6 +40,8 @@ class Step(NamedTuple):
     | "position" | | The position |
     | "load" | A guard, and any indices | Items of the walk `given` |
     | "guard" | A guard and a mask | A guard for the vectors in which the mask has a hit |
+    | "outside" | A guard, an index and any masks | Where it is not within the size `given` |
+    | "flag" | Any number of those | Nothing. If one holds, the host's word `given` gets a 1. |
     | "where" | A mask and two others | One of the two, bit for bit |
     """
 
@@ -137,6 +139,15 @@ def _take(step: Step, operands: tl.tuple, position: tl.tensor, VECTOR: tl.conste
         items = _load(step.given, operands, position)
     elif OPERATOR == "guard":
         items = operands[0] & any_in_vector(operands[1] != 0, VECTOR)
+    elif OPERATOR == "outside":
+        items = operands[0] & ~row_among(operands[1], step.given)[1]
+        for i in tl.static_range(2, len(operands)):
+            items &= operands[i] != 0
+    elif OPERATOR == "flag":
+        items = operands[0]
+        for i in tl.static_range(1, len(operands)):
+            items |= operands[i]
+        intrinsics.set_flag(step.given, items.to(tl.int32))
     elif OPERATOR == "where":
         items = tl.where(operands[0] != 0, operands[1], operands[2])
     else:

@@ -21,3 +21,12 @@ def math(NAME: tl.constexpr, a: tl.tensor, b: tl.tensor, _semantic: Any = None) 
     symbol = f"__nv_{NAME.value}{'f' * a.dtype.is_fp32()}"
     function = {(a.dtype,) * len(operands): (symbol, a.dtype)}
     return tl.core.extern_elementwise("", "", operands, function, is_pure=True, _semantic=_semantic)
+
+
+@tl.core.extern
+def set_flag(flag: tl.tensor, wanted: tl.tensor, _semantic: Any = None) -> None:
+    """Write a 1 if any of a tile's int32 is not 0. `tl.store` would move them to another layout."""
+    code = "{ .reg .pred p; setp.ne.s32 p, $2, 0; @p st.global.u64 [$1], 1; mov.b32 $0, 0; }"
+    tl.core.inline_asm_elementwise(
+        code, "=r,l,r", [flag, wanted], tl.int32, is_pure=False, pack=1, _semantic=_semantic
+    )

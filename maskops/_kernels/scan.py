@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 from maskops._core import limits
+from maskops._kernels.expressions import fetch
 from maskops._kernels.positions import dot, unravel, widen
 
 MAX_TOTAL = tl.constexpr(limits.MAX_TOTAL)  # sums stop here, so that none overflows
@@ -113,8 +114,8 @@ def _own_part(counts: Counts) -> tl.tuple:
 def _read_block(counts: Counts, row: tl.tensor, first: tl.tensor, end: tl.tensor) -> tl.tuple:
     """Read a block of counts, both as they are given and as they are summed."""
     index = first + tl.arange(0, counts.BLOCK)
-    base = counts.base + dot(unravel(row, counts.row_extents), counts.row_strides)
-    given = widen(tl.load(base + index * counts.step, mask=index < end, other=0), counts.most)
+    offset = dot(unravel(row, counts.row_extents), counts.row_strides) + index * counts.step
+    given = widen(fetch(counts.base, offset, index < end, 0), counts.most)
     terms = tl.minimum(tl.maximum(given, counts.least), counts.most)
     if counts.multiple is not None:
         terms = tl.cdiv(terms, counts.multiple) * counts.multiple

@@ -140,7 +140,8 @@ def _reduce(
     reduced = [
         (column, out) for column, out in zip(columns, outs, strict=True) if column.op != "count"
     ]
-    for leaves in filter(None, (counting, reduced)):
+    reads_counts = any(column.needs_counts(lengths_serve) for column, _ in reduced)
+    for leaves in filter(None, (counting, reduced) if reads_counts else [counting + reduced]):
         reductions = [
             Reduction(
                 OPERATORS[column.op],

@@ -113,8 +113,8 @@ def term_source(tiling: KeyedTiling, access: Access, terms: Terms) -> TermSource
     """State where a kernel finds what it accumulates."""
     found = terms.found and access.plan.window(terms.found).view
     return TermSource(
-        tiling.operand(access.values),
-        tiling.operand(access.weights) if access.weights else (),
+        tiling.operand(access.values, is_read_whole=not access.pick),
+        tiling.operand(access.weights, is_read_whole=True) if access.weights else (),
         terms.values.codec,
         tiling.strides(access.order_strides) if "position" in terms.form else (),
         found and pointer(found.address, word_type(found.dtype.itemsize)),

@@ -121,6 +121,12 @@ def check_indices(trace: Trace, access: Access) -> None:
     check.raise_later()
 
 
+def flag_bad_indices(trace: Trace, access: Access, flag: int) -> None:
+    """Write to the address `flag` if an index is out of range."""
+    tiling = target_tiling(access)
+    tiling.launch(trace, kernels.check, key=tiling.key(error_flag=pointer(flag, "i64")))
+
+
 def _raise(
     first: int, shape: Shape, indices: Sequence[Any], bounds: Bounds, device: Device, stream: int
 ) -> None:

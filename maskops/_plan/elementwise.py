@@ -33,12 +33,15 @@ class Total(NamedTuple):
 
 
 def store(trace: Trace, sources: Sequence[View], outs: Sequence[View]) -> None:
-    """Copy arrays of one size in one launch, each in its row-major order."""
+    """Copy arrays in one launch, each in its row-major order. All have one size, or one item."""
     if not (length := outs[0].size):
         return
-    expression, config = Expression(sources), tuning.STORE
+    count = sum(out.size == length for out in outs)  # these come first
+    expression, config = Expression(sources[:count]), tuning.STORE
+    singles = Expression(sources[count:]) if sources[count:] else None
     reaches = (span(out.shape, out.item_strides) for out in outs)
     wide, vector = expression.is_wide or needs_wide_offsets(length, *reaches), expression.vector
+    wide = wide or bool(singles and singles.is_wide)
     block = config.threads * expression.items_per_thread(config.per_thread)
     launch(
         trace,
@@ -47,8 +50,10 @@ def store(trace: Trace, sources: Sequence[View], outs: Sequence[View]) -> None:
         warps=config.warps,
         wide=wide,
         expression=expression.argument(wide, vector),
-        outs=tuple(walk(out, wide, vector) for out in outs),
+        outs=tuple(walk(out, wide, vector) for out in outs[:count]),
         length=length,
+        singles=singles.argument(wide, 1) if singles else (),
+        single_outs=tuple(walk(out, wide, 1) for out in outs[count:]),
         BLOCK=Constant(block),
     )
 

@@ -12,8 +12,8 @@ from maskops._kernels import expressions as kernels
 from maskops._plan import tuning
 from maskops._plan.formats import format_of, stored_size
 from maskops._plan.launch import Constant, Number, extents, needs_wide_offsets, pointer, word_type
-from maskops._program.lazy import Formula, formula_in_order, formula_under, key_of
-from maskops._symbolic.integers import Symbol
+from maskops._program.lazy import Check, Formula, formula_in_order, formula_under, key_of
+from maskops._symbolic.integers import Symbol, are_known_equal
 
 
 class _Step(NamedTuple):
@@ -23,22 +23,31 @@ class _Step(NamedTuple):
     source: DType | None = None  # of the operands, if the operator reads them as numbers
     view: View | None = None  # of a number or a load
     indexed: Sequence[tuple[int, int]] = ()
+    given: Any = ()  # the argument of any other step
 
 
 class Expression:
     """The steps that give some views' items, each in its own row-major order."""
 
-    def __init__(self, views: Sequence[View]) -> None:
+    def __init__(self, views: Sequence[View], is_read_whole: bool = True) -> None:
+        """`is_read_whole`: the kernel evaluates every item, and so can check its gathers."""
+        self._visited = views[0].size if is_read_whole else 0
         self._steps: list[_Step] = []
         self._registers: dict[tuple[Hashable, int], int] = {}  # by what they hold, and its guard
+        self._failures: list[int] = []  # registers
+        self._flag: int | None = None
         self._results = [self._read(view, 0) for view in views]
+        if self._flag is not None:  # last, since no load may move up past a store
+            self._steps.append(
+                _Step("flag", self._failures, BOOL, given=pointer(self._flag, "i64"))
+            )
         self._dtypes = [view.dtype for view in views]
 
     @property
     def is_wide(self) -> bool:
         """Whether any offset needs 64 bits."""
         reaches: list[int] = []
-        for *_, view, indexed in self._steps:
+        for *_, view, indexed, _ in self._steps:
             if view and not view.immediate:
                 picked = sum(size * (abs(step) or 1) for size, step in indexed)
                 reaches += view.size, span(view.shape, view.item_strides) + picked
@@ -90,7 +99,8 @@ class Expression:
         if operator == "position" and formula.out.size == 1:  # which may be broadcast
             return _Step("number", (), dtype, view=View.of_bits(0, dtype))
         if operator == "load":
-            indices = (self._read(view, guard) for view in inputs[1:])
+            self._make_checks(formula)
+            indices = (self._read(view, guard) for view in inputs[1 : 1 + len(formula.indexed)])
             return _Step("load", [guard, *indices], dtype, None, inputs[0], formula.indexed)
         if operator == "under":
             mask = self._read(inputs[0], guard)
@@ -103,6 +113,17 @@ class Expression:
             return _Step("copy", registers, dtype)
         return _Step(operator, registers, dtype, None if operator in _MOVES else inputs[0].dtype)
 
+    def _make_checks(self, gather: Formula) -> None:
+        """Take on any check that is due, if the kernel visits all of the gather's positions."""
+        for check in gather.checks:
+            if type(check) is Check and check.flag is not None and self._visited == gather.out.size:
+                self._flag, check.flag = check.flag, None
+                operands = [self._read(view, 0) for view in gather.inputs[1:]]
+                masks = operands[len(gather.indexed) :]
+                for index, (size, _) in zip(operands, gather.indexed, strict=False):
+                    self._steps.append(_Step("outside", [0, index, *masks], BOOL, given=size))
+                    self._failures.append(len(self._steps))
+
     def _add(self, key: Hashable, guard: int, step: _Step) -> int:
         if step.operator == "copy":
             self._registers[key, guard] = step.registers[0]
@@ -112,7 +133,7 @@ class Expression:
         return self._registers[key, guard]
 
     def _stated(self, step: _Step, wide: bool, vector: int, is_in_order: bool) -> kernels.Step:
-        given: Any = ()
+        given = step.given
         if step.view and step.view.immediate:
             given = Number(step.view.address, word_type(step.dtype.itemsize))
         elif step.view:
@@ -160,13 +181,15 @@ def walk(
     )
 
 
-def base_of(view: View, item_type: str, wide: bool, vector: int = 1) -> Number | kernels.Expression:
+def base_of(
+    view: View, item_type: str, wide: bool, vector: int = 1, *, is_read_whole: bool = False
+) -> Number | kernels.Expression:
     """State where a kernel's `fetch` finds a view's items. Any `vector` of them is aligned."""
     # Lowerings take complex items apart, and an expression gives them whole.
     if (formula := formula_under(view)) and formula.out.dtype not in COMPLEX:
         whole = formula.out.with_axes(formula.out.shape, formula.out.strides)
         whole.owner = view.owner
-        expression = Expression([whole])
+        expression = Expression([whole], is_read_whole and _has_every_item(view, formula))
         first = (view.address - whole.address) // whole.dtype.itemsize
         # A small view of a huge formula needs wider offsets than the rest of the kernel.
         widens = not wide and (expression.is_wide or needs_wide_offsets(whole.size))
@@ -177,6 +200,12 @@ def base_of(view: View, item_type: str, wide: bool, vector: int = 1) -> Number |
         stated = stated._replace(UNSIGNED=item_type[0] == "u")
         return map_tree(_widened, stated) if widens else stated
     return pointer(view.address, item_type, vector * stored_size(view) if vector > 1 else 1)
+
+
+def _has_every_item(view: View, formula: Formula) -> bool:
+    items = view.without_repeats()
+    is_dense = formula_in_order(items.permuted(items.order)) is not None
+    return is_dense and are_known_equal(items.size, formula.out.size)
 
 
 def _widened(argument: Any) -> Any:

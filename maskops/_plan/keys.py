@@ -69,7 +69,7 @@ class KeyedTiling(Tiling):
         parts = zip(self._positions, self._plan.indices, self._steps, strict=True)
         return kernels.Key(
             indices=tuple(self._index(view, index.size, step) for view, index, step in parts),
-            where=tuple(map(self.flags, self._where)),
+            where=tuple(self.flags(mask, is_read_whole=True) for mask in self._where),
             pick=self._index(self._deciding[-1], *self._pick[1:]) if self._pick else (),
             report=report or (),
             error_flag=error_flag,
@@ -78,7 +78,7 @@ class KeyedTiling(Tiling):
         )
 
     def _index(self, positions: View, size: int, step: int) -> kernels.IndexArray:
-        operand = self.operand(positions, integer_type(positions.dtype))
+        operand = self.operand(positions, integer_type(positions.dtype), is_read_whole=True)
         return kernels.IndexArray(operand, size, Number(step, multiple=self.vector))
 
 

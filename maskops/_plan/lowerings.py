@@ -1,6 +1,6 @@
 """The Triton lowering of each primitive, by the names that `_primitives` uses."""
 
-from maskops._plan.bounds import check_indices
+from maskops._plan.bounds import check_indices, flag_bad_indices
 from maskops._plan.checks import check_fit, count_outside
 from maskops._plan.compact import scatter
 from maskops._plan.direct import combine
@@ -30,6 +30,7 @@ __all__ = [
     "count_outside",
     "fill",
     "finish",
+    "flag_bad_indices",
     "gather",
     "group",
     "list_ranks",

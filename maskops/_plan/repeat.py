@@ -44,9 +44,13 @@ def repeat(
     runs = _starts_of(trace, counts) if isinstance(counts, View) else counts
 
     @cache
-    def owners(shift: int) -> View:
+    def owners() -> tuple[View, int]:
+        """Search once for all leaves, as finely as any needs. Also gives the log of the spacing."""
         assert isinstance(runs, View)
-        return find_owners(trace, runs, (outs[0].shape[axis] >> shift) + 2, 1 << shift)
+        size = outs[0].shape[axis]
+        are_items = all(as_words(out).size == size > 1 for out in outs)
+        shift = tuning.REPEAT.items.bit_length() - 1 if are_items else tuning.OWNER_SHIFT
+        return find_owners(trace, runs, (size >> shift) + 2, 1 << shift), shift
 
     for leaf, out in zip(leaves, outs, strict=True):
         if out.size:
@@ -70,7 +74,11 @@ def _list_starts(trace: Trace, counts: View, cell: Number | None = None) -> tupl
 
 
 def _repeat(
-    trace: Trace, runs: View | int, owners_by: Callable[[int], View], leaf: Repetition, out: View
+    trace: Trace,
+    runs: View | int,
+    find: Callable[[], tuple[View, int]],
+    leaf: Repetition,
+    out: View,
 ) -> None:
     x, axis, out = as_words(leaf.x), leaf.axis, as_words(out)
     length, step, size = x.shape[axis], x.item_strides[axis], out.shape[axis]
@@ -79,9 +87,8 @@ def _repeat(
     reaches = [span(x.shape, x.item_strides), 2 * length]
     is_leading = math.prod(out.shape[:axis]) == 1 and size > 1
     width, config = math.prod(out.shape[axis + 1 :]), tuning.REPEAT
-    shift = config.items.bit_length() - 1 if is_leading and width == 1 else tuning.OWNER_SHIFT
     if isinstance(runs, View):
-        owners = owners_by(shift)
+        owners, shift = find()
         lines = [lined_up(runs, out.shape), lined_up(owners, out.shape)]
         lines[0].address += runs.strides[-1]
         reaches += [runs.size, owners.size]

@@ -8,9 +8,11 @@ from maskops._core.shapes import span
 from maskops._core.view import View
 from maskops._kernels import scan as kernels
 from maskops._plan import tuning
+from maskops._plan.expressions import base_of
 from maskops._plan.launch import (
     Constant,
     Number,
+    integer_type,
     integers,
     launch,
     needs_wide_offsets,
@@ -54,7 +56,7 @@ def list_totals(
     parts = maximum(ceil_div(length, part_length), 1)
     wide = needs_wide_offsets(2 * out.size, span(counts.shape, counts.item_strides))
     argument = kernels.Counts(
-        integers(counts),
+        base_of(counts, integer_type(counts.dtype), wide, is_read_whole=True),
         *row_major_walk(tuple(batches), tuple(row_strides), wide),
         step=Constant(1) if step == 1 else step,
         length=length,

@@ -45,22 +45,26 @@ class Tiling(TileShape):
             tuple(rows), (Constant(1) if column == 1 else column,) if column else ()
         )
 
-    def operand(self, view: View, item_type: str | None = None) -> tiles.Operand:
+    def operand(
+        self, view: View, item_type: str | None = None, *, is_read_whole: bool = False
+    ) -> tiles.Operand:
+        """State an array. `is_read_whole`: the kernel skips none of its items."""
         itemsize = stored_size(view)
         item_type = item_type or word_type(itemsize)
         if view.immediate:
             return tiles.Operand(Number(view.address, item_type), (), ())
         strides = view.item_strides
         vector = self.vector if self.column_stride(strides) == 1 else 1
-        base = base_of(view, item_type, self.wide, vector)
+        base = base_of(view, item_type, self.wide, vector, is_read_whole=is_read_whole)
         return tiles.Operand(base, self.strides(strides, addresses=True), conversion_of(view))
 
-    def flags(self, mask: View) -> tiles.Flags:
+    def flags(self, mask: View, *, is_read_whole: bool = False) -> tiles.Flags:
         formula = formula_under(mask)
         if formula and formula.table and are_known_equal(mask.address, formula.out.address):
             mask = formula.table.with_axes(mask.shape, mask.strides)
         if not mask.packed:
-            return tiles.Flags(*self.operand(mask)[:2], Constant(0), Constant(0))
+            items = self.operand(mask, is_read_whole=is_read_whole)
+            return tiles.Flags(items.base, items.strides, Constant(0), Constant(0))
         unit, shift = bit_unit(mask)
         strides = self.strides(mask.strides, addresses=True)
         return tiles.Flags(

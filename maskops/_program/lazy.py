@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from maskops._core.access import Access
 from maskops._core.shapes import Shape, is_contiguous
 from maskops._core.view import View
 from maskops._symbolic.integers import Symbol, are_known_equal
@@ -43,11 +44,21 @@ class Job:
 
 
 @dataclass(eq=False)
+class Check(Job):
+    """The bounds check of a gather of single items. A kernel that evaluates them all makes it."""
+
+    access: Access
+    advice: str  # on how to do without the wait
+    flag: int | None = None  # the address to write to for a bad index, while the check is due
+
+
+@dataclass(eq=False)
 class Formula(Job):
     """One elementwise operator. The inputs have the shape of `out`, which is row-major.
 
     Beside those of `_kernels.expressions.Step`, the operator may be "under": a "where" that reads
-    its second input only under the mask. The first input of a "load" is a gather's window.
+    its second input only under the mask. A "load" takes a gather's window, its indices, and then
+    the masks under which they are checked.
     """
 
     operator: str

@@ -60,23 +60,46 @@ def test_docstring_examples(module):
     assert (failed, attempted > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/interop.md", "docs/jit.md"])
+def snippets(page):
+    """On CuPy where it can run, and else on NumPy, less those that need a GPU."""
+    found = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    if has_gpu() and installed("cupy"):
+        return found
+    return [own.replace("import cupy", "import numpy") for own in found if ".cuda." not in own]
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("api", "guide", "interop", "jit"))]
+)
 def test_documented_example(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    assert examples
-    for example in examples:
+    assert snippets(page)
+    for example in snippets(page):
         assert "assert " in example
-        python("-c", example.replace("import cupy as xp", "import numpy as xp"))
+        python("-c", example)
 
 
-def test_the_examples_of_jit_can_be_traced(monkeypatch, caplog):
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/jit.md"])
+def test_the_examples_of_jit_can_be_traced(page, monkeypatch, caplog):
     pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     caplog.set_level("DEBUG", "maskops")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/jit.md").read_text(), re.S)
+    examples = [example for example in snippets(page) if "@maskops.jit" in example]
     for example in examples:
         exec(example, {})
-    assert [message.startswith("jit of") for message in caplog.messages] == [True] * len(examples)
+    traced = {message.partition(",")[0] for message in caplog.messages if "jit of" in message}
+    assert len(traced) == "".join(examples).count("@maskops.jit") > 0
+
+
+def test_the_links_between_pages_hold():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/results/README.md"]
+    for page in pages:
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
 def test_public_docstrings_give_numpy_the_wait_and_an_example():

@@ -47,7 +47,7 @@ SELECTING = [
     "mo.masked_fill(f, m, i)", "mo.masked_fill(f, m, s)",
     "mo.masked_scatter(f, m, b)", "mo.nonzero(a)", "mo.Mask(m).ranks()",
     "mo.masked_select(a, ~mo.Mask(m))", "a[index(i, a)]", "a[index(i, a)] * b", "a[index(i, a)[m]]",
-    "get(a, index(i, a) * 2)", "mo.at(a)[cast(i, 'int32')].get(mode='drop', fill_value=1)",
+    "mo.at(a)[cast(i, 'int32')].get(mode='drop', fill_value=1)",
     "mo.at(a)[cast(i, 'int64')].get(mode='clip')", "a[index(i, a), index(j, a[0])]",
     "mo.at(f)[index(i, f)].set(b)", "mo.at(j)[index(i, j)].add(1)", "mo.at(a)[m].set(1)",
     "mo.at(j)[index(i, j)[m]].max(cast_like(i[m], j))", "mo.at(j)[index(i, j)[m]].set(1)",
@@ -56,9 +56,13 @@ SELECTING = [
     "mo.segment_reduce(a[m], 'argmin', ids=ids(i)[m], num_segments=8)",
     "mo.segment_reduce(a, 'count', ids=ids(i), num_segments=k, where=m)",
     "mo.segment_reduce(a, 'min', ids=ids(i), num_segments=9, where=m, fill_value=1) + 0",
-    "get(a, index(i, a) + k)[m]", "get(a, (index(i, a) + k)[m])", "get(j, index(i, j) + k).sum()",
     "mo.group_by(ids(i), 8).order", "mo.repeat(a, ids(i) & 3, 0)",
     "mo.take_along_axis(a, index(i, a), 0)",
+]
+# These are only returned too. A later step might read just the shape, which drops the check.
+MAY_RAISE = [
+    "get(a, index(i, a) * 2)", "get(a, index(i, a) + k)[m]", "get(a, (index(i, a) + k)[m])",
+    "get(j, index(i, j) + k).sum()",
 ]
 INEXACT = [
     *(f"xp.{name}(f)" for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10")),
@@ -180,15 +184,15 @@ def random_function(seed, xp, to_host):
     inputs = Inputs(draw, xp.__name__ == "torch")
     values = [to_host(x) if hasattr(x, "shape") else x for x in inputs.of_length(23)]
     scalar, integer = len(values) - 2, len(values) - 1
-    steps, inexact, length = [], set(), draw.randint(4, 14)
+    steps, inexact, last, length = [], set(), set(), draw.randint(4, 14)
     while len(steps) < length:
-        group = draw.choices([EXACT, SELECTING, INEXACT], [10, 5, 2])[0]
+        group = draw.choices([EXACT, SELECTING, INEXACT, MAY_RAISE], [20, 10, 4, 1])[0]
         text = draw.choice(group).replace("DTYPE", repr(np.dtype(draw.choice(inputs.dtypes)).name))
         operands = {}
         for name in compile(text, "", "eval").co_names:
             if name in KINDS:
                 fitting = [n for n, v in enumerate(values) if _kind(v) in KINDS[name]]
-                fitting = [n for n in fitting if n not in inexact]
+                fitting = [n for n in fitting if n not in last]
                 operands[name] = draw.choice(fitting + fitting[-3:] * 3)
             elif name in ("s", "k"):
                 literals = [(3,), (1,)] if name == "k" else [(2,), (0.25,), (0,), (True,), scalar]
@@ -199,6 +203,7 @@ def random_function(seed, xp, to_host):
             continue
         if hasattr(value, "shape") and np.prod(value.shape) <= 23 * 40:
             inexact |= {len(values)} if group is INEXACT else set()
+            last |= {len(values)} if group in (INEXACT, MAY_RAISE) else set()
             values.append(value)
             steps.append(step)
     made = range(integer + 1, len(values))

@@ -22,7 +22,7 @@ from tests import calls
 from tests.caches import clear_programs, count_programs
 from tests.checks import assert_same_bits, run
 from tests.data import BFLOAT16, LAYOUTS, random_bits
-from tests.paths import DLPACK_PATHS, JIT_PATHS, KERNEL_PATHS, has_gpu, on
+from tests.paths import DLPACK_PATHS, JIT_PATHS, KERNEL_PATHS, TORCH_PATHS, has_gpu, on
 from tests.test_jit_random import plainly
 
 X = np.array([3.0, -1.0, 4.0, -1.5, 9.0], "f")
@@ -569,3 +569,11 @@ def test_each_number_gets_its_own_answer(path, name):
 def test_keys_that_are_equal_keep_their_types(path):
     function, x = jit(lambda tree: tree), path.array(X)
     assert [repr(*function({key: x})) for key in (1, True, 1.0)] == ["1", "True", "1.0"]
+
+
+@on(TORCH_PATHS)
+def test_torch_skips_an_empty_vector_in_a_join(path):
+    import torch
+
+    joined = run(path, jit(lambda x: torch.cat([x[:0], x[None], x[None]])), X)
+    assert_same_bits(joined, np.stack([X, X]))

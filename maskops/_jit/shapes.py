@@ -107,6 +107,8 @@ def _join(call: Call, arrays: Sequence[Traced], /, axis: int = 0) -> Traced:
         arrays, axis = [array.ravel() for array in arrays], 0
     elif call.name == "stack":
         arrays = [_expand_dims(call, array, axis) for array in arrays]
+    elif graph.dialect.is_torch and any(array.ndim > 1 for array in arrays):
+        arrays = [array for array in arrays if array.items.shape != (0,)]  # torch skips those
     if not arrays[0].ndim:
         raise BadValueError("0-d arrays cannot be concatenated; use stack")
     axis = resolve_axis(axis, arrays[0].ndim)

@@ -48,6 +48,7 @@ class Trace(Host):
         self._instructions = self._scope.instructions
         self._known = known
         self._first_guess: int | None = None
+        self._refuses_capture = False
         self._returned: list[int] = []  # by calls, and no integers
         self._checks: list[tuple[Wait, Callable[[int], None]]] = []
         self._derived: list[tuple[Any, View, Any]] = []
@@ -84,7 +85,9 @@ class Trace(Host):
         self._record(ir.Launch(variant, _operand(grid), _operand(tuple(parameters))))
 
     def refuse_capture(self, reason: str) -> None:
-        self._record(ir.RefuseCapture(reason))
+        if not self._refuses_capture:  # each test is a call of the driver
+            self._record(ir.RefuseCapture(reason))
+        self._refuses_capture = True
 
     def refuse_waiting(self, advice: str) -> None:
         """Raise under graph capture, with advice on how to do without a wait."""

@@ -60,12 +60,11 @@ def test_docstring_examples(module):
     assert (failed, attempted > 0) == (0, True)
 
 
-def snippets(page):
-    """On CuPy where it can run, and else on NumPy, less those that need a GPU."""
+def snippets(page, on_gpu=False):
+    """Without a GPU, they get NumPy for CuPy, and those that need CUDA are left out."""
     found = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    if has_gpu() and installed("cupy"):
-        return found
-    return [own.replace("import cupy", "import numpy") for own in found if ".cuda." not in own]
+    on_cpu = [own.replace("import cupy", "import numpy") for own in found if ".cuda." not in own]
+    return found if on_gpu else on_cpu
 
 
 @pytest.mark.parametrize(
@@ -73,7 +72,7 @@ def snippets(page):
 )
 def test_documented_example(page):
     assert snippets(page)
-    for example in snippets(page):
+    for example in snippets(page, has_gpu() and installed("cupy")):
         assert "assert " in example
         python("-c", example)
 

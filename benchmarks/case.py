@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 M = 2**20
+SPREAD = 2**18  # cells over which a peer spreads the atomics of a small table
 Function = Callable[..., Any]
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 import maskops
-from benchmarks.case import Case, M, Workload, draws, normal, sector_bytes, uniform
+from benchmarks.case import SPREAD, Case, M, Workload, draws, normal, sector_bytes, uniform
 from benchmarks.peers import cupy, jnp
+from benchmarks.pipeline_cases.pipeline import spread_sums
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -89,6 +90,10 @@ def accumulate(
             "jax": lambda x, index, values: x.at[index].add(values),
             "flaggems": with_torch,
         }
+        if (copies := SPREAD // x.numel()) > 1 and dtype == F32:
+            peers["torch, rewritten"] = peers["torch.compile"] = lambda x, index, values: (
+                x + spread_sums(torch, values, index, len(x), copies)
+            )
     ours = partial(maskops.index_put, accumulate=True, deterministic=deterministic)
     floor = index.nbytes + values.nbytes + 2 * x.nbytes
     # torch's bfloat16 sums round at each step, so they agree only roughly.

@@ -8,11 +8,10 @@ import torch
 
 import maskops
 from benchmarks import arrays, peers
-from benchmarks.case import Case, M, Workload, normal, uniform, zipf
+from benchmarks.case import SPREAD, Case, M, Workload, normal, uniform, zipf
 from benchmarks.records import Suite
 
 ROWS, NODES, EDGES = 30_000_000, 169_343, 2_300_000
-_SPREAD = 2**18  # cells over which the peer spreads its atomics
 
 
 def _in_order(count: int, groups: int) -> torch.Tensor:
@@ -26,7 +25,7 @@ def few_groups(
     xs, ids, copies = (
         [normal(rows, dtype=dtype) for _ in range(columns)],
         draw(rows, groups),
-        _SPREAD // groups,
+        SPREAD // groups,
     )
     cells = (torch.arange(rows, device="cuda") % copies * groups + ids).int()
 

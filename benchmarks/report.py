@@ -39,6 +39,7 @@ def _headlines(runs: dict[str, Run]) -> dict[str, str]:
         "Large arrays": groups["large"],
         "`group_by`, `segment_reduce` and `repeat`": groups["groups"],
         "Skewed indices, narrow dtypes and odd widths": groups["cliffs"],
+        "Short programs at one shape, in torch and JAX": groups["pipeline"],
         "Random calls, beside plain torch": runs["random"].results,
         "Under `jax.jit` and `torch.compile`": runs["transformations"].results,
         "Calls that never repeat a shape": runs["new-shapes"].results,

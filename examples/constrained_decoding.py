@@ -1,6 +1,6 @@
 """Rule out the tokens that a grammar forbids, straight from its bitmask.
 
-Nothing waits for the host, so the step can be captured in a CUDA graph.
+The host never waits, so the step can be captured in a CUDA graph.
 """
 
 import torch
@@ -10,7 +10,7 @@ import maskops
 
 
 def constrain(logits: Tensor, allowed: Tensor, ruled_out: Tensor) -> Tensor:
-    """Filling a scalar with the allowed logits saves inverting the bits."""
+    """`ruled_out` is a 0-d -inf. The logits replace it wherever a bit of `allowed` is set."""
     mask = maskops.Mask.from_bits(allowed, logits.shape[1], copy=False)
     return maskops.masked_fill(ruled_out, mask, logits)
 

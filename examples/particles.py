@@ -1,4 +1,4 @@
-"""A step of a particle code: cull the old, split the heavy, and deposit mass on a periodic grid."""
+"""A step of a particle code: cull the old, copy the heavy, and deposit mass on a periodic grid."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class Particles(NamedTuple):
 
 @maskops.jit
 def step(old: Particles) -> tuple[Particles, Any]:
-    copies = (old.age < LIFETIME).astype("i1") << (old.mass > HEAVY)
+    copies = (old.age < LIFETIME).astype("i1") << (old.mass > HEAVY)  # 0, 1 or 2
     new = maskops.repeat(old, copies, axis=0)
     cell, grid = new.position.astype("i4"), np.zeros_like(new.mass, shape=(SIDE, SIDE))
     return new, maskops.at(grid)[cell[:, 0], cell[:, 1]].add(new.mass, mode="wrap")

@@ -66,7 +66,7 @@ def _swarm(xp: Any, n: int) -> Arrays:
 
 
 def splitting(_: Any, *columns: Any) -> Arrays:
-    """Cull the old, split the heavy, and deposit their mass on a periodic grid."""
+    """Cull the old, copy the heavy, and deposit their mass on a periodic grid."""
     new, grid = example.step(example.Particles(*columns))
     return *new, grid
 

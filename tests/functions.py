@@ -29,6 +29,7 @@ EXACT = [
     "xp.copysign(f, tame(g))", "cast(tame(f), DTYPE)", "cast(i, DTYPE)", "cast(m, DTYPE)",
     "cast(f, 'float32')", "cast(f, 'float16')", "cast(a, 'bool')",
     "a[1:]", "a[:-1]", "a[::2]", "a[:k]", "a[..., 0]", "a[:, None]", "a[None]", "a[:, 1:]", "a[k]",
+    "a - b.ravel()[0] * 2", "a * -b[:1]", "a[index(i, a)[:1]] + a",
     "a[:, 0]", "a.ravel()", "a.reshape(-1, 1)", "xp.reshape(a, (a.shape[0], -1))", "transposed(a)",
     "xp.broadcast_to(a, (2, *a.shape))", "xp.concatenate([a, b])", "xp.concatenate([a, a], -1)",
     "xp.concatenate([a[:1], b, a[-1:]])", "xp.concatenate([a[1:], xp.ones_like(b[:1])])",

@@ -577,3 +577,25 @@ def test_torch_skips_an_empty_vector_in_a_join(path):
 
     joined = run(path, jit(lambda x: torch.cat([x[:0], x[None], x[None]])), X)
     assert_same_bits(joined, np.stack([X, X]))
+
+
+def _less_first(y):
+    return y - y[0] * 2
+
+
+FIRST_ITEMS = {
+    "an item": lambda x, i: _less_first(x * 2),
+    "a slice": lambda x, i: x + ((x * 2)[:1] + 1),
+    "a corner": lambda x, i: x[:, None] * -(x[:, None] * x)[0, 0],
+    "an index": lambda x, i: x[:3] + x[(i // 2)[:1]],
+    "a position": lambda x, i: i + (np.arange(3, like=i)[:1] + 1),
+    "a mask": lambda x, i: x[x > (x + 1)[0] - 2],
+    "a value": lambda x, i: at(x)[i].add((x * 2)[0] + 1),
+    "under a total": lambda x, i: (i * ((i + 1)[0] * 3)).sum(),
+}
+
+
+@on(KERNEL_PATHS)
+@pytest.mark.parametrize("name", FIRST_ITEMS)
+def test_arithmetic_on_a_computed_arrays_first_item_can_be_broadcast(path, name):
+    check(path, FIRST_ITEMS[name], X, INDEX)

@@ -98,6 +98,11 @@ def test_indices_that_are_switched_off_raise_no_flag(path):
         run(path, jit(function), TABLE, spoiled([0, 1], 99), INNER)
 
 
+def test_no_index_fits_an_empty_table(path):
+    with pytest.raises(IndexError, match="size 0"):
+        run(path, jit(reading("totalled")), TABLE[:0], INDEX, INNER)
+
+
 def test_each_axis_is_checked(path):
     def function(table, rows, columns):
         return table.reshape(5, 10)[rows, columns] + 1
@@ -121,6 +126,16 @@ def test_errors_come_in_the_order_of_the_code(path):
     ]:
         with pytest.raises(IndexError, match=words):
             run(path, function, TABLE, *arguments)
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_a_bad_index_is_blamed_for_what_follows_from_it(path, rows):
+    def function(table, index):
+        gathered = table.reshape(-1, 2)[index].ravel() if rows else table[index]
+        return maskops.repeat(gathered, gathered - 1)
+
+    with pytest.raises(IndexError, match="index 99 is out of range"):
+        run(path, jit(function), TABLE + 1, np.array([0, 99]))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2", "c8"])

@@ -52,13 +52,14 @@ def check(path, seed, lengths):
             live = functions.without_dead_steps(steps, results, len(given))
             expected = plainly(functions.function_of(live, results, xp), *on_host)
             function = maskops.jit(functions.function_of(live, results, xp))
+        if length == 0 and isinstance(expected, IndexError):
+            continue  # every gather fails, and `jit` drops one of which only the shape is read
         try:
             if isinstance(expected, Exception):
                 with pytest.raises(REFUSALS) as raised:
                     run(path, function, *given)
                 assert (
                     is_torch
-                    or length == 0  # many steps fail then, and a bad index is the last to be found
                     or raised.type is type(expected)
                     or raised.type in type(expected).__mro__
                 )

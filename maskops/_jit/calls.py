@@ -77,7 +77,7 @@ def _run(graph: Graph, operation: Operation, arguments: Arguments) -> list[Trace
     def apply() -> list[View]:
         first = operation.subject(given)[1]
         context = LazyContext(first if type(first) is Input else graph.subject, graph, inputs)
-        return context.finish(operation.apply(context, given))
+        return context.close(operation.apply(context, given))
 
     given = map_tree(partial(_operand, inputs), arguments)
     views = graph.share([operation.name, *_parts_of(given)], apply)

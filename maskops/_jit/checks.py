@@ -29,7 +29,8 @@ class Checks:
 
     def raise_later(self, check: Check) -> None:
         """Give a check its turn among the call's errors."""
-        self._trace.defer(self._wait, partial(_raise_if, self._trace, check))
+        assert check in self._checks, "a wait has come since it was expected"
+        self._trace.defer(self._wait, partial(_check_again, self._trace, check))
 
     def close(self) -> None:
         """Launch each check that no kernel has made."""
@@ -45,7 +46,7 @@ class Checks:
         return self._answer
 
 
-def _raise_if(trace: Trace, check: Check, is_flagged: int) -> None:
+def _check_again(trace: Trace, check: Check, is_flagged: int) -> None:
     if is_flagged:
         gpu.check_indices(trace, check.access)
         trace.settle()

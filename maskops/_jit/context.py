@@ -36,16 +36,17 @@ class LazyContext(Context):
         self._own: list[Memory] = []
         self._finishes: dict[View, Finish] = {}  # by their results
 
-    def finish(self, results: Sequence[View]) -> list[View]:
+    def close(self, results: Sequence[View]) -> list[View]:
         """Give the operation's results, which wait for its job."""
         job = self._graph.add(Steps(self._inputs, self._steps))
 
         def made(view: View) -> View:
             return made_by(job, view) if view.owner.memory in self._own else view
 
+        assert self._finishes.keys() <= set(results), "a `Finish` must be the last step"
         finishes = map(self._finishes.get, results)
         pairs = zip(results, finishes, strict=True)
-        return [self._finished(finish, made) if finish else made(out) for out, finish in pairs]
+        return [self._as_formulas(finish, made) if finish else made(out) for out, finish in pairs]
 
     def bind(self, primitive: Primitive, *, temporary: bool = False) -> list[View]:
         if type(primitive) is Gather and not temporary and all(map(_is_simple, primitive.reads)):
@@ -62,7 +63,7 @@ class LazyContext(Context):
 
     def run(self, primitive: Primitive, outs: Sequence[View]) -> None:
         if type(primitive) is Finish and _is_arithmetic(primitive):
-            self._finishes[outs[0]] = primitive  # which is an operation's last step
+            self._finishes[outs[0]] = primitive
         else:
             self._steps.append(partial(primitive.on_gpu, outs=outs))
 
@@ -87,7 +88,7 @@ class LazyContext(Context):
     def would_sort(self, write: Write, deterministic: bool) -> bool:
         return gpu.would_sort(self._graph.trace, write, deterministic)
 
-    def _finished(self, finish: Finish, made: Callable[[View], View]) -> View:
+    def _as_formulas(self, finish: Finish, made: Callable[[View], View]) -> View:
         (is_mean, fill_value, counts), totals = finish.epilogue, made(finish.totals)
         assert counts is not None
         formulas, counts = Formulas(self._graph, totals.shape), made(counts)
@@ -121,13 +122,12 @@ class LazyContext(Context):
         inputs = [*(index.positions for index in access.plan.indices), *access.where]
         sizes = (number for index in access.plan.indices for number in (index.size, index.axis))
         bare, advice = access.without_operands(), self._advice
-        job: Job = Check([], bare, advice)
-        if access.updates != access.items:  # rows are cheaper to check in a pass of their own
-            steps: list[Callable[[Trace], Any]] = [
-                lambda trace: trace.refuse_waiting(advice),
-                partial(CheckIndices(bare).on_gpu, outs=[]),
-            ]
-            job = Steps(inputs, steps)
+        steps: list[Callable[[Trace], Any]] = [
+            lambda trace: trace.refuse_waiting(advice),
+            partial(CheckIndices(bare).on_gpu, outs=[]),
+        ]
+        # Rows are cheaper to check in a pass of their own. A `Check` has the gather's inputs.
+        job = Check([], bare, advice) if access.updates == access.items else Steps(inputs, steps)
         key = CheckIndices, *inputs, *sizes
         return [self._graph.share(key, partial(self._graph.add, job))]
 

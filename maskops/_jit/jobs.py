@@ -54,7 +54,7 @@ def lower(trace: Trace, jobs: Sequence[Any]) -> None:
             sources = [replace(job.out, owner=Lazy(job.out.owner.memory, job)) for job in jobs]
             for job in jobs:
                 job.out.owner.memory.formula = None
-            gpu.store(trace, sources, [job.out for job in jobs])
+            gpu.store(trace, [*zip(sources, (job.out for job in jobs), strict=True)])
         case SelectRows([_, mask], out):
             leaves = [Selection(plan_mask(job.inputs[0], mask, 0)) for job in jobs]
             Select(leaves, out.shape[0]).on_gpu(trace, [job.out for job in jobs])

@@ -28,14 +28,14 @@ def compute(trace: LazyTrace, reader: Job, stored: Sequence[View] = ()) -> None:
     jobs, origin = deque(_plan(reader)), trace.origin
     for check in (job for job in jobs if type(job) is Check):
         trace.origin = check.origin
-        call_from(trace.origin, trace.gather_checks.expect, check)
+        call_from(trace.origin, trace.due_checks.expect, check)
     while jobs:
         if jobs[0].is_done:
             jobs.popleft()
             continue
         trace.origin = jobs[0].origin
         if type(jobs[0]) is Check:
-            trace.gather_checks.raise_later(jobs[0])
+            trace.due_checks.raise_later(jobs[0])
             jobs[0].is_done = True
         else:
             call_from(trace.origin, lower, trace, _together(jobs))

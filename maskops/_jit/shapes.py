@@ -135,8 +135,10 @@ def _join(call: Call, arrays: Sequence[Traced], /, axis: int = 0) -> Traced:
         # A stack's pieces may interleave, and in one launch they fill each sector at once.
         launches = _in_batches([pair for pair in pairs if pair[0].size > 1], call.name == "stack")
         singles = _in_batches([pair for pair in pairs if pair[0].size == 1], True)
-        for many, few in itertools.zip_longest(launches, singles):
-            gpu.store(trace, *zip(*many or (), *few or (), strict=True))
+        for copies in launches:
+            gpu.store(trace, copies, singles.pop() if singles else ())
+        for copies in singles:
+            gpu.store(trace, copies)
 
     spec = ArraySpec(pieces[0].along(axis, classified(length)).shape, dtype)
     return Traced(graph, graph.lowered(pieces, spec, lowering))

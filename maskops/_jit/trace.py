@@ -29,7 +29,7 @@ class LazyTrace(Trace):
         self.knows_results = False  # until then, any array may turn out to be one
         self.has_failed = False  # on a run-time value, which no condition tells from others
         self._promised = weakref.WeakValueDictionary[int, Memory]()  # by the address's variable
-        self._gather_checks: Checks | None = None
+        self._due_checks: Checks | None = None
         self._holder: Memory | None = None
         self._held: dict[int, weakref.ref[Memory] | None] = {}  # by the owner's variable
 
@@ -80,13 +80,13 @@ class LazyTrace(Trace):
         super().defer(wait, partial(self._look_from, self.origin, look))
 
     @property
-    def gather_checks(self) -> Checks:
-        self._gather_checks = self._gather_checks or Checks(self)
-        return self._gather_checks
+    def due_checks(self) -> Checks:
+        self._due_checks = self._due_checks or Checks(self)
+        return self._due_checks
 
     def launch_checks(self) -> None:
         """Make the checks that are still due, since the host is about to wait."""
-        checks, self._gather_checks = self._gather_checks, None
+        checks, self._due_checks = self._due_checks, None
         if checks:
             checks.close()
 
@@ -132,7 +132,7 @@ class LazyTrace(Trace):
 
     def close(self) -> None:
         """Let go of the call's arrays, whatever still refers to the trace."""
-        self._known, self.inputs, self._checks, self._gather_checks = {}, [], [], None
+        self._known, self.inputs, self._checks, self._due_checks = {}, [], [], None
 
     def _keep_promises(self, values: Sequence[Any]) -> None:
         monomials = (m for value in values if type(value) is Symbol for m in value.terms)

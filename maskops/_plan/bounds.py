@@ -111,7 +111,7 @@ def _raise_if(trace: Trace, access: Access, failures: int) -> None:
             for view, axis, size, _, constant in access.plan.indices
         ]
         bounds = access.plan.bounds
-        trace.call(_raise, first, access.keyed_shape, indices, bounds, trace.device, trace.stream)
+        trace.fail(_raise, first, access.keyed_shape, indices, bounds, trace.device, trace.stream)
 
 
 def check_indices(trace: Trace, access: Access) -> None:

@@ -36,7 +36,7 @@ def check_fit(trace: Trace, values: View, dtype: DType, name: str) -> None:
     infinities_fit = is_float(parts.dtype) and has_infinities(part_of(dtype))
     if _count_outside(trace, parts, parts, low, high, infinities_fit)():
         where = values.address, values.shape, values.strides, values.dtype
-        trace.call(_raise_misfit, name, dtype, *where, trace.device, trace.stream)
+        trace.fail(_raise_misfit, name, dtype, *where, trace.device, trace.stream)
 
 
 def _count_outside(

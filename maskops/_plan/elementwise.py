@@ -23,6 +23,8 @@ from maskops._plan.launch import (
 from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div
 
+Copy = tuple[View, View]  # a source, and where it goes
+
 
 class Total(NamedTuple):
     """An array to reduce, whose dtype is that of the accumulator."""
@@ -32,16 +34,16 @@ class Total(NamedTuple):
     out: View
 
 
-def store(trace: Trace, sources: Sequence[View], outs: Sequence[View]) -> None:
-    """Copy arrays in one launch, each in its row-major order. All have one size, or one item."""
+def store(trace: Trace, copies: Sequence[Copy], singles: Sequence[Copy] = ()) -> None:
+    """Copy arrays of one size in one launch, each in its row-major order, and any single items."""
+    sources, outs = zip(*copies, strict=True)
     if not (length := outs[0].size):
         return
-    count = sum(out.size == length for out in outs)  # these come first
-    expression, config = Expression(sources[:count]), tuning.STORE
-    singles = Expression(sources[count:]) if sources[count:] else None
+    expression, config = Expression(sources, is_read_whole=True), tuning.STORE
+    items = Expression([source for source, _ in singles], is_read_whole=True) if singles else None
     reaches = (span(out.shape, out.item_strides) for out in outs)
     wide, vector = expression.is_wide or needs_wide_offsets(length, *reaches), expression.vector
-    wide = wide or bool(singles and singles.is_wide)
+    wide = wide or bool(items and items.is_wide)
     block = config.threads * expression.items_per_thread(config.per_thread)
     launch(
         trace,
@@ -50,17 +52,17 @@ def store(trace: Trace, sources: Sequence[View], outs: Sequence[View]) -> None:
         warps=config.warps,
         wide=wide,
         expression=expression.argument(wide, vector),
-        outs=tuple(walk(out, wide, vector) for out in outs[:count]),
+        outs=tuple(walk(out, wide, vector) for out in outs),
         length=length,
-        singles=singles.argument(wide, 1) if singles else (),
-        single_outs=tuple(walk(out, wide, 1) for out in outs[count:]),
+        singles=items.argument(wide, 1) if items else (),
+        single_outs=tuple(walk(out, wide, 1) for _, out in singles),
         BLOCK=Constant(block),
     )
 
 
 def total(trace: Trace, totals: Sequence[Total], outer: int, length: int, inner: int) -> None:
     """Reduce the middle axis of arrays [outer, length, inner], level by level, in a fixed order."""
-    expression = Expression([total.terms for total in totals])
+    expression = Expression([total.terms for total in totals], is_read_whole=True)
     block = tuning.TOTAL.threads * expression.items_per_thread(tuning.TOTAL.per_thread)
     part = _part_length(block, outer * inner, length, inner)
     if length <= part:
@@ -74,7 +76,8 @@ def total(trace: Trace, totals: Sequence[Total], outer: int, length: int, inner:
 
 def running_sums(trace: Trace, terms: View, out: View) -> None:
     """Scan a 1-D array of integers, from the running sums of its blocks' totals."""
-    expression, config, length, ends = Expression([terms]), tuning.TOTAL, terms.size, None
+    expression = Expression([terms], is_read_whole=True)
+    config, length, ends = tuning.TOTAL, terms.size, None
     block = config.threads * expression.items_per_thread(config.per_thread)
     if length > block:
         sums, ends = (trace.temporary((ceil_div(length, block),), out.dtype) for _ in range(2))

@@ -29,8 +29,8 @@ class _Step(NamedTuple):
 class Expression:
     """The steps that give some views' items, each in its own row-major order."""
 
-    def __init__(self, views: Sequence[View], is_read_whole: bool = True) -> None:
-        """`is_read_whole`: the kernel evaluates every item, and so can check its gathers."""
+    def __init__(self, views: Sequence[View], *, is_read_whole: bool) -> None:
+        """`is_read_whole`: a launch will evaluate every item, and so can check the gathers."""
         self._visited = views[0].size if is_read_whole else 0
         self._steps: list[_Step] = []
         self._registers: dict[tuple[Hashable, int], int] = {}  # by what they hold, and its guard
@@ -189,7 +189,8 @@ def base_of(
     if (formula := formula_under(view)) and formula.out.dtype not in COMPLEX:
         whole = formula.out.with_axes(formula.out.shape, formula.out.strides)
         whole.owner = view.owner
-        expression = Expression([whole], is_read_whole and _has_every_item(view, formula))
+        is_read_whole = is_read_whole and _has_every_item(view, formula)
+        expression = Expression([whole], is_read_whole=is_read_whole)
         first = (view.address - whole.address) // whole.dtype.itemsize
         # A small view of a huge formula needs wider offsets than the rest of the kernel.
         widens = not wide and (expression.is_wide or needs_wide_offsets(whole.size))

@@ -76,7 +76,7 @@ def build_table(
     wide = needs_wide_offsets(mask.size, *reaches, *[batches * words] * bool(batch_dims))
     warps, sources = tuning.PACK_WARPS[mask.dtype.itemsize], list[Any]()
     if not batch_dims and mask.dtype == BOOL and mask.size > 1 and formula_in_order(mask):
-        expression, config = Expression([mask]), tuning.PREDICATE
+        expression, config = Expression([mask], is_read_whole=True), tuning.PREDICATE
         warps, wide = config.warps, wide or expression.is_wide
         items = min(config.threads * expression.items_per_thread(config.per_thread), CHUNK_BITS)
         stated = expression.argument(wide, expression.vector)

@@ -45,7 +45,7 @@ def repeat(
 
     @cache
     def owners() -> tuple[View, int]:
-        """Search once for all leaves, as finely as any needs. Also gives the log of the spacing."""
+        """Search once for all leaves, finely if any has rows. Also gives the spacing's log."""
         assert isinstance(runs, View)
         size = outs[0].shape[axis]
         are_items = all(as_words(out).size == size > 1 for out in outs)
@@ -76,7 +76,7 @@ def _list_starts(trace: Trace, counts: View, cell: Number | None = None) -> tupl
 def _repeat(
     trace: Trace,
     runs: View | int,
-    find: Callable[[], tuple[View, int]],
+    owners_of: Callable[[], tuple[View, int]],
     leaf: Repetition,
     out: View,
 ) -> None:
@@ -88,7 +88,7 @@ def _repeat(
     is_leading = math.prod(out.shape[:axis]) == 1 and size > 1
     width, config = math.prod(out.shape[axis + 1 :]), tuning.REPEAT
     if isinstance(runs, View):
-        owners, shift = find()
+        owners, shift = owners_of()
         lines = [lined_up(runs, out.shape), lined_up(owners, out.shape)]
         lines[0].address += runs.strides[-1]
         reaches += [runs.size, owners.size]

@@ -95,6 +95,8 @@ def formula_in_order(view: View) -> Formula | None:
     formula = formula_under(view)
     if formula is None or formula.out.size == 1:
         return formula
+    if view.size == 1:  # what reads it may be broadcast, and so be evaluated at any position
+        return None
     starts_alike = are_known_equal(view.address, formula.out.address)
     return formula if starts_alike and is_contiguous(view.shape, view.item_strides) else None
 

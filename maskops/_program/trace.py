@@ -160,6 +160,12 @@ class Trace(Host):
         self._returned += [result.variable for result in results if type(result) is Value]
         return results if unpacks else results[0]
 
+    def fail(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Call a function that raises when the program runs. What is traced after it is a guess."""
+        self.call(function, *arguments)
+        if self._first_guess is None:
+            self._first_guess = len(self._instructions) - 1
+
     def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         example = function(*map_tree(example_of, arguments))
         varies = any(type(leaf) in (Symbol, Value) for leaf in leaves_in(arguments))

@@ -19,7 +19,7 @@ from benchmarks import (
     sweep_cases,
 )
 from benchmarks.case import Case, Function, scratch_bytes
-from benchmarks.records import Result, Suite
+from benchmarks.records import Result, Suite, failure_of
 from benchmarks.timing import Runner, times_us
 
 _GROUPS = {
@@ -86,8 +86,8 @@ def measure(case: Case, wanted_peers: Collection[str]) -> Result:
         if name in wanted_peers and name not in missing:
             try:
                 runners[name] = ready(name, function)
-            except Exception as error:  # a peer's failure is a result, not the end of the run
-                failures[name] = f"{type(error).__name__}: {error}"[:200]
+            except Exception as error:
+                failures[name] = failure_of(error)
     times = times_us(runners)
     ours = {name: times.pop(f"maskops, {name}") for name in settings}
     return Result(

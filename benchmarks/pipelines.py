@@ -10,7 +10,7 @@ from benchmarks.peers import cupy, free_spare_memory
 from benchmarks.pipeline_cases import PIPELINES
 from benchmarks.pipeline_cases.pipeline import Pipeline
 from benchmarks.records import Result, Suite
-from benchmarks.steps import LARGE_ROUND, SMALL_ROUND, Case, race
+from benchmarks.steps import Case, race
 
 _FIRST_CALL = """
 import time, cupy, numpy
@@ -28,7 +28,7 @@ def _steps(pipeline: Pipeline, size: int, name: str) -> Result:
     ways = {"plain": pipeline.plain, "expert": pipeline.expert}
     peers = {peer: pipeline.whole(partial(step, cupy)) for peer, step in ways.items() if step}
     inputs = partial(pipeline.vary, pipeline.inputs(cupy, size))
-    per_round = LARGE_ROUND if size == pipeline.sizes[-1] else SMALL_ROUND
+    per_round = pipeline.steps_per_round(size)
     result = race(name, pipeline.jitted(np), peers, inputs, per_round)
     over_plain = round(result.peers_us["plain"] / result.slowest_us, 1)
     return replace(result, figures={"Over plain CuPy": over_plain}, group="steps")

@@ -7,6 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 
+def failure_of(error: Exception) -> str:
+    """Describe a peer's failure, which is a result and not the end of the run."""
+    return f"{type(error).__name__}: {error}"[:200]
+
+
 @dataclass(frozen=True)
 class Result:
     """One case's measurements. A suite leaves out those that it does not take."""

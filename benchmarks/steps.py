@@ -7,11 +7,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.case import Function
-from benchmarks.records import Result
+from benchmarks.records import Result, failure_of
 from benchmarks.timing import times_on_new_inputs_us
 
 WARM_UP, ROUNDS = 3, 7
-SMALL_ROUND, LARGE_ROUND = 40, 3  # steps
 
 
 class Case(NamedTuple):
@@ -44,7 +43,7 @@ def race(
             check(function(*steps[0]), expected)
             contenders[peer] = function, steps
         except Exception as error:
-            failures[peer] = f"{type(error).__name__}: {error}"[:200]
+            failures[peer] = failure_of(error)
     wait = torch.cuda.synchronize
     times = times_on_new_inputs_us(contenders, wait, WARM_UP * per_round, ROUNDS, per_round)
     return Result(name, {"maskops": times.pop("maskops")}, times, failures)

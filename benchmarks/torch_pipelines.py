@@ -13,7 +13,7 @@ from benchmarks.pipeline_cases import PIPELINES
 from benchmarks.pipeline_cases.networks import NETWORKS, Network
 from benchmarks.pipeline_cases.pipeline import Arrays, Pipeline
 from benchmarks.records import Result, Suite
-from benchmarks.steps import LARGE_ROUND, SMALL_ROUND, Case, race
+from benchmarks.steps import Case, race
 
 
 def as_tensors(inputs: Arrays) -> list[Any]:
@@ -33,7 +33,7 @@ def _pipeline(pipeline: Pipeline, size: int, name: str) -> Result:
     )
     peers = {"torch": pipeline.whole(eager), "torch.compile": pipeline.whole(_compiled(fusible))}
     inputs = partial(pipeline.vary, as_tensors(pipeline.inputs(cupy, size)))
-    per_round = LARGE_ROUND if size == pipeline.sizes[-1] else SMALL_ROUND
+    per_round = pipeline.steps_per_round(size)
     return replace(race(name, pipeline.jitted(torch), peers, inputs, per_round), group="pipelines")
 
 

@@ -46,7 +46,11 @@ def test_a_suite_lists_the_cases_of_its_saved_run(suite):
     seed = [f"--seed={run.conditions['seed']}"] if suite == "random" else []
     done = benchmark(suite, "--list", *seed)
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.splitlines()) >= {result.case for result in (run.results if run else ())}
+    listed, saved = done.stdout.splitlines(), [result.case for result in run.results] if run else []
+    if suite in ("pipelines", "torch"):  # which have cases without published figures
+        assert set(listed) > set(saved)
+    else:
+        assert sorted(listed) == sorted(saved)
 
 
 def small_inputs(pipeline, xp):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grouped_mm, linear
+from torch.nn.functional import grouped_mm
 
+from benchmarks.pipeline_cases.pipeline import shortened
 from examples import graph_networks, mixture_of_experts
 
 LAYERS, WIDTH, HEADS = 3, 128, 4
@@ -32,7 +33,7 @@ def _graphs(device: str, nodes: int) -> Callable[[int], Sequence[Tensor]]:
     ends[1] **= 2
 
     def graph(step: int) -> Sequence[Tensor]:
-        own = nodes - step % (nodes // 16)
+        own = shortened(nodes, step)
         drawn = (ends[:, : int(own * 13.6) - own] * own).long()
         index = torch.cat([drawn, torch.arange(own, device=device).expand(2, own)], 1)
         scale = index[1].bincount().float().rsqrt()
@@ -58,7 +59,7 @@ def _convolution(layer: Any, x: Tensor, index: Tensor, weights: Tensor) -> Tenso
 
 
 def _attention(layer: Any, x: Tensor, index: Tensor, _: Tensor) -> Tensor:
-    x = linear(x, layer.lin.weight).view(len(x), HEADS, -1)
+    x = layer.lin(x).view(len(x), HEADS, -1)
     return graph_networks.attention(x, *index, layer.att_src, layer.att_dst).flatten(1) + layer.bias
 
 
@@ -103,7 +104,7 @@ def experts(device: str, tokens: int, width: int = 1024) -> Network:
     x, weights = torch.randn(tokens, width, device=device).bfloat16(), best.softmax(1).bfloat16()
 
     def batch(step: int) -> Sequence[Tensor]:
-        own = tokens - step % (tokens // 16)
+        own = shortened(tokens, step)
         return x[:own], choices[:own], weights[:own], matrices
 
     return Network(batch, mixture_of_experts.mix_experts, _sorted_experts)

@@ -10,10 +10,15 @@ Arrays = Sequence[Any]
 Step = Callable[..., Arrays]
 
 
+def shortened(length: int, step: int) -> int:
+    """Give a numbered step's length, which is up to a sixteenth less."""
+    return length - step % (length // 16)
+
+
 def prefix(inputs: Arrays, step: int) -> Arrays:
-    """Take up to a sixteenth off the first array, and off those of its length."""
+    """Shorten the first array, and those of its length."""
     length = len(inputs[0])
-    end = length - step % (length // 16)
+    end = shortened(length, step)
     return [x[:end] if getattr(x, "shape", ())[:1] == (length,) else x for x in inputs]
 
 
@@ -34,6 +39,9 @@ class Pipeline(NamedTuple):
     def whole(self, step: Step) -> Step:
         """Put the pipeline's loop, if it has one, around a step."""
         return partial(self.loop, step) if self.loop else step
+
+    def steps_per_round(self, size: int) -> int:
+        return 3 if size == self.sizes[-1] else 40
 
     def jitted(self, xp: Any) -> Step:
         return self.whole(maskops.jit(partial(self.ours, xp)))

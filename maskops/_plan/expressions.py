@@ -47,9 +47,9 @@ class Expression:
     def is_wide(self) -> bool:
         """Whether any offset needs 64 bits."""
         reaches: list[int] = []
-        for *_, view, indexed, _ in self._steps:
-            if view and not view.immediate:
-                picked = sum(size * (abs(step) or 1) for size, step in indexed)
+        for load in self._steps:
+            if (view := load.view) and not view.immediate:
+                picked = sum(size * (abs(step) or 1) for size, step in load.indexed)
                 reaches += view.size, span(view.shape, view.item_strides) + picked
         return needs_wide_offsets(*reaches)
 

@@ -109,6 +109,8 @@ def launch_every_kernel(force, tune):
         force(f"winners, {table}", f"atomics, {table}", replicas=4)
         maskops.index_put(np.zeros(2**15, "f"), index, X[:2048])
         maskops.at(X)[index[:9]].max(1)
+    force("atomics", "atomics, dense")
+    maskops.segment_reduce([X[:2048], index] * 2, ["mean", "max"] * 2, ids=index, num_segments=2)
     force("sorted, dense")
     maskops.at(ROWS)[index[:300]].subtract(ROWS[0])
     force("winners, ranked", "atomics")

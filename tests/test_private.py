@@ -20,7 +20,7 @@ pytestmark = on(KERNEL_PATHS)
 def length(path, force, tune):
     """A number of entries for which each program takes several tiles."""
     taken = force("private")
-    tune(**small_gpu(2**25), **{} if path.on_gpu else {"PRIVATE_TILES": [(64, TileConfig(1, 2))]})
+    tune(**small_gpu(2**25), **{} if path.on_gpu else {"LEAF_TILES": [(64, TileConfig(1, 2))]})
     yield 100_003 if path.on_gpu else 1301
     assert "private" in taken
 

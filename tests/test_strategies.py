@@ -113,6 +113,17 @@ def test_tables_fit_the_devices_l2(chosen, tune, gpu, table, sums):
     assert (chosen[0].table, chosen[1].method) == (table, sums)
 
 
+@pytest.mark.parametrize(
+    ("gpu", "groups", "passes"), [(tuning.H100, M, 1), (tuning.H100, 3 * M, 2), (RTX_3060, M, 3)]
+)
+def test_leaves_share_a_pass_if_their_tables_fit_the_l2(caplog, tune, gpu, groups, passes):
+    tune(hardware=lambda _: gpu)
+    columns, ids = [array("float32", 16 * M)] * 3, array("int32", 16 * M)
+    with stand_in(), caplog.at_level("DEBUG", "maskops"):
+        mo.segment_reduce(columns, "sum", ids=ids, num_segments=groups, mode="drop")
+    assert caplog.messages[-1].count("accumulate") == passes
+
+
 @pytest.mark.parametrize("gpu", [tuning.H100, A100, RTX_3060])
 def test_programs_that_keep_in_step_all_fit_the_device(tune, gpu):
     tune(hardware=lambda _: gpu)

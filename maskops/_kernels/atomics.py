@@ -6,13 +6,11 @@ import triton
 import triton.language as tl
 
 from maskops._kernels.blocking import CacheBlocks, visit_in_blocks
-from maskops._kernels.codecs import reduce, same_bits
-from maskops._kernels.conflicts import merge_items, merge_rows
+from maskops._kernels.conflicts import find_conflicts, merge, merge_rows
 from maskops._kernels.keys import Key, check_all, locate_target, resolve
 from maskops._kernels.subnormals import add_float32
 from maskops._kernels.terms import TermSource, form_terms, read_values
 from maskops._kernels.tiles import (
-    Operand,
     Space,
     Strides,
     Tile,
@@ -23,31 +21,35 @@ from maskops._kernels.tiles import (
 )
 
 
-class Accumulator(NamedTuple):
-    """The array in which totals grow. Replicas spread a small one's load over the L2."""
+class Leaf(NamedTuple):
+    terms: TermSource
+    totals: tl.tensor  # the accumulator
+    OPERATOR: tl.constexpr
 
-    items: Operand
+
+class Layout(NamedTuple):
+    """What all leaves' accumulators share. Replicas spread a small one's load over the L2."""
+
+    window: Strides
     replica_mask: tl.tensor
     replica_step: tl.tensor
-    OPERATOR: tl.constexpr
-    BY_ROW: tl.constexpr  # the columns of a tile's row all share one fate
+    BY_ROW: tl.constexpr  # the columns of a tile's row all share one fate; for one leaf only
+    LEAVES: tl.constexpr
 
 
 @triton.jit
 def accumulate(
-    space: Space, key: Key, blocks: CacheBlocks, terms: TermSource, totals: Accumulator
+    space: Space, key: Key, blocks: CacheBlocks, layout: Layout, leaves: tl.tuple
 ) -> None:
-    """Reduce a tile of updates into `totals`. Cache blocks serve updates of single items only."""
+    """Reduce a tile of updates into each leaf's totals. Cache blocks serve single items only."""
     if len(blocks) > 0:
-        visit_in_blocks(
-            space, key, blocks, totals.items.strides, _in_block, (space, key, terms, totals)
-        )
+        visit_in_blocks(space, key, blocks, layout.window, _in_block, (space, key, layout, leaves))
     else:
         tile = own_tile(space)
         # The values load before the indices here, which they cannot in `_in_block`.
-        values = read_values(tile, key, terms)
-        offset, active = locate_target(tile, key, totals.items.strides)
-        _accumulate(tile, offset, active, space, key, terms, totals, values)
+        values = _read_leaves(tile, key, layout, leaves)
+        offset, active = locate_target(tile, key, layout.window)
+        _accumulate(tile, offset, active, space, key, layout, leaves, values)
 
 
 @triton.jit
@@ -57,10 +59,19 @@ def _in_block(
     active: tl.tensor,
     space: Space,
     key: Key,
-    terms: TermSource,
-    totals: Accumulator,
+    layout: Layout,
+    leaves: tl.tuple,
 ) -> None:
-    _accumulate(tile, offset, active, space, key, terms, totals, read_values(tile, key, terms))
+    values = _read_leaves(tile, key, layout, leaves)
+    _accumulate(tile, offset, active, space, key, layout, leaves, values)
+
+
+@triton.jit
+def _read_leaves(tile: Tile, key: Key, layout: Layout, leaves: tl.tuple) -> tl.tuple:
+    values = ()  # type: tuple[tl.tensor, ...]
+    for i in tl.static_range(layout.LEAVES):
+        values += (read_values(tile, key, leaves[i].terms),)
+    return values
 
 
 @triton.jit
@@ -70,46 +81,39 @@ def _accumulate(
     active: tl.tensor,
     space: Space,
     key: Key,
-    terms: TermSource,
-    totals: Accumulator,
-    values: tl.tensor,
+    layout: Layout,
+    leaves: tl.tuple,
+    values: tl.tuple,
 ) -> None:
-    ITEM: tl.constexpr = totals.items.base.dtype.element_ty
-    work, active = form_terms(tile, terms, values, offset, active)
-    work = tl.broadcast_to(work.to(ITEM), [space.COLUMNS, space.ROWS])
-    if totals.BY_ROW:
+    works = ()  # type: tuple[tl.tensor, ...]
+    for i in tl.static_range(layout.LEAVES):
+        work, active = form_terms(tile, leaves[i].terms, values[i], offset, active)
+        work = work.to(leaves[i].totals.dtype.element_ty)
+        works += (tl.broadcast_to(work, [space.COLUMNS, space.ROWS]),)
+    if layout.BY_ROW:
         edge = tile_at(space, tl.program_id(0), tl.arange(0, 1), tl.arange(0, space.ROWS))
         target, is_active, _ = resolve(edge, key)
-        target += offsets(edge, totals.items.strides)
-        work, remains = merge_rows(target, is_active, work, totals.OPERATOR)
-        active &= remains
+        target += offsets(edge, layout.window)
+        work, remains = merge_rows(target, is_active, works[0], leaves[0].OPERATOR)
+        _put(layout, leaves[0], offset, work, active & remains, space.VECTOR)
     else:
-        work, active = merge_items(offset, work, active, totals.OPERATOR)
-    base = totals.items.base + (tl.program_id(0) & totals.replica_mask) * totals.replica_step
-    _atomic(base, offset, work, active, totals.OPERATOR, space.VECTOR)
+        conflicts, remains = find_conflicts(offset, active)
+        for i in tl.static_range(layout.LEAVES):
+            work = merge(works[i], conflicts, leaves[i].OPERATOR)
+            _put(layout, leaves[i], offset, work, remains, space.VECTOR)
 
 
 @triton.jit
-def merge_replicas(
-    replicas: tl.tensor,
-    count: tl.tensor,
-    step: tl.tensor,
-    totals: tl.tensor,
-    length: tl.tensor,
-    identity: tl.tensor,
-    OPERATOR: tl.constexpr,
-    REPLICAS: tl.constexpr,
-    BLOCK: tl.constexpr,
+def _put(
+    layout: Layout,
+    leaf: Leaf,
+    offset: tl.tensor,
+    work: tl.tensor,
+    active: tl.tensor,
+    VECTOR: tl.constexpr,
 ) -> None:
-    """Reduce `count` replicas into `totals`. A program takes BLOCK items of REPLICAS of them."""
-    across = tl.cdiv(length, BLOCK)
-    item = tl.program_id(0) % across * BLOCK + tl.arange(0, BLOCK)[:, None]
-    replica = tl.program_id(0) // across * REPLICAS + tl.arange(0, REPLICAS)[None, :]
-    nothing = identity.to(totals.dtype.element_ty, bitcast=True)
-    present = (item < length) & (replica < count)
-    parts = tl.load(replicas + (item + replica * step), mask=present, other=nothing)
-    total = reduce(parts, 1, OPERATOR)
-    _atomic(totals, item, total, (item < length) & ~same_bits(total, identity), OPERATOR)
+    replica = leaf.totals + (tl.program_id(0) & layout.replica_mask) * layout.replica_step
+    _atomic(replica, offset, work, active, leaf.OPERATOR, VECTOR)
 
 
 @triton.jit

@@ -4,6 +4,8 @@ Targets are hashed into shared memory, where one update is left in each cell: th
 that have its target. A common target most likely gets its cell, and the others just stay apart.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -15,31 +17,48 @@ NO_TARGET = tl.constexpr(-(2**31))
 RARELY = tl.constexpr(256)  # merging pays if more than one update in this many is spared
 
 
+class Conflicts(NamedTuple):
+    """Which of a tile's updates share a target. The tensors lie `by_warp`."""
+
+    are_many: tl.tensor  # enough to merge
+    followers: tl.tensor  # as `find_runs` gives them
+    leader: tl.tensor
+
+
 @triton.jit
 def merge_items(
     target: tl.tensor, work: tl.tensor, active: tl.tensor, OPERATOR: tl.constexpr
 ) -> tl.tuple:
-    """Merge the updates of each target into one. Gives the work, and which updates remain.
+    """Merge the updates of each target into one. Gives the work, and which updates remain."""
+    conflicts, remains = find_conflicts(target, active)
+    return merge(tl.broadcast_to(work, remains.shape), conflicts, OPERATOR), remains
+
+
+@triton.jit
+def find_conflicts(target: tl.tensor, active: tl.tensor) -> tl.tuple:
+    """Give a tile's `Conflicts`, and the updates that remain once they are merged.
 
     Runs within a warp go first, because shared memory is slow where many lanes name one cell.
     """
     target, active = tl.broadcast(target, active)
     COLUMNS: tl.constexpr = target.shape[0]
-    ROWS: tl.constexpr = target.shape[1]
-    work = by_warp(tl.broadcast_to(work, [COLUMNS, ROWS]))
     target, active = by_warp(target), by_warp(active)
-    number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
-
     followers, is_last = find_runs(target, active)
-    leader = _elect(target, is_last, number)
-    remains = is_last & (leader == number)
-    if tl.sum((active & ~remains).to(tl.int32)) > COLUMNS * ROWS // RARELY:
-        work = total_runs(work, followers, OPERATOR)
-        work = _hand_over(work, number, leader, COLUMNS * ROWS, OPERATOR)
-        active = remains
-    return tl.trans(tl.reshape(work, [ROWS, COLUMNS])), tl.trans(
-        tl.reshape(active, [ROWS, COLUMNS])
-    )
+    leader = _elect(target, is_last, _numbers(target))
+    remains = is_last & (leader == _numbers(target))
+    are_many = tl.sum((active & ~remains).to(tl.int32)) > target.numel // RARELY
+    remains = _as_tile(tl.where(are_many, remains, active), COLUMNS)
+    return Conflicts(are_many, followers, leader), remains
+
+
+@triton.jit
+def merge(work: tl.tensor, conflicts: Conflicts, OPERATOR: tl.constexpr) -> tl.tensor:
+    """Give each update that remains the total of those that it stands for."""
+    totals = by_warp(work)
+    if conflicts.are_many:
+        totals = total_runs(totals, conflicts.followers, OPERATOR)
+        totals = _hand_over(totals, _numbers(totals), conflicts.leader, work.numel, OPERATOR)
+    return _as_tile(totals, work.shape[0])
 
 
 @triton.jit
@@ -86,8 +105,7 @@ def merge_rows(
 def count_repeats(target: tl.tensor, active: tl.tensor) -> tl.tensor:
     """Count the updates that would find a leader other than themselves."""
     target, active = by_warp(target), by_warp(active)
-    number = tl.arange(0, target.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
-    return tl.sum((_elect(target, active, number) != number).to(tl.int32))
+    return tl.sum((_elect(target, active, _numbers(target)) != _numbers(target)).to(tl.int32))
 
 
 @triton.jit
@@ -119,6 +137,18 @@ def _hand_over(
 def by_warp(values: tl.tensor) -> tl.tensor:
     """Lay a tile out in rows of one warp's lanes."""
     return tl.reshape(tl.trans(values), [values.numel // WARP, WARP])
+
+
+@triton.jit
+def _as_tile(values: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
+    """Undo `by_warp`."""
+    return tl.trans(tl.reshape(values, [values.numel // COLUMNS, COLUMNS]))
+
+
+@triton.jit
+def _numbers(values: tl.tensor) -> tl.tensor:
+    """Number the items of a tile that lies `by_warp`."""
+    return tl.arange(0, values.shape[0])[:, None] * WARP + tl.arange(0, WARP)[None, :]
 
 
 @triton.jit

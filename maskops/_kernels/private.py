@@ -1,7 +1,7 @@
 """Reduce into small accumulators, of which each program keeps private *copies* in shared memory.
 
 A program takes many tiles, and reads their indices once for all leaves. It then writes its totals
-as *partials*, which a second kernel merges with x.
+as a row of *partials*, which `_kernels.partials` merges with x.
 
 Lanes that name one cell take turns. So a warp is cut into as many stretches as there is room for
 copies, and where neighbours in a stretch often share a target, they total their runs first.
@@ -13,9 +13,10 @@ import triton
 import triton.language as tl
 
 from maskops._kernels import shared
-from maskops._kernels.codecs import Codec, combine, combine_total, reduce
+from maskops._kernels.codecs import combine
 from maskops._kernels.conflicts import WARP, by_warp, find_runs, total_runs
 from maskops._kernels.keys import Key, resolve
+from maskops._kernels.partials import Partials, identity_of
 from maskops._kernels.report import report_sum
 from maskops._kernels.terms import TermSource, read_values
 from maskops._kernels.tiles import Space, Strides, offsets, whole_tile
@@ -35,24 +36,10 @@ class Table(NamedTuple):
     THREADS: tl.constexpr
 
 
-class Partials(NamedTuple):
-    """One leaf's totals, as an array [programs, slots]."""
-
-    base: tl.tensor
-    identity: tl.tensor  # as bits
-
-
 class Leaf(NamedTuple):
     terms: TermSource
     first_cell: tl.tensor
     partials: Partials
-
-
-class Result(NamedTuple):
-    x: tl.tensor  # laid out as `out`, or one word's bits
-    partials: Partials
-    codec: Codec
-    out: tl.tensor
 
 
 @triton.jit
@@ -97,42 +84,9 @@ def accumulate_privately(
 
 
 @triton.jit
-def merge_partials(
-    results: tl.tuple,
-    programs: tl.tensor,
-    slots: tl.tensor,
-    LEAVES: tl.constexpr,
-    PROGRAMS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Combine x with the partials of up to PROGRAMS. A program takes BLOCK slots of one leaf."""
-    blocks = tl.cdiv(slots, BLOCK)
-    slot = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)[:, None]
-    row = tl.arange(0, PROGRAMS)[None, :]
-    for i in tl.static_range(LEAVES):
-        if tl.program_id(0) // blocks == i:
-            _merge(results[i], slot, slot < slots, row * slots, row < programs)
-
-
-@triton.jit
-def _merge(
-    result: Result, slot: tl.tensor, exists: tl.tensor, row: tl.tensor, has_row: tl.tensor
-) -> None:
-    nothing = _identity(result.partials)
-    parts = tl.load(result.partials.base + (slot + row), mask=exists & has_row, other=nothing)
-    total = reduce(parts, 1, result.codec.OPERATOR)
-    if result.x.dtype.is_ptr():
-        bits = tl.load(result.x + slot, mask=exists)
-    else:
-        bits = tl.broadcast_to(result.x, slot.shape)
-    bits = combine_total(bits, total, nothing, result.codec)
-    tl.store(result.out + slot, bits, mask=exists)
-
-
-@triton.jit
 def _clear(table: Table, leaf: Leaf) -> None:
     done, cells = 0, table.slots << table.copy_bits
-    nothing = tl.broadcast_to(_identity(leaf.partials), [table.THREADS])
+    nothing = tl.broadcast_to(identity_of(leaf.partials), [table.THREADS])
     while done < cells:
         cell = done + tl.arange(0, table.THREADS)
         shared.put(
@@ -154,7 +108,7 @@ def _write_partials(table: Table, leaf: Leaf) -> None:
     while done < table.slots:
         slot = done + tl.arange(0, table.THREADS)
         first = leaf.first_cell + (tl.minimum(slot, table.slots - 1) << table.copy_bits)
-        total, copy = tl.broadcast_to(_identity(leaf.partials), slot.shape), 0
+        total, copy = tl.broadcast_to(identity_of(leaf.partials), slot.shape), 0
         while copy <= last_copy:
             cell = first + ((slot + copy) & last_copy)  # so that the lanes' banks differ
             part = shared.get(cell, WORK, _cells(table.BYTES, WORK))
@@ -163,11 +117,6 @@ def _write_partials(table: Table, leaf: Leaf) -> None:
         row = leaf.partials.base + tl.program_id(0) * table.slots
         tl.store(row + slot, total, mask=slot < table.slots)
         done += table.THREADS
-
-
-@triton.jit
-def _identity(partials: Partials) -> tl.tensor:
-    return partials.identity.to(partials.base.dtype.element_ty, bitcast=True)
 
 
 @triton.jit

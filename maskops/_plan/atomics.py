@@ -1,6 +1,7 @@
 """Reduce updates into an accumulator with atomics."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,15 +10,15 @@ from maskops._core.view import View
 from maskops._kernels import atomics as kernels
 from maskops._kernels.pack import SECTOR_BYTES
 from maskops._kernels.terms import TermSource
-from maskops._plan import tuning
+from maskops._plan import partials, tuning
 from maskops._plan.blocking import block_arguments, column_bands, count_blocks
-from maskops._plan.codecs import Accumulation
+from maskops._plan.codecs import Accumulation, accumulation
+from maskops._plan.elementwise import store
 from maskops._plan.fill import set_all
 from maskops._plan.keys import KeyedTiling, memory_order
-from maskops._plan.launch import Constant, Number, launch, pointer, word_type
-from maskops._plan.task import Task
+from maskops._plan.launch import Constant, Number, pointer, word_type
+from maskops._plan.task import Task, lead_of, tile_for
 from maskops._plan.tile_shape import TileOptions
-from maskops._program.trace import Trace
 from maskops._symbolic.integers import ceil_div, minimum
 
 _LINE_WORDS = 32
@@ -32,55 +33,92 @@ class Terms(NamedTuple):
     fraction_bits: Number | None = None
 
 
+class _Leaf(NamedTuple):
+    task: Task
+    form: Accumulation
+    terms: Terms
+    totals: View  # dense, in x's shape; the first replica, if there are several
+
+
 def accumulate(
     task: Task, form: Accumulation, totals: View, replicas: int = 1, terms: Terms | None = None
 ) -> None:
     """Reduce the task's updates into `totals`, which is dense and has x's shape."""
-    trace, access, terms, table = task.trace, task.access, terms or Terms(form), totals
-    step, has_replicas = replica_step(totals), replicas > 1
-    if has_replicas:
-        copies = trace.temporary((replicas, step), totals.dtype)
-        set_all(trace, copies, form.identity)
-        table = replace(totals, address=copies.address)
-    window, steps = access.plan.window(table)
-    blocks = _count_blocks(task, table, window)
+    trace, leaf = task.trace, _Leaf(task, form, terms or Terms(form), totals)
+    if replicas == 1:
+        _accumulate([leaf], 1)
+        return
+    copies = trace.temporary((replicas, replica_step(totals)), totals.dtype)
+    set_all(trace, copies, form.identity)
+    _accumulate([leaf._replace(totals=replace(totals, address=copies.address))], replicas)
+    as_totals = accumulation(form.dtype, form.codec.OPERATOR)
+    partials.merge(trace, [partials.Merge(totals, copies, as_totals, totals)], replicas)
+
+
+def reduce_together(tasks: Sequence[Task], replicas: int) -> None:
+    """Reduce leaves that can share a pass: one launch each to clear, to accumulate and to merge."""
+    trace, out = tasks[0].trace, tasks[0].out
+    shape = (replicas, replica_step(out))
+    copies = [trace.temporary(shape, task.form.dtype) for task in tasks]
+    clearing, leaves = [], []
+    for task, own in zip(tasks, copies, strict=True):
+        clearing.append((View.of_bits(task.form.identity, own.dtype).broadcast(shape), own))
+        first = View.dense(own.address, out.shape, own.dtype, out.device, task.out.permutation)
+        leaves.append(_Leaf(task, task.form, Terms(task.form), first))
+    store(trace, clearing)
+    _accumulate(leaves, replicas)
+    partials.finish(tasks, copies, replicas)
+
+
+def _accumulate(leaves: Sequence[_Leaf], replicas: int) -> None:
+    """Make the pass over the updates. Several leaves must all have plain values as terms."""
+    tasks, (_, form, terms, totals) = [leaf.task for leaf in leaves], leaves[0]
+    task, has_replicas = lead_of(tasks), replicas > 1
+    access, (window, steps) = task.access, task.access.plan.window(totals)
+    blocks = _count_blocks(task, totals, window)
     if has_blocks := blocks > 1:
         options = TileOptions(scalar=tuning.LOOPING_TILE, vectors=False, flat=True)
+    elif len(leaves) > 1:
+        options = TileOptions(scalar=tile_for(tasks), vectors=False, flat=True, transposes=False)
     else:
         options = _tile_options(task, window, form)._replace(leads=False)
-    positions = [access.order_strides] * ("position" in terms.form)
     tiling = KeyedTiling(
         access,
         window.shape,
         steps,
         window,
-        access.operands,
-        positions,
+        [view for own in tasks for view in own.access.operands],
+        [access.order_strides] * ("position" in terms.form),
         options,
         order=memory_order(totals, window, steps),
         reach=tuning.REPLICA_WORDS * has_replicas,
     )
     visits: dict[str, Any] = {"blocks": (), "unwaited": tuning.UNWAITED_ITEMS * (1 + has_replicas)}
     if has_blocks:
-        visits = block_arguments(trace, tiling, blocks, totals.size)
+        visits = block_arguments(task.trace, tiling, blocks, totals.size)
     task.check.launch(
         tiling,
         kernels.accumulate,
-        terms=term_source(tiling, access, terms),
-        totals=kernels.Accumulator(
-            items=tiling.operand(window, form.type),
+        layout=kernels.Layout(
+            window=tiling.strides(window.item_strides, addresses=True),
             replica_mask=replicas - 1,
-            replica_step=Number(step * has_replicas, multiple=_LINE_WORDS),
-            OPERATOR=form.codec.OPERATOR,
+            replica_step=Number(replica_step(totals) * has_replicas, multiple=_LINE_WORDS),
             BY_ROW=not tiling.varies_along_columns()
             and tiling.column_stride(window.strides) != 0
             and not has_blocks
+            and len(leaves) == 1
             and terms.form != "position of the best",
+            LEAVES=Constant(len(leaves)),
         ),
+        leaves=tuple(_stated(tiling, leaf) for leaf in leaves),
         **visits,
     )
-    if has_replicas:
-        _merge_replicas(trace, copies, form, totals)
+
+
+def _stated(tiling: KeyedTiling, leaf: _Leaf) -> kernels.Leaf:
+    task, form, terms, totals = leaf
+    window = tiling.operand(task.access.plan.window(totals).view, form.type)
+    return kernels.Leaf(term_source(tiling, task.access, terms), window.base, form.codec.OPERATOR)
 
 
 def reduce_in_one_launch(task: Task) -> None:
@@ -126,26 +164,6 @@ def term_source(tiling: KeyedTiling, access: Access, terms: Terms) -> TermSource
 def replica_step(totals: View) -> int:
     """Count the words between replicas, each of which starts on a cache line of its own."""
     return ceil_div(totals.size, _LINE_WORDS) * _LINE_WORDS
-
-
-def _merge_replicas(trace: Trace, copies: View, form: Accumulation, totals: View) -> None:
-    (count, step), block = copies.shape, tuning.REPLICA_MERGE.items // tuning.MERGED_REPLICAS
-    launch(
-        trace,
-        kernels.merge_replicas,
-        grid=ceil_div(totals.size, block) * ceil_div(count, tuning.MERGED_REPLICAS),
-        warps=tuning.REPLICA_MERGE.warps,
-        wide=False,
-        replicas=pointer(copies.address, form.type),
-        count=count,
-        step=step,
-        totals=pointer(totals.address, form.type),
-        length=totals.size,
-        identity=Number(form.identity, word_type(form.dtype.itemsize)),
-        OPERATOR=form.codec.OPERATOR,
-        REPLICAS=Constant(tuning.MERGED_REPLICAS),
-        BLOCK=Constant(block),
-    )
 
 
 def _count_blocks(task: Task, totals: View, window: View) -> int:

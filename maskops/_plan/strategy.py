@@ -6,7 +6,7 @@
 | one launch | Each program reads all updates, and applies those that fall in its part of x. |
 | winners | Finds each target's last update, and sets only those. |
 | private | Each program reduces all leaves into small tables in its shared memory. |
-| atomics | Reduces with atomics, once each tile has merged its conflicts. |
+| atomics | Merges each tile's conflicts, and reduces with atomics. Leaves may share a pass. |
 | fixed point | Adds float32 as integers, whose sum does not depend on the order. |
 | sorted | Sorts the updates by target, and reduces each target's segment in order. |
 
@@ -21,14 +21,14 @@ A *table* gives targets a *slot* each, for a winner, an accumulator's row or a s
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from maskops._core.dtypes import BOOL, FLOAT32, INT32, INTEGERS
-from maskops._plan import private, tuning, winners
+from maskops._plan import tuning, winners
 from maskops._plan.atomics import replica_step
 from maskops._plan.sorted_updates import Rows
-from maskops._plan.task import Task
+from maskops._plan.task import Task, can_share_pass
 from maskops._symbolic.integers import ceil_div, maximum, minimum
 
 Method = Literal["direct", "one launch", "winners", "private", "atomics", "fixed point", "sorted"]
@@ -45,6 +45,7 @@ class Strategy(NamedTuple):
 
 
 Options = Iterator[tuple[Strategy, bool]]
+Choice = tuple[Strategy, Task]
 
 
 def choose(task: Task) -> Strategy:
@@ -65,6 +66,22 @@ def options(task: Task) -> Options:
         yield Strategy("direct"), True
     else:
         yield from _for_reduction(task)
+
+
+def can_go_together(choice: Choice, others: Sequence[Choice]) -> bool:
+    """Tell whether a leaf should share a pass of atomics with others that have its updates.
+
+    Their tables must fit the L2 together. Wider rows gain little, and merge conflicts by row.
+    """
+    (strategy, task), (first, lead) = choice, others[0]
+    tasks = [other for _, other in others]
+    return (
+        _is_plain_atomics(strategy, task)
+        and _is_plain_atomics(first, lead)
+        and can_share_pass(task, tasks)
+        and first.replicas * sum(own.table_bytes for own in (*tasks, task))
+        <= tuning.cached_bytes(task.trace.device)
+    )
 
 
 def _for_set(task: Task) -> Options:
@@ -105,7 +122,7 @@ def _for_reduction(task: Task) -> Options:
 def _by_atomics(task: Task) -> Options:
     form, x, out = task.form, task.access.plan.x, task.out
     is_product = form.codec.OPERATOR == "multiply"
-    is_private = not is_product and private.table_bytes(task) <= tuning.PRIVATE_BYTES
+    is_private = not is_product and task.table_bytes <= tuning.PRIVATE_BYTES
     if not (form.encoded or task.in_place or is_product) and _sum_fits_one_launch(task):
         yield Strategy("one launch"), len(task.work.leaves) <= 2 or not is_private
     if is_private:
@@ -218,6 +235,16 @@ def _private_pays(task: Task) -> bool:
     access = task.access
     are_few = task.is_alone and access.items <= tuning.ONE_LAUNCH_ATOMICS
     return not are_few and access.items <= tuning.PRIVATE_ROW * access.updates
+
+
+def _is_plain_atomics(strategy: Strategy, task: Task) -> bool:
+    """Tell whether single items go into a dense accumulator, or as well might."""
+    return (
+        strategy[:3] in (("atomics", None, False), ("atomics", "dense", False))
+        and task.kind in ("add", "subtract", "min", "max")
+        and task.access.items == task.access.updates
+        and _dense_accumulator_pays(task)
+    )
 
 
 def _replicas(task: Task) -> int:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from maskops._core.access import Access
 from maskops._core.view import View
+from maskops._plan import tuning
 from maskops._plan.bounds import BoundsCheck
 from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.fill import copy
@@ -71,6 +72,18 @@ class Task:
         return accumulation(self.out.dtype, self.kind)
 
     @property
+    def table_bytes(self) -> int:
+        """The size of a dense accumulator."""
+        return self.out.size * self.form.dtype.itemsize
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        """The first slot of the key's window in such an accumulator, and the steps from there."""
+        window, steps = self.access.plan.window(self.out)
+        start = (window.address - self.out.address) // self.out.dtype.itemsize
+        return start, *window.item_strides, *steps
+
+    @property
     def targets_are_columns(self) -> bool:
         """Whether an indexed axis is the fastest in the result's memory."""
         return any(index.axis in self.out.order[-1:] for index in self.access.plan.indices)
@@ -86,3 +99,36 @@ class Task:
         """Make the result a copy of x."""
         if not self.in_place:
             copy(self.trace, self.access.plan.x, self.out)
+
+
+# Leaves in one pass
+
+
+def can_share_pass(task: Task, leaves: Sequence[Task]) -> bool:
+    """Tell whether a kernel can find a leaf's cells and values as it does the others'."""
+    first, together = leaves[0], [*leaves, task]
+    shapes, others = (
+        (own.access.plan.shape, own.access.keyed, own.out.shape) for own in (task, first)
+    )
+    picking = [own.access.pick for own in _loading(together)]
+    return (
+        len(together) <= tuning.LEAVES_PER_LAUNCH
+        and shapes == others
+        and task.cells == first.cells
+        and all(pick.step == picking[0].step for pick in picking if pick and picking[0])
+    )
+
+
+def lead_of(leaves: Sequence[Task]) -> Task:
+    """Find a leaf whose key serves all. It picks rows of values if any does."""
+    return [*_loading(leaves), *leaves][0]
+
+
+def tile_for(leaves: Sequence[Task]) -> tuning.TileConfig:
+    """Choose how many updates a thread takes at a time, so that their values fit its registers."""
+    each = sum(task.form.dtype.itemsize for task in _loading(leaves))
+    return next(config for most, config in tuning.LEAF_TILES if each <= most)
+
+
+def _loading(leaves: Sequence[Task]) -> list[Task]:
+    return [task for task in leaves if not task.access.values.immediate]

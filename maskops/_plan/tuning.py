@@ -199,11 +199,13 @@ BANDED_READS, BANDED_CACHES = 4, 4
 
 PRIVATE_BYTES = 44 * 2**10  # of a program's 48 KiB. The rest is for Triton's own use.
 PRIVATE_ROW = 8  # items at most. Wider rows seldom conflict within a warp, and have vector atomics.
-# By the bytes of an update's values, at most. Mean of three f32 columns of 16M into 1000: as here
-# 143; two programs to an SM, with 64 registers, 161; those with twice the tile 152.
-PRIVATE_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (64, TileConfig(16, 1)))
+# By the bytes of an update's values in all leaves, at most. They also serve leaves that share a
+# pass of atomics. Mean of three f32 columns of 16M into 1000: as here 143; two programs to an SM,
+# with 64 registers, 161; those with twice the tile 152.
+LEAF_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (64, TileConfig(16, 1)))
 PRIVATE_PROGRAMS_PER_SM, PRIVATE_REGISTERS, MOST_PRIVATE_PROGRAMS = 3, 40, 512
-PARTIAL_MERGE = TileConfig(8, 16)
+# A tile of partials has the fewest of these rows that hold all programs' totals, or all replicas.
+PARTIAL_MERGE, PARTIAL_ROWS = TileConfig(8, 16), (8, 64, 512, 1024)
 
 # Atomics
 
@@ -225,7 +227,6 @@ REPLICATED_ITEMS = 2**19
 FEWEST_REPLICAS, MOST_REPLICAS = 4, 1024  # The same add: 256 replicas 284, 1024 replicas 254.
 REPLICA_WORDS = 2**19  # All replicas stay in the smallest L2.
 UPDATES_PER_REPLICA_WORD = 16  # so that clearing and merging them costs little
-REPLICA_MERGE, MERGED_REPLICAS = TileConfig(4, 16), 16
 # Fixed point takes 12 bytes for each item of x, which must be this few, or pay as a dense table.
 # Deterministic add of 16M f32 into 1M: fixed point 574, sorted 1167.
 SMALL_FIXED_POINT_ITEMS = 2**18

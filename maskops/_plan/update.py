@@ -21,8 +21,8 @@ from maskops._plan import (
 from maskops._plan.bounds import check_indices
 from maskops._plan.codecs import accumulation
 from maskops._plan.fill import in_memory, set_all
-from maskops._plan.launch import integers, launch_blocks, needs_wide_offsets
-from maskops._plan.strategy import Strategy, choose
+from maskops._plan.launch import in_groups, integers, launch_blocks, needs_wide_offsets
+from maskops._plan.strategy import Strategy, can_go_together, choose
 from maskops._plan.task import IndexWork, Task, share_index_work
 from maskops._program.trace import Trace
 
@@ -41,17 +41,20 @@ def update(
         trace.settle()
         writes = [Write(access.unchecked(), kind)]
     for work in share_index_work(trace, [write.access for write in writes]):
-        together = []
+        choices = []
         for number in work.leaves:
             (access, kind), out = writes[number], outs[number]
             if out.dtype in COMPLEX and kind != "set":
                 access, out = _for_arithmetic(trace, access, kind, out)
             task = Task(work, access, kind, out, unique, deterministic, in_place)
-            if (strategy := choose(task)).method == "private":
-                together.append(task)
+            choices.append((choose(task), task))
+        others = [choice for choice in choices if choice[0].method != "private"]
+        for group in in_groups(others, can_go_together):
+            if len(group) == 1:
+                _follow(*group[0])
             else:
-                _follow(strategy, task)
-        private.reduce(together)
+                atomics.reduce_together([task for _, task in group], group[0][0].replicas)
+        private.reduce([task for strategy, task in choices if strategy.method == "private"])
         work.check.raise_later()
 
 

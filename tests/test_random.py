@@ -341,3 +341,32 @@ def test_updates_of_permuted_arrays(path, explore, force, batch):
             return 1
 
         return check_one
+
+
+@pytest.mark.parametrize("batch", range(2))
+def test_leaves_that_share_a_pass(path, explore, force, batch):
+    force("atomics", "atomics, dense", replicas=1 + 3 * batch)
+
+    @explore
+    def _(draw):
+        shape = draw(hnp.array_shapes(min_dims=1, max_dims=3, max_side=7))
+        block, method = draw(shapes(1, 1)), draw(st.sampled_from(["add", "subtract", "max"]))
+        parts = [index_maker(draw(shapes_within(block)), "i4", n, draw(layouts)) for n in shape]
+        leaves = draw(st.lists(st.tuples(dtypes, layouts), min_size=2, max_size=4))
+        refused = {"subtract": "bool", "max": "complex128"}.get(method)
+        assume(all(dtype != refused for dtype, _ in leaves))
+        arrange_x, mode = draw(layouts), draw(st.sampled_from(["drop", "clip"]))
+
+        def check_one(number):
+            key = draw_key(parts, number)
+            indexed = np.broadcast_shapes(*(index.shape for index in key))
+            options = {"mode": mode, "where": random_mask(indexed, 0.8, number)}
+            tree = [arrange_x(exact_operands(shape, own, method, number)) for own, _ in leaves]
+            values = [lay(exact_operands(indexed, own, method, number + 1)) for own, lay in leaves]
+            results = run(path, at(method), tree, key, values, **options)
+            for got, x, terms in zip(results, tree, values, strict=True):
+                right = index_reference.update(method, x, key, terms, **options)
+                assert_same_bits(*map(index_reference.with_plain_nan, (got, right)))
+            return 1
+
+        return check_one

@@ -22,7 +22,7 @@ jnp = jax.numpy
 from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
 
 from maskops._cuda import launcher, triton_api  # noqa: E402
-from maskops._plan import sorted_updates, tuning  # noqa: E402
+from maskops._plan import atomics, sorted_updates, tuning  # noqa: E402
 from maskops.adapters import _dlpack, _jax_callback, _jax_trace, _xla  # noqa: E402
 
 
@@ -142,6 +142,22 @@ def test_rows_are_sorted_in_place(device, tune, force, monkeypatch, key, strateg
     assert spy.call_args.args[0].in_place
     assert_matches(device, got, expected)
     assert_matches(device, got, function(X, index))
+
+
+@pytest.mark.parametrize("replicas", [1, 4])
+def test_leaves_share_a_pass_of_atomics(device, force, monkeypatch, replicas):
+    force("atomics", "atomics, dense", replicas=replicas)
+    monkeypatch.setattr(atomics, "reduce_together", spy := Mock(wraps=atomics.reduce_together))
+
+    def function(x, i):
+        return mo.segment_reduce(x, ("sum", "max", "count"), ids=i, num_segments=len(X))
+
+    ids, x = np.resize(abs(INDEX), 3000), np.arange(3000, dtype="f")
+    got = jax.jit(function)(x, ids)
+    assert len(spy.call_args.args[0]) == 3
+    assert_matches(device, got, function(x, ids))
+    with pytest.raises(RuntimeError, match="out of range"):
+        jax.block_until_ready(jax.jit(function)(x, ids + len(X)))
 
 
 @pytest.mark.usefixtures("always_reuse")

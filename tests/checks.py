@@ -1,5 +1,7 @@
 """Run a function on a path, and hold it to the rules that every function keeps."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,19 @@ def fetch(to_numpy, results):
     return map_arrays(to_numpy, results, lambda value: hasattr(value, "shape"))
 
 
+def call_under_jit(function, arrays, /, *arguments, **options):
+    """Call a jitted function whose arguments are the `arrays` among these. The rest is constant."""
+
+    def of_arrays(traced):
+        by_id = dict(zip(map(id, arrays), traced, strict=True))
+        given, named = map_arrays(
+            lambda x: by_id[id(x)], (arguments, options), lambda x: id(x) in by_id
+        )
+        return function(*given, **named)
+
+    return maskops.jit(of_arrays)(arrays)
+
+
 def run(path, function, *arguments, **options):
     """Call with each NumPy argument moved to `path`, and return the results as NumPy arrays.
 
@@ -61,8 +76,11 @@ def run(path, function, *arguments, **options):
         assert host.size == 0 or all(path.address(result) != path.address(a) for a, _ in inputs)
         return host
 
+    arguments, options = map_arrays(move, (arguments, options))
+    if getattr(path, "is_jitted", False):
+        function = partial(call_under_jit, function, [array for array, _ in inputs])
     try:
-        result = function(*map_arrays(move, arguments), **map_arrays(move, options))
+        result = function(*arguments, **options)
     finally:
         for array, host in inputs:
             assert_same_bits(path.numpy(array), host)

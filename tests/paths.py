@@ -215,6 +215,12 @@ class JaxPath:
         return True
 
 
+def _under_jit(path):
+    """The same path, on which `checks.run` puts each call under `maskops.jit`."""
+    path.name, path.is_jitted = f"{path.name}-jit", True
+    return path
+
+
 def _param(path, *modules):
     absent = pytest.mark.skipif(not all(map(installed, modules)), reason=f"needs {modules}")
     return pytest.param(path, id=path.name, marks=absent)
@@ -226,6 +232,8 @@ TORCH_PATHS = [_param(TorchPath("cpu"), "torch"), *GPU_PATHS[1:]]
 KERNEL_PATHS = INTERPRETED + GPU_PATHS[:1]
 ALL_PATHS = [_param(NumPyPath(), "numpy"), TORCH_PATHS[0], *INTERPRETED, *GPU_PATHS]
 JIT_PATHS = [*INTERPRETED, _param(InterpretedTorchPath(), "torch", "triton"), *GPU_PATHS]
+UNDER_JIT = [_param(_under_jit(InterpretedPath()), "triton")]
+UNDER_JIT += [_param(_under_jit(CuPyPath()), "cupy")] * has_gpu()
 DLPACK_PATHS = [
     _param(BarePath(CuPyPath()), "cupy") if has_gpu() else _param(BarePath(NumPyPath()), "numpy"),
     _param(JaxPath(), "jax"),

@@ -1,13 +1,11 @@
 """What `jit` takes and gives, and that nothing in it goes stale."""
 
 import collections
-import copy
 import dataclasses
 import functools
 import gc
 import inspect
 import itertools
-import math
 import threading
 import traceback
 import weakref
@@ -28,8 +26,6 @@ from tests.test_jit_random import plainly
 X = np.array([3.0, -1.0, 4.0, -1.5, 9.0], "f")
 INDEX = np.array([4, 0, -2], "i4")
 SCALE, SETTINGS = 2, collections.UserDict(scale=2)
-
-Point = collections.namedtuple("Point", "x y")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,27 +143,6 @@ def test_integers_compare_exactly(path):
 
 
 @on(KERNEL_PATHS)
-def test_trees_keywords_and_numbers(path):
-    @jit
-    def function(point, *, state, extra):
-        moved = dataclasses.replace(state, position=state.position * state.step + extra["b"][1])
-        return (
-            {"point": Point(point.y, point.x + extra["a"]), "state": moved},
-            len(state.name),
-            None,
-        )
-
-    x = path.array(X)
-    for step, offset in ((0.5, 1), (2.0, np.float32(3)), (-1.0, 7)):
-        extra = {"a": offset, "b": [None, 1.5]}
-        got, letters, nothing = function(Point(x, x), state=State(x, step, "gas"), extra=extra)
-        assert (type(got["point"]), letters, nothing) == (Point, 3, None)
-        assert (got["state"].step, got["state"].name) == (step, "gas")
-        assert_same_bits(path.numpy(got["point"].y), X + offset)
-        assert_same_bits(path.numpy(got["state"].position), X * step + 1.5)
-
-
-@on(KERNEL_PATHS)
 def test_masks_come_in_and_go_out(path):
     @jit
     def function(x, mask):
@@ -191,47 +166,6 @@ def test_no_result_shares_memory(path):
     results = function(x := path.array(X))
     addresses = [*map(path.address, results)]
     assert all(abs(a - b) >= 8 for a, b in itertools.combinations([*addresses, path.address(x)], 2))
-
-
-@on(KERNEL_PATHS)
-def test_numbers_are_run_time_values(path):
-    @jit
-    def function(x, rate, count):
-        assert isinstance(rate, float)
-        return x[:count] * (rate / 2 - count), x.shape[0] // 2
-
-    clear_programs()
-    for rate, count in itertools.product((0.0, -0.0, 1.5, math.nan), (2, 3, 4)):
-        got, half = function(path.array(X), rate, count)
-        np.testing.assert_equal((path.numpy(got), half), (X[:count] * (rate / 2 - count), 2))
-    assert count_programs() == 1
-
-
-@on(KERNEL_PATHS)
-def test_python_may_branch_on_lengths_and_numbers(path):
-    def function(x, limit):
-        rounds = 0
-        while x.shape[0] > 1 and limit > 0:
-            x, rounds = x[x > x.mean()], rounds + 1
-        assert x.shape[0] != 2
-        return x * len(x) + rounds * math.copysign(1, limit)
-
-    jitted = jit(function)
-    for length, limit in itertools.product((1, 5, 20, 33), (1.0, 0.0, -0.0)):
-        x = np.arange(length, dtype="f")
-        assert_same_bits(run(path, jitted, x, limit), function(x, limit))
-    with pytest.raises(AssertionError):
-        run(path, jitted, X[:2], 0.0)
-
-
-@on(KERNEL_PATHS)
-def test_the_eighth_tie_warns_once(path):
-    function = jit(lambda x: x * len(x))
-    for length in range(2, 9):
-        run(path, function, np.ones(length))
-    with pytest.warns(RuntimeWarning, match=r"line \d+ .* x.shape\[0\]") as caught:
-        results = [run(path, function, np.ones(length))[0] for length in range(9, 20)]
-    assert (len(caught), caught[0].filename, results) == (1, __file__, [*range(9, 20)])
 
 
 @on(JIT_PATHS)
@@ -324,6 +258,9 @@ REFUSALS = {
     "a list": (jit(lambda x: x + [1, 2, 3, 4, 5]), "list.*pass it"),  # noqa: RUF005
     "an array as a size": (jit(lambda x: maskops.nonzero(x, size=(x > 0).sum())), "size.*static"),
     "complex arithmetic": (jit(lambda x: x * 1j), "complex64.*outside"),
+    "complex rounding": (lambda x: jit(lambda z: z.round())(x.astype("c8")), "complex64.*outside"),
+    "a comparison with None": (jit(lambda x: x != None), "NoneType.*is not"),  # noqa: E711
+    "several new axes": (jit(lambda x: np.expand_dims(x, (0, 2))), "one axis.*None"),
     "a float cumsum": (jit(lambda x: x.cumsum()), "integers.*outside"),
     "an object": (lambda x: jit(lambda x, _: x)(x, object()), "object.*functools.partial"),
     "one returned": (jit(lambda x: {x}), "set.*tuple"),
@@ -527,48 +464,6 @@ def test_a_small_window_of_a_huge_formula(path):
     last, sums = run(path, function, a, 3 * 10**9, X > 0)
     assert (last - 3 * 10**9).tolist() == [-5, -3, -1]
     assert (sums - a[-1]).tolist() == [0, 2, 4]
-
-
-def by_reciprocal(x, n):
-    try:
-        return x * (1 / n)
-    except ZeroDivisionError:
-        return x
-
-
-def by_sum_that_fits(x, n):
-    try:
-        return x.astype("i1") + n
-    except OverflowError:
-        return x
-
-
-NUMBERS = {
-    "an error that is caught": (by_reciprocal, (0, 2, 0, 4)),
-    "the same, later": (by_reciprocal, (2, 0)),
-    "an overflow that is caught": (by_sum_that_fits, (300, 3)),
-    "one index for two": (lambda x, n: sum(c[n] * x for c in ([1, 2, 3], x)), (0, 1, 2)),
-    "a NumPy integer": (lambda x, n: abs(x).astype("u8") + 2**60 == n, (np.int64(2**60 + 3),)),
-    "a NumPy scalar first": (lambda x, n: x if np.float32(2) < n else -x, (1, 3)),
-    "divmod": (lambda x, n: divmod(x, n)[1] * divmod(7, n)[0], (2, 3)),
-    "a range": (lambda x, n: np.arange(1, n, 2, np.float32, like=x), (9, 12, 0)),
-    "a copy": (lambda x, n: copy.deepcopy(x) * copy.deepcopy(n), (2, 3)),
-}
-
-
-@on(KERNEL_PATHS)
-@pytest.mark.parametrize("name", NUMBERS)
-def test_each_number_gets_its_own_answer(path, name):
-    function, numbers = NUMBERS[name]
-    jitted = jit(function)
-    for number in numbers:
-        assert_same_bits(run(path, jitted, X, number), function(X, number))
-
-
-@on(KERNEL_PATHS)
-def test_keys_that_are_equal_keep_their_types(path):
-    function, x = jit(lambda tree: tree), path.array(X)
-    assert [repr(*function({key: x})) for key in (1, True, 1.0)] == ["1", "True", "1.0"]
 
 
 @on(TORCH_PATHS)

@@ -18,9 +18,9 @@ import maskops
 from tests import index_reference, reference
 from tests.checks import assert_same_bits, at, check, check_get, check_update, run
 from tests.data import LAYOUTS, exact_operands, random_bits, random_mask
-from tests.paths import ALL_PATHS, DLPACK_PATHS, on, small_gpu
+from tests.paths import ALL_PATHS, DLPACK_PATHS, UNDER_JIT, on, small_gpu
 
-pytestmark = on(ALL_PATHS + DLPACK_PATHS)
+pytestmark = on(ALL_PATHS + DLPACK_PATHS + UNDER_JIT)
 
 layouts = st.sampled_from(list(LAYOUTS.values()))
 dtypes = st.sampled_from(["bool", "int8", "float16", "uint32", "float32", "int64", "complex128"])

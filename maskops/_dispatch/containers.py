@@ -6,9 +6,9 @@ torch.compile traces this file.
 import dataclasses
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def split(node: Any) -> Parts | None:
         return None
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         return tuple(node), lambda items: kind(*items)
-    if kind not in (OrderedDict, defaultdict) and _is_pytree(kind):  # JAX knows what else it holds
+    if is_registered(kind):  # JAX knows what else it holds
         flatten = sys.modules["jax"].tree.flatten
         children, structure = flatten(node, is_leaf=lambda child: child is not node)
         parts = children, structure.unflatten
@@ -44,17 +44,6 @@ def split(node: Any) -> Parts | None:
     else:
         return None
     return None if hasattr(kind, "__array__") else parts
-
-
-def structure_of(node: Any) -> Hashable:
-    """Give all that decides how a container is rebuilt, besides its type and its children."""
-    if type(node) not in (*CONTAINERS, OrderedDict, defaultdict) and _is_pytree(type(node)):
-        structure: Hashable = sys.modules["jax"].tree.structure(
-            node, lambda child: child is not node
-        )
-        return structure
-    children = cast(Parts, split(node))[0]
-    return *keys_of(children), *map(type, keys_of(children)), getattr(node, "default_factory", None)
 
 
 def plain_tree(tree: Any) -> Any:
@@ -77,6 +66,11 @@ def rebuild(tree: Any, leaves: list[Any]) -> Any:
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Build a tree of the same containers, with `function` of each leaf. None is no leaf."""
     return map_tree(lambda leaf: None if leaf is None else function(leaf), tree, split)
+
+
+def is_registered(kind: type) -> bool:
+    """Tell whether JAX is to open a container of this type, which is no plain one."""
+    return kind not in (OrderedDict, defaultdict) and _is_pytree(kind)
 
 
 def exports_dlpack(kind: type) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
+from maskops._core.errors import type_name
 from maskops._core.view import View
 from maskops._dispatch.registry import framework_of
 from maskops._jit.graph import Graph
@@ -134,9 +135,6 @@ class Traced(Tracer):
     def __matmul__(self, other: Any) -> NoReturn:
         refuse(unlisted("@"))
 
-    def __divmod__(self, other: Any) -> Any:
-        return spelled("floor_divide", operator.floordiv, (self, other), {}), self % other
-
     __rmatmul__ = __matmul__
     __int__ = __float__ = __complex__ = __index__ = __round__ = __contains__ = _refuse_to_show
     __array__ = __dlpack__ = __cupy_get_ndarray__ = __jax_array__ = _refuse_to_leave
@@ -156,6 +154,8 @@ def _operator(name: str, hook: str, step: int = 1) -> Callable[..., Any]:
             refuse("a list is no array; pass it to the function as one")
         if all(is_number(operand) or framework_of(operand) for operand in operands):
             return spelled(name, getattr(operator, f"__{hook}__"), operands[::step], {})
+        if hook in ("eq", "ne") and not operands[0].graph.dialect.is_torch:  # torch gives a bool
+            refuse(f"an array cannot be compared with a {type_name(operands[1])}; use is or is not")
         return NotImplemented
 
     return method

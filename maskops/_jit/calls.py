@@ -22,6 +22,7 @@ from maskops._jit.graph import Graph
 from maskops._jit.numbers import value_of
 from maskops._jit.shapes import reshaped
 from maskops._jit.spellings import Call, traces
+from maskops._jit.torch_keys import in_torchs_order
 from maskops._jit.tracers import Tracer, begin, refuse_other_arrays
 from maskops._ops import indexing, masks, segments
 from maskops._ops.inputs import Input
@@ -54,14 +55,20 @@ def stage(operation: Operation, arguments: Arguments) -> list[Traced]:
 
 @traces("getitem")
 def _getitem(call: Call, x: Traced, key: Any, /) -> Traced:
+    for own in in_torchs_order(key, x.ndim) if call.graph.dialect.is_torch else [key]:
+        x = _indexed(call.graph, x, own)
+    return x
+
+
+def _indexed(graph: Graph, x: Traced, key: Any) -> Traced:
     parts = key if type(key) is tuple else (key,)
     is_basic = all(p is None or p is ... or isinstance(p, slice | int) for p in parts)
     taken = sum(part is not None and part is not ... for part in parts)
     keeps_rows = parts[:1] and (_is_all(parts[0]) or (parts[0] is ... and taken < x.ndim))
     if x.mask is not None and is_basic and keeps_rows and bool not in map(type, parts):
-        (rows,) = _run(call.graph, indexing.get, {"x": _all_rows(x), "key": key, **_GET})
-        return Traced(call.graph, rows.items, x, x.is_weak)
-    (result,) = _shortened(call.graph, indexing.get, plain_tree({"x": x, "key": key, **_GET}))
+        (rows,) = _run(graph, indexing.get, {"x": _all_rows(x), "key": key, **_GET})
+        return Traced(graph, rows.items, x, x.is_weak)
+    (result,) = _shortened(graph, indexing.get, plain_tree({"x": x, "key": key, **_GET}))
     result.is_weak = x.is_weak
     return result
 

@@ -26,7 +26,8 @@ from maskops._program.trace import Trace, Wait
 class LazyContext(Context):
     """Collects an operation's primitives as one job.
 
-    Fills, simple gathers and `Finish` become formulas instead.
+    Fills, simple gathers and `Finish` become formulas instead. The first two do so only while the
+    job has no work, since nothing that reads them would wait for it.
     """
 
     def __init__(self, subject: Input, graph: Graph, inputs: Sequence[View]) -> None:
@@ -34,6 +35,7 @@ class LazyContext(Context):
         self._graph, self._inputs, self._advice = graph, inputs, ""
         self._steps: list[Callable[[Trace], Any]] = []
         self._own: list[Memory] = []
+        self._has_work = False
         self._finishes: dict[View, Finish] = {}  # by their results
 
     def close(self, results: Sequence[View]) -> list[View]:
@@ -49,6 +51,8 @@ class LazyContext(Context):
         return [self._as_formulas(finish, made) if finish else made(out) for out, finish in pairs]
 
     def bind(self, primitive: Primitive, *, temporary: bool = False) -> list[View]:
+        if self._has_work:
+            return super().bind(primitive, temporary=temporary)
         if type(primitive) is Gather and not temporary and all(map(_is_simple, primitive.reads)):
             return [*map(self._gather, primitive.reads)]
         if type(primitive) is Fill and _are_plain(primitive.x, primitive.mask, primitive.value):
@@ -62,10 +66,11 @@ class LazyContext(Context):
         return out
 
     def run(self, primitive: Primitive, outs: Sequence[View]) -> None:
+        self._has_work = True
         if type(primitive) is Finish and _is_arithmetic(primitive):
             self._finishes[outs[0]] = primitive
         else:
-            self._steps.append(partial(primitive.on_gpu, outs=outs))
+            self._steps.append(partial(primitive.on_gpu, outs=[*outs]))  # the list may yet grow
 
     def ask(self, question: Question) -> Wait:
         """Start at once, and so on all that the operation has done before."""
@@ -76,6 +81,7 @@ class LazyContext(Context):
         return self._graph.ask(question, [], self._advice)
 
     def check(self, question: Question, look: Callable[[int], None]) -> None:
+        self._has_work = True
         self._steps.append(lambda trace: trace.defer(question.on_gpu(trace), look))
 
     def place(self, view: View, name: str) -> View:

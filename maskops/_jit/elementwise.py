@@ -56,7 +56,8 @@ def _arithmetic(name: str, formulas: Formulas, dtype: DType, a: Any, b: Any) -> 
 
 
 def _rounding(name: str, formulas: Formulas, dtype: DType, x: Any) -> View:
-    return formulas.of(name, dtype, x) if is_float(dtype) else formulas.cast(x, dtype)
+    is_whole = dtype == BOOL or dtype in INTEGERS
+    return formulas.cast(x, dtype) if is_whole else formulas.of(name, dtype, x)
 
 
 def _power(formulas: Formulas, dtype: DType, base: Any, exponent: Any) -> View:

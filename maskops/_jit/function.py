@@ -8,7 +8,6 @@ from maskops._core.errors import BadValueError, type_name
 from maskops._core.rank_table import PackedMask
 from maskops._core.trees import CONTAINERS, Parts, leaves_in, map_tree
 from maskops._core.view import View
-from maskops._dispatch.containers import split
 from maskops._dispatch.program_tree import ProgramTree
 from maskops._dispatch.signature import arguments_of, inputs_in
 from maskops._jit import calls, elementwise, reductions  # noqa: F401  (they fill the table)
@@ -18,6 +17,7 @@ from maskops._jit.intake import is_static
 from maskops._jit.numbers import Number
 from maskops._jit.trace import LazyTrace
 from maskops._jit.tracers import Undecided, begin, is_number, refuse, refuse_other_arrays
+from maskops._jit.trees import split_whole
 from maskops._ops.operands import require_array
 from maskops._program.program import Program
 from maskops._symbolic.values import example_of
@@ -108,14 +108,20 @@ def _own(graph: Graph, view: View) -> View:
 
 
 def _split_arguments(node: Any) -> Parts | None:
-    return None if is_static(type(node)) else split(node)
+    return None if is_static(type(node)) else split_whole(node)
 
 
 def _split_masks(node: Any) -> Parts | None:
     """Open a user's container or a `Mask`."""
     if isinstance(node, PackedMask):
         return (node._table, node._shape, node._offset), partial(_mask_from, type(node))
+    if type(node) is dict:  # hashing has tied the trace to any number in a key
+        return {map_tree(_as_value, key): child for key, child in node.items()}, dict
     return None if type(node) in (Number, Traced) else _split_arguments(node)
+
+
+def _as_value(key: Any) -> Any:
+    return example_of(key.value) if type(key) is Number else key
 
 
 def _open(node: Any) -> Parts | None:

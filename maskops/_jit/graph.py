@@ -61,6 +61,7 @@ class Graph:
 
     def add(self, job: T) -> T:
         assert isinstance(job, Job)
+        assert all(map(_has_a_source, job.inputs)), "a job would read what nothing writes"
         job.number, job.origin = next(self._numbers), self.trace.origin
         return job
 
@@ -195,6 +196,11 @@ class Graph:
 def made_by(job: Job, out: View) -> View:
     """View a job's output for its readers. The job's own view does not refer back to it."""
     return replace(out, owner=Lazy(out.owner.memory, job))
+
+
+def _has_a_source(view: View) -> bool:
+    owner = view.owner
+    return type(owner) is not Lazy or owner.job is not None or owner.memory.is_allocated
 
 
 def _example(part: Any) -> Hashable:

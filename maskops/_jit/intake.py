@@ -11,10 +11,10 @@ from maskops._core.errors import BadTypeError, BadValueError, class_name
 from maskops._core.limits import check_depth
 from maskops._core.rank_table import PackedMask
 from maskops._core.scalars import SCALARS
-from maskops._dispatch.containers import split, structure_of
 from maskops._dispatch.reader import Reader, example_of
 from maskops._dispatch.registry import framework_for, framework_of
 from maskops._dispatch.signature import OPAQUE, Signature, flatten
+from maskops._jit.trees import split_whole, structure_of
 
 MAX_ARRAYS = 256
 
@@ -70,7 +70,7 @@ def _open(
         children = reader.items(item)
     elif kind is dict and not reader.truth(item):
         children = ()
-    elif split(example_of(item)) is not None:
+    elif split_whole(example_of(item)) is not None:
         structure.append(reader.known(reader.call(structure_of, item)))
         children = reader.items(reader.call(_children, item))
     elif reader.known(reader.call(framework_of, item)):
@@ -87,6 +87,6 @@ def _open(
 
 
 def _children(node: Any) -> list[Any]:
-    parts = split(node)
+    parts = split_whole(node)
     assert parts is not None
     return [*(parts[0].values() if type(parts[0]) is dict else parts[0])]

@@ -9,8 +9,10 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from maskops._core.scalars import SCALARS
-from maskops._core.trees import CONTAINERS
+from maskops._core.trees import CONTAINERS, map_tree
 from maskops._core.view import CPU
 from maskops._dispatch import dispatch
 from maskops._dispatch.framework import DaskFound, JitFound, TorchOpNeeded, TracerFound
@@ -20,6 +22,7 @@ from maskops._jit.function import JitTree
 from maskops._jit.graph import Graph
 from maskops._jit.intake import is_static, split_arguments
 from maskops._jit.origins import Origin
+from maskops._jit.tracers import is_host_scalar
 from maskops._ops.inputs import Input
 from maskops.adapters._compilers import torch_is_tracing
 
@@ -124,9 +127,14 @@ def _is_watched(value: Any) -> bool:
         return len(value) <= _MOST_WATCHED and all(map(_is_watched, items))
     if type(value) is type:
         return issubclass(value, SCALARS)
-    return issubclass(type(value), SCALARS) or is_static(type(value))
+    is_scalar = issubclass(type(value), (*SCALARS, np.generic))
+    # A comparison cannot tell a 0-d array on its left from a NumPy scalar.
+    return is_scalar or is_static(type(value)) or is_host_scalar(value)
 
 
 def _show(read: Callable[[], Any]) -> str:
     """Describe a variable's value, so that 1, 1.0 and True differ and NaN equals itself."""
-    return f"{type(value := read())} {value!r}"
+    value = read()
+    if is_host_scalar(value) or type(value) in CONTAINERS:  # an array's `repr` would round
+        value = map_tree(lambda leaf: [leaf[()]] if is_host_scalar(leaf) else leaf, value)
+    return f"{type(value)} {value!r}"

@@ -1,5 +1,6 @@
 """The numbers of a jitted function."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partialmethod
@@ -17,6 +18,7 @@ from maskops._jit.tracers import (
     begin,
     is_number,
     refuse,
+    with_scalar_first,
 )
 from maskops._symbolic.integers import Symbol
 from maskops._symbolic.values import Value, example_of
@@ -84,8 +86,7 @@ class Number(Tracer):
         return relation(*values)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
-        # A NumPy scalar makes itself a 0-d array before it compares.
-        given = [one[()] if type(one) is np.ndarray and not one.ndim else one for one in arguments]
+        given = with_scalar_first(ufunc, arguments)
         if method == "__call__" and not options and ufunc.nout == 1 and all(map(is_number, given)):
             return Number.of(ufunc, *given)
         return super().__array_ufunc__(ufunc, method, *arguments, **options)
@@ -121,12 +122,6 @@ class Number(Tracer):
 
     def __str__(self) -> str:
         return str(self.tied())
-
-    def __divmod__(self, other: Any) -> Any:
-        return Number.of(operator.floordiv, self, other), Number.of(operator.mod, self, other)
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return Number.of(operator.floordiv, other, self), Number.of(operator.mod, other, self)
 
     def __round__(self, *digits: Any) -> Any:
         return Number.of(round, self, *digits)
@@ -173,6 +168,8 @@ for _hook in BINARY:
     setattr(Number, f"__r{_hook}__", _operator(getattr(operator, f"__{_hook}__"), -1))
 for _hook in UNARY:
     setattr(Number, f"__{_hook}__", _operator(getattr(operator, _hook)))
+for _function in (math.floor, math.ceil, math.trunc):
+    setattr(Number, f"__{_function.__name__}__", _operator(_function))
 for _hook in COMPARISONS:
     setattr(
         Number, f"__{_hook}__", partialmethod(Number._compare, relation=getattr(operator, _hook))

@@ -45,7 +45,7 @@ def _reduction(call: Call, x: Traced, /, *given: Any, **options: Any) -> Any:
         axes = range(first := resolve_axis(axis, x.ndim), first + 1)
 
     require_real(x.rows.dtype)
-    result = x.array_type
+    result = x.array_type._replace(is_weak=False)
     if name not in ("min", "max"):
         typed = {} if dtype is None else {"dtype": dtype}
         samples = [(x.array_type, (0, 1))]

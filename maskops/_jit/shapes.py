@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from maskops._core.dtypes import INT64, DType
+from maskops._core.dtypes import BOOL, INT64, INTEGERS, DType
 from maskops._core.errors import BadTypeError, BadValueError, type_name
 from maskops._core.limits import check_shape
+from maskops._core.scalars import scalar_encoder
 from maskops._core.shapes import (
     Shape,
     broadcasts_to,
@@ -79,7 +80,9 @@ def _copy(_: Call, x: Traced, /) -> Traced:
 
 
 @traces("expand_dims")
-def _expand_dims(_: Call, x: Traced, /, axis: int) -> Traced:
+def _expand_dims(_: Call, x: Traced, /, axis: Any) -> Traced:
+    if isinstance(axis, tuple | list):
+        raise BadTypeError("expand_dims can be traced for one axis; index with None for several")
     result: Traced = x[(*[slice(None)] * resolve_axis(axis, x.ndim + 1), None)]
     return result
 
@@ -166,7 +169,7 @@ def _full_like(
     if type(fill_value) is Traced:
         return _filled(call.graph, x.shape, fill_value, own)
     formulas, _, selected = line_up(call.graph, [x, fill_value])
-    return Traced(call.graph, formulas.held(formulas.cast(fill_value, own)), selected)
+    return Traced(call.graph, _full(formulas, fill_value, own), selected)
 
 
 @traces("zeros", "full")
@@ -223,7 +226,19 @@ def _filled(graph: Graph, shape: Any, value: Any, dtype: DType) -> Traced:
         value = value.items.broadcast(formulas.shape)
     elif not is_number(value):
         raise BadTypeError(f"fill_value is a {type_name(value)}; expected a number or an array")
-    return Traced(graph, formulas.held(formulas.cast(value, dtype)))
+    return Traced(graph, _full(formulas, value, dtype))
+
+
+def _full(formulas: Formulas, value: Any, dtype: DType) -> View:
+    if formulas.graph.dialect.is_torch and isinstance(value, float) and dtype != BOOL:
+        formulas.graph.trace.compute(_require_fit, value_of(value), dtype)
+    return formulas.held(formulas.cast(value, dtype))
+
+
+def _require_fit(value: float, dtype: DType) -> None:
+    """Refuse what overflows, as torch does. It cuts off a fraction."""
+    is_cut = dtype in INTEGERS and math.isfinite(value)
+    scalar_encoder(dtype)(int(value) if is_cut else value, "fill_value")
 
 
 def _default_dtype(call: Call, value: Any) -> DType:

@@ -4,6 +4,7 @@ A function's own name is the array API's. Each takes a `Call`, and then the user
 """
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ COMPARISONS = {
 }
 # fmt: on
 
+OPERATORS = {name: getattr(operator, f"__{hook}__") for hook, (name, _) in BINARY.items()}
+OPERATORS |= {name: getattr(operator, hook) for hook, name in COMPARISONS.items()}
 _OWN_NAMES = {other: own for own, others in _OTHER_NAMES.items() for other in others.split()}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}

@@ -1,6 +1,9 @@
 """How a framework's functions reach a trace, through the tracers that a jitted function gets."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn, cast
+
+import numpy as np
 
 from maskops._core.errors import RefusalError, type_name
 from maskops._core.scalars import SCALARS
@@ -8,7 +11,7 @@ from maskops._core.trees import leaves_in, split_operands
 from maskops._dispatch.registry import framework_for
 from maskops._jit.graph import Graph
 from maskops._jit.origins import find_instruction
-from maskops._jit.spellings import FUNCTIONS, canonical, is_offered
+from maskops._jit.spellings import COMPARISONS, FUNCTIONS, OPERATORS, canonical, is_offered
 
 ESCAPED = "a traced value was kept beyond its call; return it from the function instead"
 
@@ -37,10 +40,21 @@ class Tracer:
 
     __copy__ = __deepcopy__
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
         if method != "__call__" or not is_offered(ufunc, "numpy"):
             refuse(unlisted(f"{ufunc.__name__}.{method}".removesuffix(".__call__")))
-        return spelled(ufunc.__name__, self.graph.dialect.own_function(ufunc), arguments, options)
+        function = self.graph.dialect.own_function(ufunc)
+        given = with_scalar_first(ufunc, arguments)
+        if self.graph.dialect.is_torch and is_number(given[0]) and not options:
+            # A NumPy scalar's operator has come here, which would have left a tensor to its own.
+            function = OPERATORS.get(canonical(ufunc.__name__), function)
+        return spelled(ufunc.__name__, function, given, options)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if not is_offered(function, "numpy"):
@@ -65,6 +79,17 @@ class Tracer:
 
 def is_number(value: Any) -> bool:
     return isinstance(value, SCALARS)  # as a `Number` claims to be
+
+
+def with_scalar_first(ufunc: Any, arguments: Sequence[Any]) -> Sequence[Any]:
+    """Undo what a NumPy scalar does before it compares: it makes itself a 0-d array."""
+    first, *rest = arguments
+    is_comparison = ufunc.__name__ in COMPARISONS.values()
+    return (first[()], *rest) if is_comparison and is_host_scalar(first) else arguments
+
+
+def is_host_scalar(value: Any) -> bool:
+    return type(value) is np.ndarray and not value.ndim
 
 
 def begin(operation: str, operands: Any, graph: Graph | None = None) -> Graph:
@@ -94,7 +119,7 @@ def _forget_parsed(operands: Any) -> None:
 def refuse_other_arrays(operands: Any) -> None:
     for leaf in leaves_in(operands, split_operands):
         is_array = framework_for(kind := cast(Any, type(leaf))) or hasattr(kind, "__array__")
-        if is_array and not (issubclass(kind, Tracer) or is_number(leaf)):
+        if is_array and not issubclass(kind, Tracer | np.generic):
             refuse(
                 f"a {type_name(leaf)} that is no argument of the function would go stale; pass it "
                 "as one, or make it with zeros_like, full_like, new_zeros or arange(like=)"

@@ -232,6 +232,7 @@ TORCH_PATHS = [_param(TorchPath("cpu"), "torch"), *GPU_PATHS[1:]]
 KERNEL_PATHS = INTERPRETED + GPU_PATHS[:1]
 ALL_PATHS = [_param(NumPyPath(), "numpy"), TORCH_PATHS[0], *INTERPRETED, *GPU_PATHS]
 JIT_PATHS = [*INTERPRETED, _param(InterpretedTorchPath(), "torch", "triton"), *GPU_PATHS]
+TORCH_JIT_PATHS = [param for param in JIT_PATHS if "torch" in param.id]
 UNDER_JIT = [_param(_under_jit(InterpretedPath()), "triton")]
 UNDER_JIT += [_param(_under_jit(CuPyPath()), "cupy")] * has_gpu()
 DLPACK_PATHS = [

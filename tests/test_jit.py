@@ -20,7 +20,15 @@ from tests import calls
 from tests.caches import clear_programs, count_programs
 from tests.checks import assert_same_bits, run
 from tests.data import BFLOAT16, LAYOUTS, random_bits
-from tests.paths import DLPACK_PATHS, JIT_PATHS, KERNEL_PATHS, TORCH_PATHS, has_gpu, on
+from tests.paths import (
+    DLPACK_PATHS,
+    JIT_PATHS,
+    KERNEL_PATHS,
+    TORCH_JIT_PATHS,
+    TORCH_PATHS,
+    has_gpu,
+    on,
+)
 from tests.test_jit_random import plainly
 
 X = np.array([3.0, -1.0, 4.0, -1.5, 9.0], "f")
@@ -381,7 +389,7 @@ def test_jax_and_bare_arrays(path, monkeypatch):
     assert_same_bits(tuple(map(path.numpy, got)), as_arrays(jitted.__wrapped__(X, INDEX)))
 
 
-@on([param for param in JIT_PATHS if "torch" in param.id])
+@on(TORCH_JIT_PATHS)
 def test_torchs_own_spellings(path):
     torch = pytest.importorskip("torch")
 
@@ -403,7 +411,7 @@ def test_torchs_own_spellings(path):
         jit(lambda x: torch.equal(x, x))(x)
 
 
-@on([param for param in JIT_PATHS if "torch" in param.id])
+@on(TORCH_JIT_PATHS)
 def test_under_torchs_transformations_it_is_just_called(path, request):
     torch = pytest.importorskip("torch")
     function, x = jit(lambda x: (x * x).sum()), path.array(X)

@@ -8,7 +8,7 @@ import pytest
 import maskops
 from maskops import at, jit
 from tests.checks import assert_same_bits, run
-from tests.paths import JIT_PATHS, KERNEL_PATHS, on
+from tests.paths import KERNEL_PATHS, TORCH_JIT_PATHS, on
 from tests.test_jit import check
 
 MATRIX = np.arange(20, dtype="f").reshape(5, 4)
@@ -41,7 +41,7 @@ def test_coordinates_with_their_count(path, size):
     check(path, function, MATRIX)
 
 
-@on([param for param in JIT_PATHS if "torch" in param.id])
+@on(TORCH_JIT_PATHS)
 @pytest.mark.parametrize("first", ["0", ":", "i", "m", "k", "...", "None"])
 def test_torch_orders_the_axes_in_its_own_way(path, first):
     x = path.array(np.arange(3**4, dtype="i4").reshape(3, 3, 3, 3))
@@ -54,7 +54,7 @@ def test_torch_orders_the_axes_in_its_own_way(path, first):
             assert_same_bits(path.numpy(got), path.numpy(expected))
 
 
-@on([param for param in JIT_PATHS if "torch" in param.id])
+@on(TORCH_JIT_PATHS)
 def test_torchs_empty_ellipsis_separates_nothing(path):
     function = jit(lambda x, i: x[:, i, ..., i])
     x, index = np.arange(60).reshape(5, 3, 4), np.array([2, 0])

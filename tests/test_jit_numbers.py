@@ -12,10 +12,8 @@ from maskops import jit
 from tests.caches import clear_programs, count_programs
 from tests.checks import assert_same_bits, run
 from tests.data import BFLOAT16
-from tests.paths import DLPACK_PATHS, JIT_PATHS, KERNEL_PATHS, has_gpu, on
+from tests.paths import DLPACK_PATHS, KERNEL_PATHS, TORCH_JIT_PATHS, has_gpu, on
 from tests.test_jit import X, check
-
-ON_TORCH = [param for param in JIT_PATHS if "torch" in param.id]
 
 
 @on(KERNEL_PATHS)
@@ -99,9 +97,17 @@ def test_each_number_gets_its_own_answer(path, name):
 
 
 @on(KERNEL_PATHS[:1])
-def test_a_host_scalar_that_changes_in_place_is_read_again(path):
+@pytest.mark.parametrize("holder", ["a variable", "a dict", "a nested list"])
+def test_a_host_scalar_that_changes_in_place_is_read_again(path, holder):
     limit = np.array(0.0)
-    function = jit(lambda x: limit < x)
+    flat, nested = {"limit": limit}, (1, [limit])
+    function = jit(
+        {
+            "a variable": lambda x: limit < x,
+            "a dict": lambda x: flat["limit"] < x,
+            "a nested list": lambda x: nested[1][0] < x,
+        }[holder]
+    )
     for value in (0.0, 3.0, 3 - 1e-12):
         limit[()] = value
         assert_same_bits(run(path, function, X.astype("f8")), value < X.astype("f8"))
@@ -114,7 +120,7 @@ def test_any_numpy_scalar_may_be_a_constant(path, value):
     check(path, lambda x, mask: maskops.masked_fill(x, mask, value), x, X > 0)
 
 
-@on(ON_TORCH)
+@on(TORCH_JIT_PATHS)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i4"])
 def test_a_numpy_scalar_before_a_tensor_is_just_a_number(path, dtype):
     def function(x):
@@ -125,7 +131,7 @@ def test_a_numpy_scalar_before_a_tensor_is_just_a_number(path, dtype):
         assert_same_bits(path.numpy(got), path.numpy(expected))
 
 
-@on(ON_TORCH)
+@on(TORCH_JIT_PATHS)
 def test_torch_refuses_a_fill_that_overflows(path):
     import torch
 

@@ -53,6 +53,10 @@ def supported(dtype: Any) -> DType:
     return by_name(dtype.name)
 
 
+def is_whole(dtype: DType) -> bool:
+    return dtype == BOOL or dtype in INTEGERS
+
+
 @cache
 def is_float(dtype: DType) -> bool:
     return dtype.name in _FLOAT_NAMES

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from maskops._core.conversion import is_narrow_float
-from maskops._core.dtypes import BOOL, FLOAT32, INT64, INTEGERS, UINT8, DType, is_float
+from maskops._core.dtypes import BOOL, FLOAT32, INT64, INTEGERS, UINT8, DType, is_float, is_whole
 from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.view import View
 from maskops._jit.arrays import Traced
@@ -56,8 +56,7 @@ def _arithmetic(name: str, formulas: Formulas, dtype: DType, a: Any, b: Any) -> 
 
 
 def _rounding(name: str, formulas: Formulas, dtype: DType, x: Any) -> View:
-    is_whole = dtype == BOOL or dtype in INTEGERS
-    return formulas.cast(x, dtype) if is_whole else formulas.of(name, dtype, x)
+    return formulas.cast(x, dtype) if is_whole(dtype) else formulas.of(name, dtype, x)
 
 
 def _power(formulas: Formulas, dtype: DType, base: Any, exponent: Any) -> View:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from maskops._core.dtypes import BOOL, INTEGERS, DType, is_float, is_scale
+from maskops._core.dtypes import BOOL, INTEGERS, DType, is_float, is_scale, is_whole
 from maskops._core.errors import BadTypeError, RefusalError, type_name
 from maskops._core.limits import check_shape
 from maskops._core.scalars import scalar_encoder
@@ -130,7 +130,7 @@ def read_dtype(graph: Graph, dtype: Any, default: DType) -> DType:
 
 
 def is_real(dtype: DType) -> bool:
-    return dtype == BOOL or dtype in INTEGERS or (is_float(dtype) and not is_scale(dtype))
+    return is_whole(dtype) or (is_float(dtype) and not is_scale(dtype))
 
 
 def require_real(dtype: DType) -> None:

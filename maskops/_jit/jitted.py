@@ -29,6 +29,7 @@ from maskops.adapters._compilers import torch_is_tracing
 TIES_BEFORE_WARNING = 8
 
 _MOST_WATCHED, _UNBOUND = 64, object()
+_HOLDERS = frozenset([np.ndarray, *CONTAINERS])
 _TRACING = ContextVar[Graph | None]("maskops.jit", default=None)
 
 
@@ -134,7 +135,13 @@ def _is_watched(value: Any) -> bool:
 
 def _show(read: Callable[[], Any]) -> str:
     """Describe a variable's value, so that 1, 1.0 and True differ and NaN equals itself."""
-    value = read()
-    if is_host_scalar(value) or type(value) in CONTAINERS:  # an array's `repr` would round
+    if _may_hold_array(value := read()):  # whose `repr` would round
         value = map_tree(lambda leaf: [leaf[()]] if is_host_scalar(leaf) else leaf, value)
     return f"{type(value)} {value!r}"
+
+
+def _may_hold_array(value: Any) -> bool:
+    """Rule out, without a walk, the scalars and flat containers that most calls have."""
+    if type(value) not in CONTAINERS:
+        return is_host_scalar(value)
+    return not _HOLDERS.isdisjoint(map(type, value.values() if type(value) is dict else value))

@@ -7,7 +7,6 @@ import numpy as np
 
 from maskops._core.conversion import converts, is_narrow_float
 from maskops._core.dtypes import (
-    BOOL,
     COMPLEX,
     FLOAT32,
     INT64,
@@ -17,6 +16,7 @@ from maskops._core.dtypes import (
     by_name,
     is_float,
     is_time,
+    is_whole,
     part_of,
 )
 from maskops._core.errors import BadTypeError, BadValueError
@@ -173,8 +173,7 @@ def _result_dtype(context: Context, op: Any, given: DType, name: str | None, ent
     if op in ("argmin", "argmax", "count"):
         return position_dtype(context, name, entries)
     widest = context.subject.type.index_dtype.itemsize
-    is_whole = given == BOOL or given in INTEGERS
-    if name is None and is_whole and op in ("sum", "prod", "mean"):
+    if name is None and is_whole(given) and op in ("sum", "prod", "mean"):
         kind = "f" if op == "mean" else given.kind.replace("b", "i")
         return np.dtype(f"{kind}{max(widest, given.itemsize)}")
     if name is None or (name == given.name and is_time(given)):

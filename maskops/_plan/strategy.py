@@ -24,7 +24,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from maskops._core.dtypes import BOOL, FLOAT32, INT32, INTEGERS
+from maskops._core.dtypes import FLOAT32, INT32, is_whole
 from maskops._plan import tuning, winners
 from maskops._plan.atomics import replica_step
 from maskops._plan.sorted_updates import Rows
@@ -103,7 +103,7 @@ def _for_set(task: Task) -> Options:
 
 def _for_reduction(task: Task) -> Options:
     form, rows = task.form, Rows(task)
-    operator, is_exact = form.codec.OPERATOR, task.out.dtype == BOOL or task.out.dtype in INTEGERS
+    operator, is_exact = form.codec.OPERATOR, is_whole(task.out.dtype)
     # Atomics come in any order, on which the bits of a float sum or product depend.
     needs_order = not is_exact and (
         operator == "multiply" or (operator == "add" and task.deterministic)

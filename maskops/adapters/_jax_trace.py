@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 
-from maskops._core.dtypes import BOOL, INTEGERS
+from maskops._core.dtypes import BOOL, is_whole
 from maskops._core.errors import BadSettingError, RefusalError
 from maskops._core.shapes import dense_strides
 from maskops._core.trees import map_operands
@@ -31,7 +31,7 @@ def stage(operation: Operation, arguments: Arguments) -> list[Any]:
     if not (shapes := _shapes_of(call)):  # the checks were all
         return []
     function = partial(_primitive.bind, call=call, depth=0, shapes=shapes)
-    if all(shape.dtype in INTEGERS or shape.dtype == BOOL for shape in shapes):
+    if all(is_whole(shape.dtype) for shape in shapes):
         outs = function(*map(jax.lax.stop_gradient, operands))
     else:
         outs = _without_gradient(operation.name, function)(*operands)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from maskops._core.access import Access, plan_by_index
-from maskops._core.dtypes import BOOL, INT64, INTEGERS, UINT8
+from maskops._core.dtypes import BOOL, INT64, UINT8, is_whole
 from maskops._core.errors import BadTypeError, BadValueError
 from maskops._core.group_plan import Repetition
 from maskops._core.index_plan import Bounds
@@ -133,7 +133,7 @@ def repeat(
 def read_integers(context: Context, given: Any, name: str) -> View:
     """Read ids or counts, among which bools count as 0 and 1."""
     view = operands.array(context, given, name, INT64)
-    if view.dtype != BOOL and view.dtype not in INTEGERS:
+    if not is_whole(view.dtype):
         raise BadTypeError(f"{name} has dtype {view.dtype}; expected an integer or bool")
     return as_integers(context, view)
 

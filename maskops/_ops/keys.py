@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
-from maskops._core.dtypes import BOOL, INT64, INTEGERS, UINT8
+from maskops._core.dtypes import INT64, INTEGERS, UINT8, is_whole
 from maskops._core.errors import BadIndexError, BadTypeError, BadValueError, RefusalError, type_name
 from maskops._core.index_plan import (
     Along,
@@ -132,7 +132,7 @@ def _read_part(context: Context, item: Any) -> KeyPart:
         ):
             return integer(context, item, "an index")
     view = _positions(context, item, "an index")
-    if view.dtype not in INTEGERS and view.dtype != BOOL:
+    if not is_whole(view.dtype):
         raise BadTypeError(f"an index has dtype {view.dtype}; expected an integer or bool")
     return view
 

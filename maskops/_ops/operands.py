@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from maskops._core.access import plan_access
 from maskops._core.conversion import convert_items, converts, fitting_range
-from maskops._core.dtypes import BOOL, INT32, INTEGERS, DType, is_supported, is_time, supported
+from maskops._core.dtypes import (
+    BOOL,
+    INT32,
+    INTEGERS,
+    DType,
+    is_supported,
+    is_time,
+    is_whole,
+    supported,
+)
 from maskops._core.errors import (
     BadSettingError,
     BadTypeError,
@@ -83,7 +92,7 @@ def array(context: Context, given: Any, name: str, empty_dtype: DType = BOOL) ->
 
 def mask(context: Context, given: Any, name: str = "mask") -> View:
     view = array(context, given, name)
-    if view.dtype != BOOL and view.dtype not in INTEGERS:
+    if not is_whole(view.dtype):
         raise BadTypeError(
             f"{name} has dtype {view.dtype}; expected bool or an integer, such as {name} != 0"
         )

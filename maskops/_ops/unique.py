@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from maskops._core.dtypes import BOOL, INTEGERS, is_time
+from maskops._core.dtypes import is_time, is_whole
 from maskops._core.errors import BadIndexError, BadTypeError, BadValueError
 from maskops._core.group_plan import Keys, identity, key_range
 from maskops._core.limits import check_shape
@@ -39,7 +39,7 @@ def unique_inverse(
 ) -> list[View]:
     check_mode(mode, ("raise", "drop"))
     items = operands.subject(context, keys, "keys")
-    if items.dtype != BOOL and items.dtype not in INTEGERS:
+    if not is_whole(items.dtype):
         fix = "view it as int64" if is_time(items.dtype) else "round it first"
         raise BadTypeError(f"keys has dtype {items.dtype}; expected an integer or bool, so {fix}")
     limit = None if num_keys is None else _read_limit(context, num_keys, items, mode)

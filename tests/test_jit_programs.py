@@ -55,10 +55,10 @@ def launches_and_waits(path, function, *arguments):
         ("Voxels", 5000, 16, 3),
         ("Join", 20_000, 2, 1),
         ("Sums by key", 20_000, 2, 1),
-        ("Splitting", 20_000, 9, 1),
+        ("Splitting", 20_000, 7, 1),
         ("Transport", 20_000, 7, 2),
         ("Labels", 96, 3, 1),
-        ("Search", 20_000, 8, 2),
+        ("Search", 20_000, 9, 2),
         ("Assembly", 20_000, 15, 2),
         ("Run lengths", 20_000, 6, 1),
         ("Events", 3000, 8, 2),
@@ -221,6 +221,30 @@ def test_memory_grows_with_the_size_and_not_with_the_steps(unlaunched, monkeypat
 
     assert peak(40, 10**6) <= 1.1 * peak(4, 10**6) <= 5 * 4 * 10**6
     assert peak(4, 10**7) <= 11 * peak(4, 10**6)
+
+
+@pytest.mark.parametrize("counts_early", [False, True])
+def test_steps_toward_a_stored_array_are_not_stored(unlaunched, monkeypatch, counts_early):
+    def function(a, b, c, d):
+        y = a * b + c * d
+        for _ in range(8):
+            y = y * y - 1
+        chosen = y[y > 0]
+        return (chosen.shape[0] + 1 if counts_early else 0), chosen, y.sum(), y.cumsum(dtype="i1")
+
+    unlaunched[1].append(10**5)
+    peak = peak_bytes(monkeypatch, jit(function), *np.empty((4, 10**6)))
+    assert 8 * 10**6 < peak < 2 * 8 * 10**6
+
+
+@on(KERNEL_PATHS)
+def test_what_several_results_need_is_stored_before_their_mask_is_packed(path):
+    def function(a, b, c, d):
+        y = a * b + c * d
+        return y[y > 0], y.sum()
+
+    kernels, _ = launches_and_waits(path, function, X, X + 1, X + 2, X + 3)
+    assert kernels == ["store", "pack", "total_parts", "select"]
 
 
 def chain(steps):

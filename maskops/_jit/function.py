@@ -15,6 +15,7 @@ from maskops._jit.arrays import Traced
 from maskops._jit.graph import Graph
 from maskops._jit.intake import is_static
 from maskops._jit.numbers import Number
+from maskops._jit.schedule import foresee
 from maskops._jit.trace import LazyTrace
 from maskops._jit.tracers import Undecided, begin, is_number, refuse, refuse_other_arrays
 from maskops._jit.trees import split_whole
@@ -62,7 +63,9 @@ class JitTree(ProgramTree):
         arrays = [leaf for leaf in leaves if type(leaf) is Traced]
         views = {i: _own(graph, array.items) for i, array in enumerate(arrays) if not array.mask}
         trace.knows_results = True
-        for mask in [array.mask for array in arrays if array.mask]:
+        masks = [array.mask for array in arrays if array.mask]
+        foresee([*views.values()], [array.rows for array in arrays if array.mask], masks)
+        for mask in masks:
             graph.count(mask)  # all start before the first wait
         views |= {i: _own(graph, array.items) for i, array in enumerate(arrays) if i not in views}
         numbers = [leaf.value if type(leaf) is Number else leaf for leaf in leaves]

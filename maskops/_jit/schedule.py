@@ -7,7 +7,7 @@ evaluating it again and again would move more bytes.
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from maskops._core.view import View
@@ -22,10 +22,8 @@ _MOST_TOGETHER, _LOOKAHEAD = 16, 64  # jobs in one launch, and how far ahead the
 
 def compute(trace: LazyTrace, reader: Job, stored: Sequence[View] = ()) -> None:
     """Run all that a job needs, but not the job itself. The views in `stored` end in memory."""
-    for job in map(pending_job, stored):
-        if type(job) is Formula:
-            job.is_kept = True
-    jobs, origin = deque(_plan(reader)), trace.origin
+    _keep(stored)
+    jobs, origin = deque(_plan([reader], is_last=trace.knows_results)), trace.origin
     for check in (job for job in jobs if type(job) is Check):
         trace.origin = check.origin
         call_from(trace.origin, trace.due_checks.expect, check)
@@ -43,32 +41,65 @@ def compute(trace: LazyTrace, reader: Job, stored: Sequence[View] = ()) -> None:
     trace.origin = origin
 
 
+def foresee(stored: Sequence[View], rows: Sequence[View], masks: Sequence[View]) -> None:
+    """Choose what to store with all results in view, before the masks that select rows are packed.
+
+    A pack can then load what later kernels would have needed stored anyway.
+    """
+    _keep(stored)
+    packs = {pending_job(mask): Job([mask]) for mask in masks}
+    readers = [*packs.values(), *(Job([view]) for view in (*stored, *rows))]
+    _plan(readers, is_last=True, packs=packs)
+
+
 def limit_weight(formula: Formula) -> None:
     """Have a new formula's heaviest inputs stored, until one kernel can evaluate it."""
     while _weight([formula]) > MOST_WEIGHT and (inputs := [*_fused_inputs(formula)]):
         max(inputs, key=lambda fused: _weight([fused])).is_kept = True
 
 
-def _plan(root: Job) -> list[Job]:
-    """List the jobs to run, in the user's order. Each is visited after all that read it."""
+def _keep(views: Sequence[View]) -> None:
+    for job in map(pending_job, views):
+        if type(job) is Formula:
+            job.is_kept = True
+
+
+def _plan(
+    roots: list[Job], is_last: bool, packs: Mapping[Job | None, Job] | None = None
+) -> list[Job]:
+    """List the jobs to run, in the user's order. Each is visited after all that read it.
+
+    `packs` has the root that will pack a mask, after which other primitives read its table.
+    """
     kernels: defaultdict[Job, set[Hashable]] = defaultdict(set)  # that would evaluate each job
-    waiting, planned = [(0, root)], []
+    waiting, planned = [*enumerate(roots, -(2**62))], []
     while waiting:
         job = heapq.heappop(waiting)[1]
         readers = kernels.pop(job, set())
         if type(job) is Formula:
-            job.readers += len(readers)
-            job.is_kept |= _storing_pays(job)
+            _count_readers(job, len(readers), is_last)
         if type(job) is not Formula or job.is_kept:
             planned.append(job)
             readers = {job if type(job) is SelectRows else kin_of(job)}
         for needed in (*_needs(job), *(check for check in job.checks if not check.is_done)):
+            if packs and type(job) is not Formula and packs.get(needed, job) is not job:
+                continue
             if needed not in kernels:
                 heapq.heappush(waiting, (-needed.number, needed))
             kernels[needed] |= readers
             if type(job) is type(needed) is Formula:
                 needed.is_kept |= _reads_by_load(job, needed)
-    return planned[:0:-1]
+    return planned[len(roots) :][::-1]
+
+
+def _count_readers(formula: Formula, readers: int, is_last: bool) -> None:
+    """Keep a formula if that pays. Until the function returns, past readers foretell more."""
+    past = 0 if is_last else formula.readers
+    formula.readers = past + readers
+    formula.is_kept |= _storing_pays(formula)
+    if formula.is_kept and past:  # what they evaluated for its sake will not be needed again
+        for member in _members([formula])[1:]:
+            member.readers = max(member.readers - past, 0)
 
 
 def _needs(job: Job) -> list[Job]:

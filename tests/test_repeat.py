@@ -89,6 +89,22 @@ def test_tree(path):
     assert_same_bits(got, {"a": first, "b": [np.array([0, 0, 2, 9]), None]})
 
 
+@pytest.mark.parametrize("size", [None, 9000])
+@pytest.mark.parametrize("row", [(), (2,), (16,)])
+def test_leaves_of_one_shape(path, row, size):
+    """They share a launch, whatever their dtypes, unless they lie in another way."""
+    counts, options = random_counts(2500, 7001, "power law"), {"size": size} if size else {}
+    leaves = [random_bits((2500, *row), dtype, n) for n, dtype in enumerate(WIDTHS * 2)]
+    leaves += [LAYOUTS["stepped"](leaves[2]), random_bits((2500, *row, 2), "i8")]
+    fills = [*range(len(leaves))] if size else [0] * len(leaves)
+    given = options | {"fill_value": fills} if size else {}
+    expected = [
+        group_reference.repeat(x, counts, 0, fill_value=fill, **options)
+        for x, fill in zip(leaves, fills, strict=True)
+    ]
+    assert_same_bits(run(path, maskops.repeat, leaves, counts, 0, **given), expected)
+
+
 @pytest.mark.parametrize(
     ("x", "counts", "error", "message"),
     [

@@ -13,6 +13,7 @@ from maskops._kernels.tiles import (
     Operand,
     Space,
     Strides,
+    Tile,
     in_bounds,
     offsets,
     offsets_in_bounds,
@@ -32,17 +33,21 @@ class Runs(NamedTuple):
     width: Extent | tl.tuple  # if tiles take the result in order: the vectors for each position
 
 
+class Leaf(NamedTuple):
+    x: Operand
+    fill_value: Operand | tl.tuple
+    out: Operand
+
+
 @triton.jit
 def repeat(
     space: Space,
     runs: Runs,
     count: Extent,
     position: Strides,
-    x: Operand,
     step: tl.tensor,
     length: tl.tensor,
-    fill_value: Operand,
-    out: Operand,
+    leaves: tl.tuple,
 ) -> None:
     """Copy to each position the item that it repeats. Without `runs`, all have the one `count`."""
     tile = own_tile(space)
@@ -57,11 +62,17 @@ def repeat(
         most = read_line(tile, runs.owners, (destination >> runs.SHIFT) + 1, guard)
         ends = line_start(tile, runs.ends)
         owner = count_below(ends, 1, destination + 1, least, most, tl.max(most - least))
-    offset, is_item = tl.broadcast(offsets(tile, x.strides) + owner * step, owner < length)
-    values = fetch(x.base, offset, in_bounds(tile) & is_item)
-    if len(fill_value) > 0:
-        values = tl.where(is_item, values, read(tile, fill_value))
-    write(tile, out, values, in_bounds(tile))
+    for i in tl.static_range(len(leaves)):
+        _copy_owners(tile, leaves[i], owner * step, owner < length)
+
+
+@triton.jit
+def _copy_owners(tile: Tile, leaf: Leaf, start: tl.tensor, is_item: tl.tensor) -> None:
+    offset, is_item = tl.broadcast(offsets(tile, leaf.x.strides) + start, is_item)
+    values = fetch(leaf.x.base, offset, in_bounds(tile) & is_item)
+    if len(leaf.fill_value) > 0:
+        values = tl.where(is_item, values, read(tile, leaf.fill_value))
+    write(tile, leaf.out, values, in_bounds(tile))
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,15 @@ from maskops._core.shapes import counting_strides, span
 from maskops._core.view import View
 from maskops._kernels import repeat as kernels
 from maskops._plan import tuning
-from maskops._plan.launch import Constant, Number, as_words, extent, new_report
+from maskops._plan.launch import (
+    Constant,
+    Number,
+    as_words,
+    extent,
+    in_groups,
+    is_row_major,
+    new_report,
+)
 from maskops._plan.scan import list_totals
 from maskops._plan.search import find_owners, lined_up
 from maskops._plan.tile_shape import TileOptions
@@ -22,6 +30,15 @@ from maskops._plan.tiles import Tiling
 from maskops._program.trace import Trace, Wait
 from maskops._symbolic.integers import minimum
 from maskops._symbolic.values import example_of
+
+
+class _Leaf(NamedTuple):
+    """A `Repetition` and its result, in words."""
+
+    x: View
+    axis: int
+    fill_value: View | None
+    out: View
 
 
 def sum_counts(trace: Trace, counts: View) -> Wait:
@@ -52,9 +69,18 @@ def repeat(
         shift = tuning.REPEAT.items.bit_length() - 1 if are_items else tuning.OWNER_SHIFT
         return find_owners(trace, runs, (size >> shift) + 2, 1 << shift), shift
 
-    for leaf, out in zip(leaves, outs, strict=True):
-        if out.size:
-            _repeat(trace, runs, owners, leaf, out)
+    in_words = [
+        _Leaf(
+            as_words(leaf.x),
+            leaf.axis,
+            leaf.fill_value and as_words(leaf.fill_value),
+            as_words(out),
+        )
+        for leaf, out in zip(leaves, outs, strict=True)
+        if out.size
+    ]
+    for group in in_groups(in_words, _can_join):
+        _repeat(trace, runs, owners, group)
     if total:
         _copy_total(trace, runs, x.shape[axis], total)
 
@@ -73,18 +99,27 @@ def _list_starts(trace: Trace, counts: View, cell: Number | None = None) -> tupl
     return starts, cell
 
 
+def _can_join(leaf: _Leaf, others: Sequence[_Leaf]) -> bool:
+    """Tell whether a leaf suits the others' tiles, and so can share their search for owners."""
+    first = others[0]
+    return (
+        len(others) < tuning.LEAVES_PER_LAUNCH
+        and (leaf.axis, leaf.x.shape) == (first.axis, first.x.shape)
+        and all(is_row_major(own.x) for own in (leaf, first))
+    )
+
+
 def _repeat(
     trace: Trace,
     runs: View | int,
     owners_of: Callable[[], tuple[View, int]],
-    leaf: Repetition,
-    out: View,
+    leaves: Sequence[_Leaf],
 ) -> None:
-    x, axis, out = as_words(leaf.x), leaf.axis, as_words(out)
-    length, step, size = x.shape[axis], x.item_strides[axis], out.shape[axis]
-    first, fills = x.along(axis, size), [as_words(leaf.fill_value)] if leaf.fill_value else []
+    x, axis, _, out = leaves[0]
+    length, size = x.shape[axis], out.shape[axis]
+    firsts = [leaf._replace(x=leaf.x.along(axis, size)) for leaf in leaves]
     position, lines = counting_strides(out.shape, [axis]), []
-    reaches = [span(x.shape, x.item_strides), 2 * length]
+    step, reaches = x.item_strides[axis], [span(x.shape, x.item_strides), 2 * length]
     is_leading = math.prod(out.shape[:axis]) == 1 and size > 1
     width, config = math.prod(out.shape[axis + 1 :]), tuning.REPEAT
     if isinstance(runs, View):
@@ -93,11 +128,10 @@ def _repeat(
         lines[0].address += runs.strides[-1]
         reaches += [runs.size, owners.size]
     counters = [position, *(line.item_strides for line in lines)]
-    vectors = width > 1 and 1 in first.item_strides[axis + 1 :]
+    vectors = width > 1 and 1 in x.item_strides[axis + 1 :]
     options = TileOptions(config, vectors=vectors, flat=True)
-    tiling = Tiling(
-        out.shape, [out, first, *fills], counters, options, steps=[step], reaches=reaches
-    )
+    arrays = [view for leaf in firsts for view in (leaf.out, leaf.x, leaf.fill_value) if view]
+    tiling = Tiling(out.shape, arrays, counters, options, steps=[step], reaches=reaches)
     by: dict[str, Any] = {"runs": (), "count": ()}
     if isinstance(runs, View):
         in_order = is_leading and not tiling.transposed
@@ -114,11 +148,16 @@ def _repeat(
         trace,
         kernels.repeat,
         position=tiling.strides(position),
-        x=tiling.operand(first),
         step=Number(step, multiple=tiling.vector),
         length=length,
-        fill_value=tiling.operand(fills[0]) if fills else (),
-        out=tiling.operand(out),
+        leaves=tuple(
+            kernels.Leaf(
+                tiling.operand(leaf.x),
+                tiling.operand(leaf.fill_value) if leaf.fill_value else (),
+                tiling.operand(leaf.out),
+            )
+            for leaf in firsts
+        ),
         **by,
     )
 

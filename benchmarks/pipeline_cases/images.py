@@ -136,24 +136,27 @@ def _sweep(xp: Any, n: int) -> Arrays:
     return (xp.stack(columns, 1),)
 
 
-def _cropped(xp: Any, points: Any) -> Arrays:
+def _is_inside(points: Any) -> Any:
     x, y, z = points[:, 0], points[:, 1], points[:, 2]
-    points = points[(x >= 0) & (x < 64) & (y >= -64) & (y < 63) & (z >= -3) & (z < 0.9)]
+    return (x >= 0) & (x < 64) & (y >= -64) & (y < 63) & (z >= -3) & (z < 0.9)
+
+
+def _keys(xp: Any, points: Any) -> Any:
     scaled = points[:, 0] * 16, (points[:, 1] + 64) * 16, (points[:, 2] + 3) * 8
     x, y, z = (cast(xp, coordinate, "int32") for coordinate in scaled)
-    return points, (x * 2048 + y) * 32 + z
+    return (x * 2048 + y) * 32 + z
 
 
 def voxels(xp: Any, points: Any) -> Arrays:
     """Crop a lidar sweep, and average the points in each of 2**26 cells that has any."""
-    points, keys = _cropped(xp, points)
-    cells, ids = maskops.unique_inverse(keys, num_keys=2**26)
+    points = points[_is_inside(points)]
+    cells, ids = maskops.unique_inverse(_keys(xp, points), num_keys=2**26)
     return cells, maskops.segment_reduce(points, "mean", ids=ids, num_segments=cells.shape[0])
 
 
 def _plain_voxels(xp: Any, points: Any) -> Arrays:
-    points, keys = _cropped(xp, points)
-    cells, ids, counts = xp.unique(keys, return_inverse=True, return_counts=True)
+    points = points[_is_inside(points)]
+    cells, ids, counts = xp.unique(_keys(xp, points), return_inverse=True, return_counts=True)
     xp.add.at(totals := xp.zeros((len(cells), 4), "f4"), ids, points)
     return cells, totals / counts[:, None]
 
@@ -176,8 +179,10 @@ def _expert_voxels(xp: Any, points: Any) -> Arrays:
 
 
 def _torch_voxels(torch: Any, points: Any) -> Arrays:
-    points, keys = _cropped(torch, points)
-    cells, ids, counts = torch.unique(keys, return_inverse=True, return_counts=True)
+    """Gather by item, since torch gives a whole block of threads to each row of 16 bytes."""
+    items = _is_inside(points).nonzero() * 4 + torch.arange(4, device=points.device)
+    points = points.ravel()[items]
+    cells, ids, counts = torch.unique(_keys(torch, points), return_inverse=True, return_counts=True)
     totals = points.new_zeros((cells.shape[0], 4)).index_add_(0, ids, points)
     return cells, totals / counts[:, None]
 

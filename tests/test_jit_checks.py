@@ -30,12 +30,16 @@ READ_WHOLE = {
     "as counts": lambda g, m, i: maskops.repeat(i, g & 1),
     "as ids": lambda g, m, i: segment_reduce(i, "sum", ids=g, where=m, mode="drop", **IDS),
     "as where": lambda g, m, i: segment_reduce(i, "sum", ids=i, where=g > 4, **IDS),
-    "as values": lambda g, m, i: segment_reduce(g, "max", ids=i, where=m, **IDS),
-    "as weights": lambda g, m, i: segment_reduce(i, "sum", ids=i, weights=g, where=m, **IDS),
+    "as values": lambda g, m, i: segment_reduce(g, "max", ids=i, **IDS),
+    "as weights": lambda g, m, i: segment_reduce(i, "sum", ids=i, weights=g, **IDS),
     "as the indices of a set": lambda g, m, i: at(i[:10])[g].set(i, mode="drop"),
 }
 READ_IN_PART = {
     "selected": lambda g, m, i: g[m],
+    "as masked values": lambda g, m, i: segment_reduce(g, "max", ids=i, where=m, **IDS),
+    "as masked weights": lambda g, m, i: segment_reduce(
+        (i, i, i), "sum", ids=i, weights=g, where=m, **IDS
+    ),
     "a prefix": lambda g, m, i: g[:-1] + 1,
     "a prefix, as a mask": lambda g, m, i: i[:-1][g[:-1] > 4],
     "a suffix, as ids": lambda g, m, i: at(i)[g[1:]].add(1, mode="drop"),

@@ -38,6 +38,14 @@ def test_each_number_of_copies(path, length, groups, distribution):
     check(path, operands(length, "f8", "sum"), "sum", ids=ids, num_segments=groups, where=where)
 
 
+@pytest.mark.parametrize("spread", [(1, 1), (1, 3), (-1, 1), (-1, 3)])
+@pytest.mark.parametrize("density", [0, 0.05, 1])
+def test_values_are_read_under_the_mask(path, length, density, spread):
+    x, index = np.zeros((9, 3), "i4"), random_ids(length, 9, "sorted")
+    values = exact_operands([length if n < 0 else n for n in spread], "i4", "add")
+    check_update(path, "add", x, index, values, where=random_mask((length, 1), density))
+
+
 @pytest.mark.parametrize("op", ["sum", "min", "max"])
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u4", "u8", "f2", BFLOAT16, "f4", "f8"])
 def test_dtypes(path, length, dtype, op):

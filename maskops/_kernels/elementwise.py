@@ -82,12 +82,15 @@ def total_parts(expression: Expression, axis: Axis, totals: tl.tuple) -> None:
         slot = (outer * axis.parts.size + part) * axis.inner.size + column
     position = promise(position, expression.VECTOR, 1)
     ALONG: tl.constexpr = 0 if axis.inner is None else 1
-    exists = kept < axis.kept
-    if ((block + 1) * axis.KEPT <= axis.kept) & ((part + 1) * axis.PART <= axis.length):
-        wanted = tl.full(position.shape, 1, tl.int1)
-        _total(expression, totals, position, wanted, slot, exists, ALONG)
+    exists, is_within = kept < axis.kept, along < axis.length
+    if axis.inner is None:  # only a guard that varies along axis 0 can end inside a vector
+        is_whole, across = (part + 1) * axis.PART <= axis.length, exists | (axis.KEPT == 1)
     else:
-        _total(expression, totals, position, exists & (along < axis.length), slot, exists, ALONG)
+        is_whole, across = (block + 1) * axis.KEPT <= axis.kept, is_within
+    if is_whole:
+        _total(expression, totals, position, across, slot, exists, ALONG)
+    else:
+        _total(expression, totals, position, exists & is_within, slot, exists, ALONG)
 
 
 @triton.jit

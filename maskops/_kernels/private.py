@@ -1,7 +1,8 @@
 """Reduce into small accumulators, of which each program keeps private *copies* in shared memory.
 
 A program takes many tiles, and reads their indices once for all leaves. It then writes its totals
-as a row of *partials*, which `_kernels.partials` merges with x.
+as a row of *partials*, which `_kernels.partials` merges with x. It skips values that a mask
+switches off.
 
 Lanes that name one cell take turns. So a warp is cut into as many stretches as there is room for
 copies, and where neighbours in a stretch often share a target, they total their runs first.
@@ -19,7 +20,7 @@ from maskops._kernels.keys import Key, resolve
 from maskops._kernels.partials import Partials, identity_of
 from maskops._kernels.report import report_sum
 from maskops._kernels.terms import TermSource, read_values
-from maskops._kernels.tiles import Space, Strides, offsets, whole_tile
+from maskops._kernels.tiles import Space, Strides, narrowed, offsets, whole_tile
 
 TILES_PER_LOOK = tl.constexpr(8)  # for runs, since a look makes all warps wait for each other
 OFTEN = tl.constexpr(4)  # totalling runs pays if one update in this many continues one
@@ -55,11 +56,12 @@ def accumulate_privately(
     has_failed = tl.zeros([space.COLUMNS * space.ROWS // WARP, WARP], tl.int1)
     while number < tiles:
         tile = whole_tile(space, number)
-        works = ()  # type: tuple[tl.tensor, ...]
-        for i in tl.static_range(LEAVES):
-            works += (_by_warp(read_values(tile, key, leaves[i].terms), space),)
         slot, active, is_bad = resolve(tile, key)
         slot += table.window_start + offsets(tile, table.window)
+        wanted = narrowed(tile, active) if len(key.where) > 0 else tile
+        works = ()  # type: tuple[tl.tensor, ...]
+        for i in tl.static_range(LEAVES):
+            works += (_by_warp(read_values(wanted, key, leaves[i].terms), space),)
         cell = _by_warp(slot.to(tl.int32), space) << table.copy_bits | copy
         active = _by_warp(active, space)
         has_failed |= _by_warp(is_bad, space)

@@ -134,6 +134,12 @@ def _between(tile: Tile, first: tl.tensor, end: tl.tensor) -> Tile:
 
 
 @triton.jit
+def narrowed(tile: Tile, wanted: tl.tensor) -> Tile:
+    """Make a tile that reads only the `wanted` positions, which must be in bounds."""
+    return Tile(tile.row_coordinates, tile.column, tile.first_column, wanted, wanted)
+
+
+@triton.jit
 def offsets(tile: Tile, strides: Strides) -> tl.tensor:
     """Compute an operand's offsets, with length 1 along a side on which they are constant."""
     total = tl.zeros([1, 1], tile.column.dtype)

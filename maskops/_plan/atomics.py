@@ -147,12 +147,14 @@ def reduce_in_one_launch(task: Task) -> None:
     )
 
 
-def term_source(tiling: KeyedTiling, access: Access, terms: Terms) -> TermSource:
+def term_source(
+    tiling: KeyedTiling, access: Access, terms: Terms, *, is_read_whole: bool = True
+) -> TermSource:
     """State where a kernel finds what it accumulates."""
     found = terms.found and access.plan.window(terms.found).view
     return TermSource(
-        tiling.operand(access.values, is_read_whole=not access.pick),
-        tiling.operand(access.weights, is_read_whole=True) if access.weights else (),
+        tiling.operand(access.values, is_read_whole=is_read_whole and not access.pick),
+        tiling.operand(access.weights, is_read_whole=is_read_whole) if access.weights else (),
         terms.values.codec,
         tiling.strides(access.order_strides) if "position" in terms.form else (),
         found and pointer(found.address, word_type(found.dtype.itemsize)),

@@ -40,7 +40,9 @@ def _accumulate(leaves: Sequence[Task]) -> list[View]:
     room = tuning.PRIVATE_BYTES // sum(task.table_bytes for task in leaves)
     copy_bits, used, stated = minimum(room, WARP.value).bit_length() - 1, 0, []
     for task, own in zip(leaves, totals, strict=True):
-        terms = term_source(tiling, task.access, Terms(task.form))
+        terms = term_source(
+            tiling, task.access, Terms(task.form), is_read_whole=not lead.access.where
+        )
         first = Number(used // own.dtype.itemsize, "i32")
         stated.append(kernels.Leaf(terms, first, partials.stated(own, task.form)))
         used += task.table_bytes * (1 << copy_bits)

@@ -279,7 +279,7 @@ class _Levels:
             [*(row for row, _, _ in walked), *([owners] if owners else [])],
             [number, *(lined_up(view, shape).item_strides for view in segments if view)],
             TileOptions(
-                scalar=tuning.SEGMENTS,
+                scalar=tuning.SEGMENTS_OF_LEAVES if self._leaves[1:] else tuning.SEGMENTS,
                 vector=tuning.VECTOR_PARTIALS if level else tuning.VECTOR_SEGMENTS,
                 warps=warps,
                 vectors=has_rows,

@@ -150,7 +150,7 @@ def _set_fits_one_launch(task: Task) -> bool:
     updates, tile = task.access.updates, tuning.ONE_LAUNCH.items
     visits = ceil_div(task.out.size, tile) * ceil_div(updates, tile)
     return (
-        updates <= tuning.ONE_LAUNCH_UPDATES
+        updates <= (tile if task.has_fused_key else tuning.ONE_LAUNCH_UPDATES)
         and visits <= tuning.ONE_LAUNCH_VISITS
         and winners.slots_in_one_launch(task) <= tuning.ONE_LAUNCH_WORDS
     )

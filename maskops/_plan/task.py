@@ -11,6 +11,7 @@ from maskops._plan.bounds import BoundsCheck
 from maskops._plan.codecs import Accumulation, accumulation
 from maskops._plan.fill import copy
 from maskops._plan.launch import in_groups
+from maskops._program.lazy import formula_under
 from maskops._program.trace import Trace
 
 T = TypeVar("T")
@@ -66,6 +67,12 @@ class Task:
     def is_alone(self) -> bool:
         """Whether no other leaf shares its index work."""
         return len(self.work.leaves) <= 1
+
+    @property
+    def has_fused_key(self) -> bool:
+        """Whether a kernel must evaluate an expression to find an update's target."""
+        indices = (index.positions for index in self.access.plan.indices)
+        return any(map(formula_under, (*indices, *self.access.where)))
 
     @property
     def form(self) -> Accumulation:
@@ -127,6 +134,7 @@ def lead_of(leaves: Sequence[Task]) -> Task:
 def tile_for(leaves: Sequence[Task]) -> tuning.TileConfig:
     """Choose how many updates a thread takes at a time, so that their values fit its registers."""
     each = sum(task.form.dtype.itemsize for task in _loading(leaves))
+    each += tuning.FUSED_KEY_BYTES * leaves[0].has_fused_key
     return next(config for most, config in tuning.LEAF_TILES if each <= most)
 
 

@@ -136,7 +136,8 @@ CHECK_AHEAD_RATIO = 8
 
 # Put into 64K, on the GPU alone: (8, 16) 3.6, (8, 8) 4.2, (16, 16) 4.6, (32, 8) 6.2.
 ONE_LAUNCH = TileConfig(8, 16)
-ONE_LAUNCH_UPDATES = 2**15  # Each program reads them all.
+# Each program reads them all. With a fused key, it can afford one tile of them.
+ONE_LAUNCH_UPDATES = 2**15
 # Tiles of x times tiles of updates. Put with 1024: one launch 17, three 28. With 4096: 52, 27.
 ONE_LAUNCH_VISITS = 1024
 ONE_LAUNCH_WORDS = 2**20  # of a sum's result, or of a set's scratch
@@ -202,7 +203,9 @@ PRIVATE_ROW = 8  # items at most. Wider rows seldom conflict within a warp, and 
 # By the bytes of an update's values in all leaves, at most. They also serve leaves that share a
 # pass of atomics. Mean of three f32 columns of 16M into 1000: as here 143; two programs to an SM,
 # with 64 registers, 161; those with twice the tile 152.
-LEAF_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (64, TileConfig(16, 1)))
+LEAF_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (72, TileConfig(16, 1)))
+# What a fused key adds to those bytes. Join of 30M rows, on an H200: 0 357, 8 317.
+FUSED_KEY_BYTES = 8
 PRIVATE_PROGRAMS_PER_SM, PRIVATE_REGISTERS, MOST_PRIVATE_PROGRAMS = 3, 40, 512
 # A tile of partials has the fewest of these rows that hold all programs' totals, or all replicas.
 PARTIAL_MERGE, PARTIAL_ROWS = TileConfig(8, 16), (8, 64, 512, 1024)
@@ -277,6 +280,8 @@ SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others
 PARTIAL_WORDS = 2**22  # Blocks grow to keep the partial totals within this.
 # Sum of 16M f32 in short segments: (4, 4) 208, (4, 2) 240, (8, 2) 258.
 SEGMENTS = TileConfig(4, 4)
+# Count, sum and max of 32M f32 in segments of 8, on an H200: (4, 2) 244, (4, 4) 279.
+SEGMENTS_OF_LEAVES = TileConfig(4, 2)
 SEGMENT_UNROLL = 4  # The same sum: 4 200, 8 210. Later levels of vectors take twice this.
 LEAVES_PER_FOLD = 4  # More would not fit a thread's registers.
 # An SM holds too few programs of one warp, but a tile lasts as long as its longest segment.
@@ -295,4 +300,4 @@ TOTAL = TileConfig(8, 128)
 PREDICATE = TileConfig(16, 128)
 # A thread's items times an expression's steps, and those items, at most. They bound compile time.
 UNROLLED_STEPS, MOST_UNROLLED = 256, 16
-TILE_SIDES = (4, 32, 256)  # for totals over a short axis, or beside short ones
+TILE_SIDES = (2, 4, 32, 256)  # for totals over a short axis, or beside short ones

@@ -134,7 +134,6 @@ def lead_of(leaves: Sequence[Task]) -> Task:
 def tile_for(leaves: Sequence[Task]) -> tuning.TileConfig:
     """Choose how many updates a thread takes at a time, so that their values fit its registers."""
     each = sum(task.form.dtype.itemsize for task in _loading(leaves))
-    each += tuning.FUSED_KEY_BYTES * leaves[0].has_fused_key
     return next(config for most, config in tuning.LEAF_TILES if each <= most)
 
 

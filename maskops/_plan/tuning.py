@@ -203,9 +203,7 @@ PRIVATE_ROW = 8  # items at most. Wider rows seldom conflict within a warp, and 
 # By the bytes of an update's values in all leaves, at most. They also serve leaves that share a
 # pass of atomics. Mean of three f32 columns of 16M into 1000: as here 143; two programs to an SM,
 # with 64 registers, 161; those with twice the tile 152.
-LEAF_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (72, TileConfig(16, 1)))
-# What a fused key adds to those bytes. Join of 30M rows, on an H200: 0 357, 8 317.
-FUSED_KEY_BYTES = 8
+LEAF_TILES = ((8, TileConfig(16, 4)), (24, TileConfig(16, 2)), (64, TileConfig(16, 1)))
 PRIVATE_PROGRAMS_PER_SM, PRIVATE_REGISTERS, MOST_PRIVATE_PROGRAMS = 3, 40, 512
 # A tile of partials has the fewest of these rows that hold all programs' totals, or all replicas.
 PARTIAL_MERGE, PARTIAL_ROWS = TileConfig(8, 16), (8, 64, 512, 1024)
@@ -280,7 +278,8 @@ SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others
 PARTIAL_WORDS = 2**22  # Blocks grow to keep the partial totals within this.
 # Sum of 16M f32 in short segments: (4, 4) 208, (4, 2) 240, (8, 2) 258.
 SEGMENTS = TileConfig(4, 4)
-# Count, sum and max of 32M f32 in segments of 8, on an H200: (4, 2) 244, (4, 4) 279.
+# Count, sum and max of 32M f32 in segments of 8, on an H200: (4, 2) 253, (4, 4) 287.
+# Three sums of 16M in segments of 16: 76, 81. In segments of 2: 236, 209.
 SEGMENTS_OF_LEAVES = TileConfig(4, 2)
 SEGMENT_UNROLL = 4  # The same sum: 4 200, 8 210. Later levels of vectors take twice this.
 LEAVES_PER_FOLD = 4  # More would not fit a thread's registers.

@@ -1,7 +1,7 @@
 """Store, total or scan the results of an expression.
 
 A guard that may end inside a vector would make every access narrow. So each kernel has one branch
-for whole tiles, without guards, and another for those at the edge.
+for tiles that need no such guard, and another for those at the edge.
 """
 
 from typing import NamedTuple
@@ -83,7 +83,8 @@ def total_parts(expression: Expression, axis: Axis, totals: tl.tuple) -> None:
     position = promise(position, expression.VECTOR, 1)
     ALONG: tl.constexpr = 0 if axis.inner is None else 1
     exists, is_within = kept < axis.kept, along < axis.length
-    if axis.inner is None:  # only a guard that varies along axis 0 can end inside a vector
+    # Vectors lie along axis 0, so a guard `across` them does no harm. One kept row always exists.
+    if axis.inner is None:
         is_whole, across = (part + 1) * axis.PART <= axis.length, exists | (axis.KEPT == 1)
     else:
         is_whole, across = (block + 1) * axis.KEPT <= axis.kept, is_within

@@ -278,10 +278,10 @@ SEGMENT_BLOCK_BITS = (9, 7)  # at least; for narrow rows, and for others
 PARTIAL_WORDS = 2**22  # Blocks grow to keep the partial totals within this.
 # Sum of 16M f32 in short segments: (4, 4) 208, (4, 2) 240, (8, 2) 258.
 SEGMENTS = TileConfig(4, 4)
+SEGMENT_UNROLL = 4  # The same sum: 4 200, 8 210. Later levels of vectors take twice this.
 # Count, sum and max of 32M f32 in segments of 8, on an H200: (4, 2) 253, (4, 4) 287.
 # Three sums of 16M in segments of 16: 76, 81. In segments of 2: 236, 209.
 SEGMENTS_OF_LEAVES = TileConfig(4, 2)
-SEGMENT_UNROLL = 4  # The same sum: 4 200, 8 210. Later levels of vectors take twice this.
 LEAVES_PER_FOLD = 4  # More would not fit a thread's registers.
 # An SM holds too few programs of one warp, but a tile lasts as long as its longest segment.
 # Sum over uniform edges, on an H200: (2, 1) 442, (1, 1) 488. Over Zipf edges: 622, 586.

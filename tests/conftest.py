@@ -10,8 +10,11 @@ from tests import guards
 from tests.caches import clear_programs
 from tests.paths import ALL_PATHS, installed, name_of
 
-# Triton must be imported without this, so that one process can both interpret and compile.
+# Kernels that are imported under this cannot compile, so they load before any test sets it.
 os.environ.pop("TRITON_INTERPRET", None)
+if installed("triton"):
+    import maskops._cuda.launcher
+    import maskops._plan.lowerings  # noqa: F401
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
@@ -57,9 +60,6 @@ def path(request, monkeypatch):
     else:
         guards.watch_allocations(monkeypatch, guards.poison)
     if request.param.interpreted:
-        import maskops._cuda.launcher
-        import maskops._plan.lowerings  # noqa: F401
-
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         guards.confine_interpreter(monkeypatch)
     return request.param

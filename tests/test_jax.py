@@ -32,7 +32,7 @@ STATIC = [*calls.NEVER_WAIT, *calls.CHECKED]
 @pytest.fixture(params=["cpu", "interpreted", *["gpu"] * has_gpu()])
 def device(request, monkeypatch):
     if request.param == "interpreted":
-        pytest.importorskip("maskops._plan.lowerings")
+        pytest.importorskip("triton")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     jax.clear_caches()
     with jax.default_device(jax.devices("gpu" if request.param == "gpu" else "cpu")[0]):

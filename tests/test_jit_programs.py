@@ -150,7 +150,6 @@ def test_the_log_shows_the_kernels(path, caplog):
 def unlaunched(monkeypatch):
     """Trace for NumPy arrays, and launch nothing. Gives the variants, and what the waits answer."""
     launcher = pytest.importorskip("maskops._cuda.launcher")
-    pytest.importorskip("maskops._plan.lowerings")  # first, or no later test could compile
     variants, answers = set(), []
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setattr(launcher, "_interpret", lambda variant, *_: variants.add(variant))

@@ -34,7 +34,6 @@ FEW_KEYS = {
 
 
 def test_caches_are_bounded():
-    pytest.importorskip("maskops._plan.lowerings")
     maskops.nonzero(np.ones(2))  # loads the CPU back end
     unbounded = {name for name, cache in package_caches().items() if not cache.cache_info().maxsize}
     assert {name.rpartition(".")[2] for name in unbounded} <= FEW_KEYS

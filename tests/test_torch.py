@@ -72,7 +72,7 @@ def test_a_meta_operand_gives_no_real_result(path):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_repeat_still_sees_what_a_layout_does_not_show(path, monkeypatch):
     if not path.on_gpu:  # only calls that run kernels have programs
-        pytest.importorskip("maskops._plan.lowerings")
+        pytest.importorskip("triton")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     z = torch.tensor([1 + 2j, 3 - 4j], device=path.device)
     mask = torch.tensor([False, True], device=path.device)

@@ -21,7 +21,7 @@ def in_place(request, path, monkeypatch):
     if request.param == "interpreted":
         if path.on_gpu:
             pytest.skip("the interpreter takes CPU arrays")
-        pytest.importorskip("maskops._plan.lowerings")
+        pytest.importorskip("triton")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     given, init = [], _torch_calls._InPlace.__init__
     monkeypatch.setattr(

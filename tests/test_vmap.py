@@ -67,7 +67,7 @@ PLACES = ["cpu", "interpreted", *["gpu"] * has_gpu()]
 def framework(request, monkeypatch):
     name, place = request.param.split("-")
     if place == "interpreted":
-        pytest.importorskip("maskops._plan.lowerings")
+        pytest.importorskip("triton")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     return (Jax if name == "jax" else Torch)(place.replace("interpreted", "cpu"))
 
@@ -153,7 +153,7 @@ def test_a_bool_key_beside_an_array_loops_in_jax():
 
 @pytest.mark.parametrize("name", ["select", "tree", "put", "Mask", "checked get"])
 def test_launches_do_not_depend_on_the_batch(name, monkeypatch, caplog):
-    pytest.importorskip("maskops._plan.lowerings")
+    pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     logs = []
     for size in (2, 9):

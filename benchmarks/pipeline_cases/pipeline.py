@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import maskops
 
 Arrays = Sequence[Any]
@@ -72,8 +74,9 @@ def cast(xp: Any, x: Any, dtype: str) -> Any:
 
 
 def positions(xp: Any, x: Any) -> Any:
-    place = {"device": x.device} if xp.__name__ == "torch" else {"like": x}
-    return xp.arange(x.shape[0], **place)
+    if xp.__name__ == "torch":
+        return xp.arange(x.shape[0], device=x.device)
+    return np.arange(x.shape[0], like=x)
 
 
 def spread_sums(torch: Any, terms: Any, ids: Any, count: int, copies: int) -> Any:

@@ -96,7 +96,7 @@ def measure(case: Case, wanted_peers: Collection[str]) -> Result:
         times,
         failures,
         floor_us=round(1e6 * workload.floor_bytes / _copy_bandwidth(), 1),
-        scratch_bytes=scratch_bytes(workload),
+        scratch_bytes=scratch_bytes(workload) if "torch" in settings else None,
         group=case.group,
         point=case.point,
     )

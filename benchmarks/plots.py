@@ -17,6 +17,8 @@ _PEERS = {
     "jax": "#ec407a",
     "cub": "#6a1b9a",
 }
+_SIZES = {"small inputs": "#90caf9", "large inputs": _OURS}
+_BAR = 0.42  # the height of a bar, as a share of its row
 _PIPELINE_PEERS = {"expert": "Speed-up over hand-written kernels", "plain": "Over plain CuPy"}
 
 
@@ -44,20 +46,25 @@ def times(results: list[Result], quantity: str, path: Path) -> None:
 
 
 def speedups(results: list[Result], path: Path) -> None:
-    """A pair of bars for each pipeline: over the expert's kernels, and over plain CuPy."""
-    figure = Figure(figsize=(8, 1 + 0.24 * len(results)), layout="constrained")
+    """A row for each pipeline, whose results are a pair: at its small size, and its large one."""
+    names = [result.case.partition(", ")[0] for result in results[::2]]
+    figure = Figure(figsize=(8, 0.8 + 0.3 * len(names)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, (peer, title) in zip(panels, _PIPELINE_PEERS.items(), strict=True):
         ratios = [result.peers_us[peer] / result.slowest_us for result in results]
-        names, lengths = [result.case for result in results], [ratio - 1 for ratio in ratios]
-        bars = axes.barh(names, lengths, left=1, color=_OURS)  # a loss points to the left
-        axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3)
+        for number, (size, colour) in enumerate(_SIZES.items()):
+            own = ratios[number::2]
+            rows = [row + _BAR * (number - 0.5) for row in range(len(own))]
+            lengths = [ratio - 1 for ratio in own]  # a loss points to the left
+            bars = axes.barh(rows, lengths, _BAR, left=1, color=colour, label=size)
+            axes.bar_label(bars, [f"{ratio:.1f}" for ratio in own], padding=3, fontsize=8)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set(title=title, xscale="log", xlim=(min(1, *ratios) ** 1.4, max(ratios) ** 1.2))
         axes.xaxis.set_visible(False)
         axes.spines[:].set_visible(False)
         axes.tick_params(left=False)
-    panels[0].invert_yaxis()
+    panels[0].set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    panels[1].legend(loc="lower right", frameon=False)
     _save(figure, path)
 
 

@@ -14,6 +14,7 @@ _DOCS = Path(__file__).parents[1] / "docs"
 FILES = {
     "arrays": "h100-arrays.json",
     "pipelines": "h100-pipelines.json",
+    "torch": "h100-torch.json",
     "reductions": "h100-reductions.json",
     "new-shapes": "h100-new-shapes.json",
     "random": "h100-random.json",
@@ -33,9 +34,11 @@ def _beside_experts(run: Run) -> list[Result]:
 
 
 def _headlines(runs: dict[str, Run]) -> dict[str, str]:
-    groups = runs["arrays"].groups()
+    groups, on_torch = runs["arrays"].groups(), runs["torch"].groups()
     sets = {
-        "Pipelines, beside hand-written kernels": _beside_experts(runs["pipelines"]),
+        "Pipelines on CuPy, beside hand-written kernels": _beside_experts(runs["pipelines"]),
+        "Pipelines on torch, beside `torch.compile`": on_torch["pipelines"],
+        "Networks on torch, beside `torch.compile`": on_torch["networks"],
         "Large arrays": groups["large"],
         "`group_by`, `segment_reduce` and `repeat`": groups["groups"],
         "Skewed indices, narrow dtypes and odd widths": groups["cliffs"],
@@ -49,6 +52,7 @@ def _headlines(runs: dict[str, Run]) -> dict[str, str]:
     return {
         "summary": summary(sets),
         "pipelines": table(runs["pipelines"].groups()["steps"]),
+        "networks": table(on_torch["networks"]),
         "reductions": table(runs["reductions"].results),
         "large": table(groups["large"]),
         "host": table(runs["costs"].groups()["host time"]),

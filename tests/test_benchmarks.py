@@ -42,15 +42,11 @@ def test_tables_compare_the_slower_time_with_the_fastest_peer():
 @needs_frameworks
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_suite_lists_the_cases_of_its_saved_run(suite):
-    run = report.saved(suite) if suite in report.FILES else None
+    run = report.saved(suite)
     seed = [f"--seed={run.conditions['seed']}"] if suite == "random" else []
     done = benchmark(suite, "--list", *seed)
     assert done.returncode == 0, done.stderr
-    listed, saved = done.stdout.splitlines(), [result.case for result in run.results] if run else []
-    if suite in ("pipelines", "torch"):  # which have cases without published figures
-        assert set(listed) > set(saved)
-    else:
-        assert sorted(listed) == sorted(saved)
+    assert sorted(done.stdout.splitlines()) == sorted(result.case for result in run.results)
 
 
 def small_inputs(pipeline, xp):
